@@ -1,0 +1,227 @@
+//! What a provider implements.
+//!
+//! Providers are thin and trust their arguments: ranges are checked, and lifetimes upheld, once in
+//! [`Buffer`](super::Buffer) and the agent. Every call may come from any thread, and leaves that
+//! thread's current device as it found it.
+
+use std::any::Any;
+use std::os::fd::OwnedFd;
+
+use super::{AllocOptions, DeviceInfo, GpuCopy, ProviderInfo};
+use crate::memory::{Descriptor, Location, Op, Result, bail};
+
+/// The outcome of opening a vendor's library. It is made once and lives as long as the process.
+pub(crate) struct Provider {
+    pub(crate) info: ProviderInfo,
+    /// One for each of `info.devices`.
+    pub(crate) devices: Vec<&'static dyn Device>,
+}
+
+impl Provider {
+    /// Runs `discover`, which records in the info what it learns on the way, so that a failure
+    /// still shows how far it came.
+    pub(crate) fn discover<D: Device + 'static>(
+        discover: impl FnOnce(&mut ProviderInfo) -> Result<Vec<(DeviceInfo, D)>>,
+    ) -> Self {
+        let mut provider = Self { info: ProviderInfo::default(), devices: Vec::new() };
+        match discover(&mut provider.info) {
+            Err(problem) => provider.info.problem = Some(problem.to_string()),
+            Ok(found) if found.is_empty() => {
+                provider.info.problem = Some("the driver reports no device".into());
+            }
+            Ok(found) => {
+                for (info, device) in found {
+                    provider.info.devices.push(info);
+                    provider.devices.push(Box::leak(Box::new(device)));
+                }
+            }
+        }
+        provider
+    }
+}
+
+/// The host, or one accelerator.
+pub(crate) trait Device: Send + Sync {
+    fn location(&self) -> Location;
+
+    /// Allocates `len` bytes, which is never zero. Their contents are unspecified.
+    fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>>;
+
+    /// Wraps memory that the caller allocated, without taking it over.
+    ///
+    /// # Safety
+    /// The range must be this device's memory, and stay so until the result is dropped.
+    unsafe fn adopt(&'static self, address: usize, len: usize) -> Result<Box<dyn Memory>>;
+
+    /// Maps `len` bytes that another process exported, for this device's queues. They may live on
+    /// another device of the same vendor.
+    fn import(&'static self, export: Export, len: usize) -> Result<Box<dyn Memory>>;
+
+    /// Lets this device's queues copy to and from memory of this process that lives elsewhere: pins
+    /// host memory, or maps that of another device for which `ask_peer` said yes.
+    ///
+    /// # Safety
+    /// `memory` must be `len` bytes at `location`, and outlive the result.
+    unsafe fn reach(
+        &'static self,
+        memory: &dyn Memory,
+        location: Location,
+        len: usize,
+    ) -> Result<Reach>;
+
+    /// Asks whether this device can access the memory of the vendor's device `index`, which is
+    /// another device of the same driver.
+    fn ask_peer(&self, _index: usize) -> Result<PeerAnswer> {
+        Ok(PeerAnswer::default())
+    }
+
+    /// Opens a queue for one thread.
+    fn queue(&'static self, gpu_copy: GpuCopy) -> Result<Box<dyn Queue>>;
+}
+
+/// What a driver says of one ordered pair of devices.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct PeerAnswer {
+    pub(crate) access: bool,
+    pub(crate) atomics: Option<bool>,
+    /// Whether a fabric (Xe Link, NVLink, XGMI) joins the two.
+    pub(crate) fabric: Option<bool>,
+}
+
+/// An allocation or a mapping, released on drop. Its calls return once the bytes have arrived, and
+/// are never given an empty range.
+pub(crate) trait Memory: Any + Send + Sync {
+    /// Where it starts, for the queues of its own device.
+    fn address(&self) -> usize;
+
+    /// # Safety
+    /// `bytes.len()` bytes at `offset` must lie within the memory.
+    unsafe fn write(&self, offset: usize, bytes: &[u8]) -> Result<()>;
+
+    /// # Safety
+    /// `bytes.len()` bytes at `offset` must lie within the memory.
+    unsafe fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()>;
+
+    /// # Safety
+    /// `len` bytes at `offset` must lie within the memory.
+    unsafe fn fill(&self, offset: usize, len: usize, byte: u8) -> Result<()>;
+
+    /// Describes the memory for [`Device::import`] in another process. May be called many times.
+    fn export(&self) -> Result<Export>;
+
+    /// A new dma-buf descriptor that the caller owns, and the offset of the memory within it.
+    fn dma_buf(&self) -> Result<(OwnedFd, usize)> {
+        bail!(Unavailable, "this kind of memory cannot be exported as a dma-buf")
+    }
+}
+
+/// A handle on memory, on its way to another process.
+pub(crate) struct Export {
+    /// Only the provider knows what these mean.
+    pub(crate) handle: Vec<u8>,
+    /// Where the memory starts within what the handle names.
+    pub(crate) offset: usize,
+    /// Owned by this value, and passed over a Unix socket.
+    pub(crate) fd: Option<OwnedFd>,
+}
+
+/// A device's access to memory that is not its own.
+pub(crate) struct Reach {
+    /// Where the memory starts, for the device's queues.
+    pub(crate) address: usize,
+    /// Ends the access when dropped.
+    pub(crate) _guard: Option<Box<dyn Send + Sync>>,
+}
+
+/// One thread's stream of copies. Batches finish in the order of their submission.
+pub(crate) trait Queue: Send {
+    /// Does all the work that can be done before submission. `copies` may be empty.
+    fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>>;
+
+    /// Starts a batch, without allocating. It may be submitted again at any time, even while it runs.
+    ///
+    /// # Safety
+    /// `batch` must come from this queue. It, and the memory that it names, must stay alive until
+    /// it has finished.
+    unsafe fn submit(&mut self, batch: &dyn Batch) -> Result<Submitted>;
+
+    /// How many `Queued` batches have finished since the last call, their bytes being at the
+    /// destination. Never blocks.
+    fn reap(&mut self) -> Result<usize>;
+
+    /// Copies the way a simple program would, with one library call for each block and then one
+    /// wait. Measured beside transfers as their limit.
+    ///
+    /// # Safety
+    /// The memory that `copies` names must stay alive until the call returns.
+    unsafe fn copy_plainly(&mut self, copies: Copies<'_>) -> Result<()>;
+}
+
+/// Prepared copies. It may outlive its queue.
+pub(crate) trait Batch: Any + Send + Sync {
+    /// What will move the bytes, for the name of the route: `memcpy`, `cuda-kernel`.
+    fn method(&self) -> &'static str;
+}
+
+impl dyn Batch {
+    /// Recovers the type that a queue or backend prepared.
+    #[inline]
+    pub(crate) fn downcast<T: Batch>(&self) -> Result<&T> {
+        match (self as &dyn Any).downcast_ref() {
+            Some(batch) => Ok(batch),
+            None => bail!(InvalidInput, "the transfer was prepared for another route"),
+        }
+    }
+}
+
+/// What became of submitted work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Submitted {
+    /// The bytes are at the destination.
+    Done,
+    /// It is running, and will be reported as finished.
+    Queued,
+    /// Nothing was started. Try again once earlier work has finished.
+    Full,
+}
+
+/// What the bytes of a batch cross.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Link {
+    /// Both ends are in the memory of the queue's device.
+    Within,
+    /// One end is on another device.
+    Peer,
+    FromHost,
+    ToHost,
+}
+
+/// Checked, non-empty descriptors, with the addresses that their offsets count from.
+#[derive(Clone, Copy)]
+pub(crate) struct Copies<'a> {
+    pub(crate) op: Op,
+    pub(crate) local: usize,
+    pub(crate) remote: usize,
+    pub(crate) link: Link,
+    pub(crate) descriptors: &'a [Descriptor],
+}
+
+impl Copies<'_> {
+    #[inline]
+    pub(crate) fn iter(self) -> impl ExactSizeIterator<Item = BlockCopy> {
+        self.descriptors.iter().map(move |descriptor| {
+            let (local, remote) = (self.local + descriptor.local, self.remote + descriptor.remote);
+            let (from, to) = self.op.source_and_destination(local, remote);
+            BlockCopy { from, to, len: descriptor.len }
+        })
+    }
+}
+
+/// One copy between addresses. The CUDA kernel reads this layout.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct BlockCopy {
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    pub(crate) len: usize,
+}

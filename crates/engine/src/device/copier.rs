@@ -1,0 +1,77 @@
+//! Copies between two buffers of this process.
+
+use super::{Buffer, Copies, Device, GpuCopy, Link, Queue, device_at};
+use crate::memory::{Descriptor, Location, Op, Result, bail, check_range};
+
+/// The device that copies between two buffers, and their addresses as it sees them. The addresses
+/// are valid as long as the buffers.
+#[derive(Clone, Copy)]
+pub(crate) struct Bridge {
+    pub(crate) device: &'static dyn Device,
+    local: usize,
+    remote: usize,
+    link_of_write: Link,
+}
+
+impl Bridge {
+    /// The local buffer's device does the copying, unless only the remote one is on a device.
+    pub(crate) fn between(local: &Buffer, remote: &Buffer) -> Result<Self> {
+        let (copier, link_of_write) = match (local.location(), remote.location()) {
+            (Location::Host, Location::Host) => (Location::Host, Link::Within),
+            (Location::Host, device) => (device, Link::FromHost),
+            (device, Location::Host) => (device, Link::ToHost),
+            (Location::Device(ours), Location::Device(theirs)) => {
+                if ours != theirs && !ours.ask_peer(theirs)?.is_some_and(|answer| answer.access) {
+                    bail!(Unavailable, "{ours} has no direct access to {theirs}");
+                }
+                let same_card = local.info().uuid == remote.info().uuid;
+                (local.location(), if same_card { Link::Within } else { Link::Peer })
+            }
+        };
+        let device = device_at(copier)?;
+        let (local, remote) = (local.address_for(device)?, remote.address_for(device)?);
+        Ok(Self { device, local, remote, link_of_write })
+    }
+
+    /// `descriptors` must be non-empty ranges within the two buffers.
+    #[inline]
+    pub(crate) fn copies<'a>(&self, op: Op, descriptors: &'a [Descriptor]) -> Copies<'a> {
+        let link = match (op, self.link_of_write) {
+            (Op::Read, Link::FromHost) => Link::ToHost,
+            (Op::Read, Link::ToHost) => Link::FromHost,
+            (_, link) => link,
+        };
+        Copies { op, local: self.local, remote: self.remote, link, descriptors }
+    }
+}
+
+/// Copies between two buffers the way a simple program would: `memcpy`, or one driver call for each
+/// block and then a wait. No agent takes part, so its speed is a yardstick for transfers.
+pub struct PlainCopy {
+    queue: Box<dyn Queue>,
+    bridge: Bridge,
+    local: Buffer,
+    remote: Buffer,
+}
+
+impl PlainCopy {
+    /// Prepares to copy between `local` and `remote`, which may be the same buffer.
+    pub fn between(local: &Buffer, remote: &Buffer) -> Result<Self> {
+        let bridge = Bridge::between(local, remote)?;
+        let queue = bridge.device.queue(GpuCopy::Engine)?;
+        Ok(Self { queue, bridge, local: local.clone(), remote: remote.clone() })
+    }
+
+    /// Copies the blocks, none of which may be empty, and returns once they have arrived.
+    pub fn copy(&mut self, op: Op, descriptors: &[Descriptor]) -> Result<()> {
+        for descriptor in descriptors {
+            check_range(descriptor.local, descriptor.len, self.local.size())?;
+            check_range(descriptor.remote, descriptor.len, self.remote.size())?;
+            if descriptor.len == 0 {
+                bail!(InvalidInput, "a plain copy takes no empty descriptor");
+            }
+        }
+        // SAFETY: the ranges were checked against the buffers, which `self` keeps alive.
+        unsafe { self.queue.copy_plainly(self.bridge.copies(op, descriptors)) }
+    }
+}

@@ -1,0 +1,43 @@
+//! Main memory: shareable through a sealed memfd, or private.
+
+mod cache;
+mod mapping;
+mod queue;
+
+pub use cache::host_cache_bytes;
+pub(crate) use mapping::HostMapping;
+
+use super::{AllocOptions, Device, Export, GpuCopy, HostMemory, Memory, Queue, Reach};
+use crate::memory::{Location, Result, bail};
+
+pub(super) struct Host;
+
+impl Device for Host {
+    fn location(&self) -> Location {
+        Location::Host
+    }
+
+    fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(match options.host_memory {
+            HostMemory::Shared => HostMapping::shared(len, options.huge_pages)?,
+            HostMemory::Private => HostMapping::private(len, options.huge_pages)?,
+        }))
+    }
+
+    unsafe fn adopt(&'static self, address: usize, _len: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(HostMapping::borrowed(address)))
+    }
+
+    fn import(&'static self, export: Export, len: usize) -> Result<Box<dyn Memory>> {
+        let Some(fd) = export.fd else { bail!(PeerLost, "shared memory came without its file") };
+        Ok(Box::new(HostMapping::open(fd, len)?))
+    }
+
+    unsafe fn reach(&'static self, _: &dyn Memory, location: Location, _: usize) -> Result<Reach> {
+        bail!(Unavailable, "the processor cannot address the memory of {location}")
+    }
+
+    fn queue(&'static self, _gpu_copy: GpuCopy) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(queue::HostQueue))
+    }
+}

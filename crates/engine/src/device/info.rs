@@ -1,0 +1,55 @@
+//! What a provider found, as plain data.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::memory::DeviceId;
+
+/// A vendor's library and devices. See [`Vendor::probe`](crate::Vendor::probe).
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ProviderInfo {
+    /// Why there is no usable device, with the remedy. `None` when there is one.
+    pub problem: Option<String>,
+    /// The library that was loaded.
+    pub library: Option<PathBuf>,
+    /// The version that the library reports.
+    pub version: Option<String>,
+    /// The driver files behind the library, where they are separate from it.
+    pub drivers: Vec<PathBuf>,
+    /// The places searched for the library and drivers, in order, each with what was there.
+    pub searched: Vec<String>,
+    /// Things found that cannot serve as device memory, and other remarks for the user.
+    pub notes: Vec<String>,
+    /// The usable devices, in the order of their ids.
+    pub devices: Vec<DeviceInfo>,
+}
+
+/// One accelerator. What its driver does not tell is `None`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// Its id in this process.
+    pub id: DeviceId,
+    /// The product name.
+    pub name: String,
+    /// Its identity in every process.
+    pub uuid: [u8; 16],
+    /// Which of the vendor's drivers it belongs to, counted from zero.
+    pub driver: usize,
+    /// The device that it is a part of, if it is a sub-device.
+    pub parent: Option<DeviceId>,
+    /// Its hardware generation, in the vendor's own numbering.
+    pub generation: Option<String>,
+    /// The size of its memory.
+    pub memory_bytes: Option<u64>,
+    /// The size of its last-level cache.
+    pub cache_bytes: Option<u64>,
+    /// As sysfs writes it: `0000:3b:00.0`.
+    pub pci_address: Option<String>,
+    /// Whether it shares the host's memory.
+    pub integrated: bool,
+    /// Whether its memory can be exported as a dma-buf.
+    pub dma_buf: bool,
+}

@@ -1,0 +1,24 @@
+//! Memory providers: one folder for each kind of memory, behind the traits of [`contract`].
+
+mod buffer;
+mod contract;
+mod copier;
+mod info;
+mod options;
+mod registry;
+
+mod cuda;
+mod host;
+
+pub use buffer::Buffer;
+pub(crate) use contract::{
+    Batch, BlockCopy, Copies, Device, Export, Link, Memory, PeerAnswer, Provider, Queue, Reach,
+    Submitted,
+};
+pub(crate) use copier::Bridge;
+pub use copier::PlainCopy;
+pub(crate) use host::HostMapping;
+pub use host::host_cache_bytes;
+pub use info::{DeviceInfo, ProviderInfo};
+pub use options::{AllocOptions, GpuCopy, HostMemory};
+pub(crate) use registry::{device_at, device_with_uuid};

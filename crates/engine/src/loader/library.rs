@@ -1,0 +1,101 @@
+//! A shared library that stays loaded for the life of the process.
+
+use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use libloading::os::unix;
+
+use crate::memory::{Result, bail, error};
+
+/// An open library. It is never unloaded: vendor libraries start threads and register exit
+/// handlers that would outlive their code.
+pub(crate) struct Library {
+    handle: &'static unix::Library,
+    path: PathBuf,
+}
+
+impl Library {
+    /// Opens the first of `candidates` (sonames or paths) that loads. The error gives the dynamic
+    /// linker's reason for each.
+    pub(crate) fn open(candidates: &[impl AsRef<OsStr>]) -> Result<Self> {
+        let mut reasons = Vec::new();
+        for candidate in candidates.iter().map(AsRef::as_ref) {
+            // SAFETY: callers name vendor libraries, whose initialisers have no preconditions.
+            match unsafe { unix::Library::open(Some(candidate), unix::RTLD_NOW | unix::RTLD_LOCAL) }
+            {
+                Ok(library) => return Ok(Self::keep(library, candidate)),
+                Err(failure) => reasons.push(match std::error::Error::source(&failure) {
+                    Some(reason) => reason.to_string(),
+                    None => failure.to_string(),
+                }),
+            }
+        }
+        bail!(Unavailable, "{}", reasons.join("; "))
+    }
+
+    fn keep(library: unix::Library, asked_for: &OsStr) -> Self {
+        let raw = library.into_raw();
+        let path = loaded_path(raw).unwrap_or_else(|| asked_for.into());
+        // SAFETY: `raw` came from `into_raw` just above.
+        Self { handle: Box::leak(Box::new(unsafe { unix::Library::from_raw(raw) })), path }
+    }
+
+    /// The file that the dynamic linker chose.
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Looks up a function.
+    ///
+    /// # Safety
+    /// `F` must be the function pointer type that the library's header gives `name`.
+    pub(crate) unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
+        // SAFETY: the caller vouches for the type, and the library is never unloaded.
+        let symbol = unsafe { self.handle.get::<F>(name) };
+        symbol.map(|symbol| *symbol).map_err(|_| {
+            error!(Unavailable, "{} lacks {name}; install a newer version", self.path.display())
+        })
+    }
+}
+
+fn loaded_path(handle: *mut c_void) -> Option<PathBuf> {
+    /// The start of `struct link_map` in `<link.h>`.
+    #[repr(C)]
+    struct LinkMap {
+        base: usize,
+        name: *const c_char,
+    }
+    let mut map: *const LinkMap = std::ptr::null();
+    // SAFETY: `handle` is open, this request stores one pointer, and a loaded object's link map
+    // and its NUL-terminated name live as long as the object.
+    let name = unsafe {
+        if libc::dlinfo(handle, libc::RTLD_DI_LINKMAP, (&raw mut map).cast()) != 0 {
+            return None;
+        }
+        CStr::from_ptr((*map).name)
+    };
+    Some(OsStr::from_bytes(name.to_bytes()).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn falls_through_to_a_later_candidate_and_reports_its_path() {
+        let library = Library::open(&["libabsent.so.1", "libm.so.6"]).unwrap();
+        assert!(library.path().is_absolute() && library.path().ends_with("libm.so.6"));
+    }
+
+    #[test]
+    fn a_missing_library_or_function_is_an_error_that_names_it() {
+        let missing = Library::open(&["libabsent.so.1"]).err().unwrap();
+        assert!(missing.to_string().contains("libabsent.so.1: cannot open"), "{missing}");
+
+        let library = Library::open(&["libm.so.6"]).unwrap();
+        // SAFETY: the function does not exist, so its type cannot be wrong.
+        let missing = unsafe { library.function::<extern "C" fn()>("absent") }.unwrap_err();
+        assert!(missing.to_string().contains("lacks absent"), "{missing}");
+    }
+}

@@ -1,0 +1,14 @@
+//! Plain types and waiting primitives that every layer shares.
+
+mod descriptor;
+mod error;
+mod location;
+mod sync;
+
+pub(crate) use descriptor::check_range;
+pub use descriptor::{Descriptor, Op};
+pub(crate) use error::{Context, bail, error};
+pub use error::{Error, ErrorKind, Result};
+pub use location::{DeviceId, Location, Vendor};
+pub(crate) use location::{MemoryInfo, Uuid};
+pub(crate) use sync::{Backoff, lock};

@@ -1,0 +1,48 @@
+//! Locking and waiting.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+/// Locks `mutex`, also after a panic in a caller's callback: no update here is left half done.
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Paces a polling loop: spins, then yields so that more threads than cores still progress, then
+/// sleeps. The clock is not read until spinning has failed.
+pub(crate) struct Backoff {
+    timeout: Duration,
+    spins_left: u32,
+    started: Option<Instant>,
+}
+
+impl Backoff {
+    const SPINS: u32 = 512;
+    const YIELD_FOR: Duration = Duration::from_millis(50);
+    const NAP: Duration = Duration::from_micros(100);
+
+    pub(crate) fn new(timeout: Duration) -> Self {
+        let spins_left = if timeout.is_zero() { 0 } else { Self::SPINS };
+        Self { timeout, spins_left, started: None }
+    }
+
+    /// Pauses briefly. Returns false once the time-out has passed.
+    #[inline]
+    pub(crate) fn pause(&mut self) -> bool {
+        if self.spins_left > 0 {
+            self.spins_left -= 1;
+            std::hint::spin_loop();
+            return true;
+        }
+        if self.timeout.is_zero() {
+            return false;
+        }
+        let waited = self.started.get_or_insert_with(Instant::now).elapsed();
+        if waited < Self::YIELD_FOR {
+            std::thread::yield_now();
+        } else {
+            std::thread::sleep(Self::NAP);
+        }
+        waited < self.timeout
+    }
+}

@@ -1,0 +1,1 @@
+//! Emulated vendor libraries, for tests only.
