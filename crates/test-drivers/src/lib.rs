@@ -1,1 +1,3 @@
 //! Emulated vendor libraries, for tests only.
+
+pub mod prerequisite;
