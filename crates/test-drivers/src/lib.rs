@@ -1,3 +1,15 @@
 //! Emulated vendor libraries, for tests only.
+//!
+//! The crate is built twice. As a shared library it exports every vendor's C functions. As a Rust
+//! library it gives tests [`Emulation`], which installs copies of the shared library under the
+//! vendors' names.
+//!
+//! The emulations are stricter than real drivers: device pointers fault on the host, work runs only
+//! when it is waited for, and wrong use or a leak is a *violation*, which fails the test.
 
+pub mod driver;
+mod harness;
 pub mod prerequisite;
+
+pub use driver::{Faults, PeerFault};
+pub use harness::{Emulation, Installed, check_header, this_test};

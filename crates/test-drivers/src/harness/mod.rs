@@ -1,0 +1,9 @@
+//! The test's side: installing emulated drivers, and reading what they recorded.
+
+mod emulation;
+mod header;
+mod rerun;
+
+pub use emulation::{Emulation, Installed};
+pub use header::check_header;
+pub use rerun::this_test;
