@@ -9,8 +9,11 @@ mod loader;
 
 mod device;
 
+mod topology;
+
 pub use device::{
     AllocOptions, Buffer, DeviceInfo, GpuCopy, HostMemory, PlainCopy, ProviderInfo,
     host_cache_bytes,
 };
 pub use memory::{Descriptor, DeviceId, Error, ErrorKind, Location, Op, Result, Vendor};
+pub use topology::{Iommu, PcieLink, PeerAccess, Placement, Topology};

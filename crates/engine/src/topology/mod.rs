@@ -1,0 +1,51 @@
+//! Where devices sit in the machine, and what that means for transfers between them.
+
+mod link;
+mod peer;
+mod placement;
+mod sysfs;
+#[cfg(test)]
+mod tests;
+
+use std::path::PathBuf;
+
+pub use link::PcieLink;
+pub use peer::PeerAccess;
+pub use placement::{Iommu, Placement};
+
+use crate::device::DeviceInfo;
+use crate::memory::{DeviceId, Result};
+
+/// A machine's PCIe and NUMA layout, read from sysfs anew for each question.
+#[derive(Clone, Debug)]
+pub struct Topology {
+    sysfs: PathBuf,
+}
+
+impl Topology {
+    /// This machine: `/sys`, unless `LANEBENCH_SYSFS_ROOT` names another directory.
+    pub fn system() -> Self {
+        let replaced = std::env::var_os("LANEBENCH_SYSFS_ROOT").filter(|root| !root.is_empty());
+        Self::at(replaced.unwrap_or_else(|| "/sys".into()))
+    }
+
+    /// The machine that a directory laid out like `/sys` describes.
+    pub fn at(sysfs: impl Into<PathBuf>) -> Self {
+        Self { sysfs: sysfs.into() }
+    }
+
+    /// Where a device sits. Whatever cannot be read is unknown, and no error.
+    pub fn placement(&self, device: &DeviceInfo) -> Placement {
+        let address = device.pci_address.as_deref();
+        address.and_then(|address| Placement::read(&self.sysfs, address)).unwrap_or_default()
+    }
+
+    /// Asks the driver whether `from` can reach the memory of `to`, and explains its answer.
+    ///
+    /// # Errors
+    /// If either device does not exist, or the driver fails to answer.
+    pub fn peer_access(&self, from: DeviceId, to: DeviceId) -> Result<PeerAccess> {
+        let end = |id: DeviceId| id.info().map(|info| peer::End { info, at: self.placement(info) });
+        Ok(peer::explain(&end(from)?, &end(to)?, from.ask_peer(to)?))
+    }
+}
