@@ -7,9 +7,12 @@
 //! The emulations are stricter than real drivers: device pointers fault on the host, work runs only
 //! when it is waited for, and wrong use or a leak is a *violation*, which fails the test.
 
+mod cuda;
 pub mod driver;
+mod gpu;
 mod harness;
 pub mod prerequisite;
 
 pub use driver::{Faults, PeerFault};
+pub use gpu::{GpuConfig, Stall};
 pub use harness::{Emulation, Installed, check_header, this_test};

@@ -26,9 +26,14 @@ impl<W> Deferred<W> {
         self.taken + self.waiting.len() as u64
     }
 
+    /// The position after the work that a query may run.
+    pub fn due(&self) -> u64 {
+        self.polled.max(self.taken)
+    }
+
     /// Whether a query may run the work before `mark`. The first to ask about any work is told no.
     pub fn poll(&mut self, mark: u64) -> bool {
-        let due = mark <= self.polled.max(self.taken);
+        let due = mark <= self.due();
         if !due {
             self.polled = self.mark();
         }

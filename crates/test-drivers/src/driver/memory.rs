@@ -9,6 +9,8 @@ use std::ptr::null_mut;
 use rustix::fs::{MemfdFlags, fstat, ftruncate, memfd_create};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
+const FILE_NAME: &str = "emulated-memory-of-card-";
+
 /// The bytes of an allocation, in a file that other processes can map.
 pub struct Pages {
     fd: OwnedFd,
@@ -28,9 +30,20 @@ pub struct PagesName {
 impl Pages {
     /// Allocates `size` bytes, which take up memory only once they are touched.
     pub fn new(size: usize) -> io::Result<Self> {
-        let fd = memfd_create("emulated-device-memory", MemfdFlags::CLOEXEC)?;
+        Self::on_card(0, size)
+    }
+
+    /// As [`Pages::new`], and any process that maps them can ask for their [`card`](Self::card).
+    pub fn on_card(card: usize, size: usize) -> io::Result<Self> {
+        let fd = memfd_create(format!("{FILE_NAME}{card}"), MemfdFlags::CLOEXEC)?;
         ftruncate(&fd, size as u64)?;
         Self::from_fd(fd)
+    }
+
+    /// `None` if the file is not device memory.
+    pub fn card(&self) -> Option<usize> {
+        let link = std::fs::read_link(format!("/proc/self/fd/{}", self.fd.as_raw_fd())).ok()?;
+        link.to_str()?.split_once(FILE_NAME)?.1.split(' ').next()?.parse().ok()
     }
 
     /// Maps the whole of a file, such as one from [`Pages::export`].

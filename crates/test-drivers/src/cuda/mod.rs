@@ -1,0 +1,16 @@
+//! `libcuda.so.1`: the driver API, as `cuda.h` declares it.
+
+mod devices;
+mod launch;
+mod memory;
+mod ptx;
+mod streams;
+
+use crate::{Emulation, GpuConfig};
+
+impl Emulation {
+    /// Adds an NVIDIA driver.
+    pub fn cuda(self, config: GpuConfig) -> Self {
+        self.driver("libcuda.so.1", &config)
+    }
+}
