@@ -6,11 +6,13 @@ mod copier;
 mod info;
 mod options;
 mod registry;
+mod tracked;
 
 mod cuda;
 mod host;
 
 pub use buffer::Buffer;
+pub(crate) use buffer::WeakBuffer;
 pub(crate) use contract::{
     Batch, BlockCopy, Copies, Device, Export, Link, Memory, PeerAnswer, Provider, Queue, Reach,
     Submitted,
@@ -22,3 +24,4 @@ pub use host::host_cache_bytes;
 pub use info::{DeviceInfo, ProviderInfo};
 pub use options::{AllocOptions, GpuCopy, HostMemory};
 pub(crate) use registry::{device_at, device_with_uuid};
+pub(crate) use tracked::{Queues, Token};

@@ -11,4 +11,4 @@ pub(crate) use error::{Context, bail, error};
 pub use error::{Error, ErrorKind, Result};
 pub use location::{DeviceId, Location, Vendor};
 pub(crate) use location::{MemoryInfo, Uuid};
-pub(crate) use sync::{Backoff, lock};
+pub(crate) use sync::{Backoff, TryOnce, lock};

@@ -1,7 +1,9 @@
 //! Locking and waiting.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
+
+use super::Result;
 
 /// Locks `mutex`, also after a panic in a caller's callback: no update here is left half done.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -44,5 +46,29 @@ impl Backoff {
             std::thread::sleep(Self::NAP);
         }
         waited < self.timeout
+    }
+}
+
+/// A value that is made once, by a step that may fail and is then tried again.
+pub(crate) struct TryOnce<T> {
+    value: OnceLock<T>,
+    making: Mutex<()>,
+}
+
+impl<T> TryOnce<T> {
+    pub(crate) const fn new() -> Self {
+        Self { value: OnceLock::new(), making: Mutex::new(()) }
+    }
+
+    #[inline]
+    pub(crate) fn get_or_try_init(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+        if let Some(value) = self.value.get() {
+            return Ok(value);
+        }
+        let _making = lock(&self.making);
+        match self.value.get() {
+            Some(value) => Ok(value),
+            None => make().map(|value| self.value.get_or_init(|| value)),
+        }
     }
 }

@@ -1,4 +1,22 @@
 //! NVIDIA GPUs, through the driver API.
-pub(super) fn open() -> super::Provider {
-    super::Provider::discover::<super::host::Host>(|_| Ok(Vec::new()))
+
+mod driver;
+mod gpu;
+mod kernel;
+mod lists;
+mod memory;
+mod pin;
+mod queue;
+mod scratch;
+mod sys;
+mod tiling;
+mod vmm;
+
+use super::Provider;
+
+pub(super) fn open() -> Provider {
+    Provider::discover(|info| {
+        let driver = driver::Driver::open(info)?;
+        (0..driver.device_count()?).map(|index| gpu::Gpu::describe(driver, index)).collect()
+    })
 }

@@ -19,7 +19,6 @@ pub(super) const ERROR_OUT_OF_MEMORY: Status = 2;
 pub(super) const ERROR_NO_DEVICE: Status = 100;
 pub(super) const ERROR_NOT_READY: Status = 600;
 pub(super) const ERROR_PEER_ACCESS_ALREADY_ENABLED: Status = 704;
-pub(super) const ERROR_HOST_MEMORY_ALREADY_REGISTERED: Status = 712;
 
 pub(super) const DEVICE_ATTRIBUTE_INTEGRATED: c_int = 18;
 pub(super) const DEVICE_ATTRIBUTE_L2_CACHE_SIZE: c_int = 38;

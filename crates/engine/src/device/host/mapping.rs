@@ -1,7 +1,7 @@
 //! Host memory mappings.
 
 use std::ffi::c_void;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::ptr;
 
 use rustix::fs::{self, MemfdFlags, SealFlags};
@@ -84,10 +84,6 @@ impl HostMapping {
             Ok(()) | Err(Errno::INVAL) => Ok(mapping),
             Err(errno) => Err(errno),
         }
-    }
-
-    pub(crate) fn file(&self) -> Option<BorrowedFd<'_>> {
-        self.file.as_ref().map(AsFd::as_fd)
     }
 
     pub(crate) fn pointer(&self, offset: usize) -> *mut u8 {

@@ -1,0 +1,98 @@
+//! Storage for the lists of blocks that the kernel reads.
+//!
+//! A list is written straight into pinned host memory, where its first launch reads it. That launch
+//! also saves it on the GPU for later ones, so a list never needs a driver call of its own.
+
+use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::gpu::Gpu;
+use super::scratch::{Addresses, Scratch};
+use crate::device::BlockCopy;
+use crate::memory::{Result, lock};
+
+/// Pinning is slow, so small lists are cut from slabs of this size.
+const SLAB_BYTES: usize = 1 << 20;
+
+/// One queue's lists. Space is reused, and returned to the driver when the last list is gone.
+pub(super) struct ListPool {
+    gpu: &'static Gpu,
+    space: Mutex<Space>,
+}
+
+#[derive(Default)]
+struct Space {
+    slabs: Vec<Scratch>,
+    /// `free[n]` holds places for 2^n entries.
+    free: Vec<Vec<Addresses>>,
+}
+
+pub(super) struct List {
+    pool: Arc<ListPool>,
+    place: Addresses,
+    size_class: usize,
+    on_device: AtomicBool,
+    pub(super) len: usize,
+}
+
+impl ListPool {
+    pub(super) fn new(gpu: &'static Gpu) -> Arc<Self> {
+        Arc::new(Self { gpu, space: Mutex::default() })
+    }
+
+    /// Stores the first `capacity` of `entries`.
+    pub(super) fn store(
+        self: &Arc<Self>,
+        capacity: usize,
+        entries: impl Iterator<Item = BlockCopy>,
+    ) -> Result<List> {
+        let size_class = capacity.next_power_of_two().ilog2() as usize;
+        let place = self.take(size_class)?;
+        let first: *mut BlockCopy = ptr::with_exposed_provenance_mut(place.host);
+        let len = entries.take(capacity).fold(0, |index, entry| {
+            // SAFETY: the place is ours alone, aligned, and holds `capacity` entries or more.
+            unsafe { first.add(index).write(entry) };
+            index + 1
+        });
+        Ok(List { pool: self.clone(), place, size_class, on_device: AtomicBool::new(false), len })
+    }
+
+    fn take(&self, size_class: usize) -> Result<Addresses> {
+        let mut space = lock(&self.space);
+        if space.free.len() <= size_class {
+            space.free.resize_with(size_class + 1, Vec::new);
+        }
+        if let Some(place) = space.free[size_class].pop() {
+            return Ok(place);
+        }
+        let bytes = size_of::<BlockCopy>() << size_class;
+        let count = (SLAB_BYTES / bytes).max(1);
+        let slab = Scratch::allocate(self.gpu, &self.gpu.enter()?, count * bytes)?;
+        let first = slab.addresses;
+        space.free[size_class].extend((1..count).rev().map(|index| first.at(index * bytes)));
+        space.slabs.push(slab);
+        Ok(first)
+    }
+}
+
+impl List {
+    /// Where the next launch reads the list, and where it must save it (zero for nowhere).
+    pub(super) fn source_and_keep(&self) -> (usize, usize) {
+        if self.on_device.load(Ordering::Relaxed) {
+            (self.place.device, 0)
+        } else {
+            (self.place.mapped, self.place.device)
+        }
+    }
+
+    pub(super) fn mark_launched(&self) {
+        self.on_device.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        lock(&self.pool.space).free[self.size_class].push(self.place);
+    }
+}

@@ -1,0 +1,151 @@
+//! Device memory: allocated here, by the application, or by another process.
+
+use std::ffi::c_int;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use super::driver::call;
+use super::gpu::Gpu;
+use super::sys::{self, IpcHandle};
+use super::vmm::VirtualMapping;
+use crate::device::{Export, Memory};
+use crate::memory::{Result, bail};
+
+/// The driver packs smaller allocations into blocks of this size, and shares whole blocks.
+const SHARING_UNIT: usize = 2 << 20;
+
+pub(super) struct CudaMemory {
+    gpu: &'static Gpu,
+    address: usize,
+    len: usize,
+    origin: Origin,
+}
+
+enum Origin {
+    Allocated,
+    Adopted,
+    Imported { base: usize },
+    Virtual(VirtualMapping),
+}
+
+impl CudaMemory {
+    pub(super) fn allocate(gpu: &'static Gpu, len: usize, vmm: bool) -> Result<Self> {
+        let current = gpu.enter()?;
+        if vmm {
+            return Ok(Self::mapped(gpu, VirtualMapping::create(gpu, &current, len)?, len));
+        }
+        let mut address = 0;
+        // SAFETY: the call stores one address.
+        unsafe {
+            call!(gpu.driver, cuMemAlloc_v2(&mut address, len.next_multiple_of(SHARING_UNIT)))?
+        };
+        Ok(Self { gpu, address, len, origin: Origin::Allocated })
+    }
+
+    pub(super) fn adopt(gpu: &'static Gpu, address: usize, len: usize) -> Self {
+        Self { gpu, address, len, origin: Origin::Adopted }
+    }
+
+    pub(super) fn import(gpu: &'static Gpu, export: Export, len: usize) -> Result<Self> {
+        let current = gpu.enter()?;
+        if let Some(fd) = &export.fd {
+            let mapping = VirtualMapping::import(gpu, &current, fd, &export.handle, len)?;
+            return Ok(Self::mapped(gpu, mapping, len));
+        }
+        let Ok(handle) = export.handle.try_into().map(IpcHandle) else {
+            bail!(PeerLost, "the peer sent a malformed CUDA IPC handle");
+        };
+        let (mut base, flags) = (0, sys::IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+        // SAFETY: the call stores one address, and checks the handle.
+        unsafe { call!(gpu.driver, cuIpcOpenMemHandle_v2(&mut base, handle, flags))? };
+        Ok(Self { gpu, address: base + export.offset, len, origin: Origin::Imported { base } })
+    }
+
+    fn mapped(gpu: &'static Gpu, mapping: VirtualMapping, len: usize) -> Self {
+        Self { gpu, address: mapping.address(), len, origin: Origin::Virtual(mapping) }
+    }
+
+    /// Lets another GPU of this process access the memory.
+    pub(super) fn open_to(&self, user: &Gpu) -> Result<()> {
+        match &self.origin {
+            Origin::Virtual(mapping) => mapping.grant(user, &user.enter()?),
+            _ => user.enable_peer_access(self.gpu),
+        }
+    }
+}
+
+impl Memory for CudaMemory {
+    fn address(&self) -> usize {
+        self.address
+    }
+
+    unsafe fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        let (to, from) = (self.address + offset, bytes.as_ptr().cast());
+        // SAFETY: the caller checked the range, and `run_now` waits while `bytes` is borrowed.
+        self.gpu.run_now(|stream| unsafe {
+            call!(self.gpu.driver, cuMemcpyHtoDAsync_v2(to, from, bytes.len(), stream))
+        })
+    }
+
+    unsafe fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
+        let (to, from) = (bytes.as_mut_ptr().cast(), self.address + offset);
+        // SAFETY: the caller checked the range, and `run_now` waits while `bytes` is borrowed.
+        self.gpu.run_now(|stream| unsafe {
+            call!(self.gpu.driver, cuMemcpyDtoHAsync_v2(to, from, bytes.len(), stream))
+        })
+    }
+
+    unsafe fn fill(&self, offset: usize, len: usize, byte: u8) -> Result<()> {
+        // SAFETY: the caller checked the range.
+        self.gpu.run_now(|stream| unsafe {
+            call!(self.gpu.driver, cuMemsetD8Async(self.address + offset, byte, len, stream))
+        })
+    }
+
+    fn export(&self) -> Result<Export> {
+        let (driver, current) = (self.gpu.driver, self.gpu.enter()?);
+        if let Origin::Virtual(mapping) = &self.origin {
+            return mapping.export(&current);
+        }
+        let (mut base, mut len, mut handle) = (0, 0, IpcHandle([0; 64]));
+        // SAFETY: the calls store two integers and one handle.
+        unsafe {
+            call!(driver, cuMemGetAddressRange_v2(&mut base, &mut len, self.address))?;
+            call!(driver, cuIpcGetMemHandle(&mut handle, base))?;
+        }
+        Ok(Export { handle: handle.0.into(), offset: self.address - base, fd: None })
+    }
+
+    fn dma_buf(&self) -> Result<(OwnedFd, usize)> {
+        let (driver, _current) = (self.gpu.driver, self.gpu.enter()?);
+        let Some(export) = driver.api.cuMemGetHandleForAddressRange else {
+            bail!(Unavailable, "exporting a dma-buf needs a driver for CUDA 11.7 or later");
+        };
+        // The driver wants whole host pages.
+        let page = rustix::param::page_size();
+        let offset = self.address % page;
+        let (start, len) = (self.address - offset, (offset + self.len).next_multiple_of(page));
+        let (mut fd, kind): (c_int, _) = (-1, sys::MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        // SAFETY: on success the call stores one new descriptor, which is ours to close.
+        unsafe {
+            let status = export((&raw mut fd).cast(), start, len, kind, 0);
+            driver.check("cuMemGetHandleForAddressRange", status)?;
+            Ok((OwnedFd::from_raw_fd(fd), offset))
+        }
+    }
+}
+
+impl Drop for CudaMemory {
+    fn drop(&mut self) {
+        match self.origin {
+            Origin::Allocated => {
+                // SAFETY: this value allocated the memory, and no work uses it any more.
+                self.gpu.release(|api| unsafe { (api.cuMemFree_v2)(self.address) })
+            }
+            Origin::Imported { base } => {
+                // SAFETY: this value opened the mapping, and no work uses it any more.
+                self.gpu.release(|api| unsafe { (api.cuIpcCloseMemHandle)(base) });
+            }
+            Origin::Adopted | Origin::Virtual(_) => {}
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! One stream, whose batches go to the copy kernel or to the driver's copy calls.
+
+use std::collections::VecDeque;
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::driver::call;
+use super::gpu::{Current, Gpu};
+use super::kernel::{CopyKernel, KernelBatch, Signal};
+use super::lists::ListPool;
+use super::scratch::Scratch;
+use super::sys::{self, Handle};
+use super::tiling::Shape;
+use crate::device::{Batch, BlockCopy, Copies, GpuCopy, Queue, Submitted};
+use crate::memory::{Result, bail};
+
+/// Well below the depth at which the driver makes a launch block.
+const MAX_RUNNING: usize = 256;
+/// The kernel's own flag is seen 1.5 µs sooner than an event, but costs an atomic operation for
+/// each thread block. Beyond this many the event wins.
+const MAX_THREAD_BLOCKS_FOR_FLAG: u32 = 4096;
+/// A failed kernel never raises its flag, so the driver is asked after this many looks in vain.
+const LOOKS_PER_QUERY: u32 = 256;
+
+pub(super) struct CudaQueue {
+    gpu: &'static Gpu,
+    stream: Handle,
+    gpu_copy: GpuCopy,
+    /// `None` if only the driver's copy calls are used.
+    launcher: Option<Launcher>,
+    running: VecDeque<Completion>,
+    idle_events: Vec<Handle>,
+    vain_looks: u32,
+}
+
+struct Launcher {
+    kernel: CopyKernel,
+    lists: Arc<ListPool>,
+    /// The flag is its host half, and the kernel's counter of arrivals its device half.
+    signal: Scratch,
+    last_sequence: u32,
+}
+
+enum Completion {
+    Flag(u32),
+    Event(Handle),
+}
+
+enum CudaBatch {
+    Engine(Box<[BlockCopy]>),
+    Kernel(KernelBatch),
+}
+
+impl Batch for CudaBatch {
+    fn method(&self) -> &'static str {
+        match self {
+            Self::Engine(_) => "cuda-engine",
+            Self::Kernel(_) => "cuda-kernel",
+        }
+    }
+}
+
+impl Launcher {
+    fn new(gpu: &'static Gpu, current: &Current) -> Result<Self> {
+        let kernel = gpu.kernel(current)?;
+        let signal = Scratch::allocate(gpu, current, size_of::<u32>())?;
+        let arrivals = signal.addresses.device;
+        // SAFETY: the range is the scratch memory just allocated.
+        gpu.run_now(|stream| unsafe {
+            call!(gpu.driver, cuMemsetD8Async(arrivals, 0, size_of::<u32>(), stream))
+        })?;
+        let launcher = Self { kernel, lists: ListPool::new(gpu), signal, last_sequence: 0 };
+        launcher.flag().store(0, Ordering::Release);
+        Ok(launcher)
+    }
+
+    fn flag(&self) -> &AtomicU32 {
+        // SAFETY: the word is aligned and lives as long as `self`, and the GPU stores it whole.
+        unsafe { AtomicU32::from_ptr(ptr::with_exposed_provenance_mut(self.signal.addresses.host)) }
+    }
+
+    fn next_signal(&mut self) -> Signal {
+        self.last_sequence = self.last_sequence.wrapping_add(1);
+        let at = self.signal.addresses;
+        Signal { arrivals: at.device, flag: at.mapped, sequence: self.last_sequence }
+    }
+
+    fn has_passed(&self, sequence: u32) -> bool {
+        self.flag().load(Ordering::Acquire).wrapping_sub(sequence).cast_signed() >= 0
+    }
+}
+
+impl CudaQueue {
+    pub(super) fn open(gpu: &'static Gpu, gpu_copy: GpuCopy) -> Result<Self> {
+        let current = gpu.enter()?;
+        let launcher = match gpu_copy {
+            GpuCopy::Engine => None,
+            GpuCopy::Kernel => Some(Launcher::new(gpu, &current)?),
+            // A GPU that is too old for the kernel still has its copy engines.
+            GpuCopy::Auto if gpu.kernel(&current).is_err() => None,
+            GpuCopy::Auto => Some(Launcher::new(gpu, &current)?),
+        };
+        Ok(Self {
+            gpu,
+            stream: gpu.create_stream(&current)?,
+            gpu_copy,
+            launcher,
+            running: VecDeque::with_capacity(MAX_RUNNING),
+            idle_events: Vec::with_capacity(MAX_RUNNING),
+            vain_looks: 0,
+        })
+    }
+
+    /// # Safety
+    /// The memory must stay alive until the stream has copied it.
+    unsafe fn enqueue(&self, _: &Current, copies: impl Iterator<Item = BlockCopy>) -> Result<()> {
+        for BlockCopy { from, to, len } in copies {
+            // SAFETY: the caller keeps both ranges alive.
+            unsafe { call!(self.gpu.driver, cuMemcpyAsync(to, from, len, self.stream))? };
+        }
+        Ok(())
+    }
+
+    fn record_event(&mut self, _: &Current) -> Result<Completion> {
+        let mut event = self.idle_events.pop().unwrap_or_default();
+        // SAFETY: the first call stores one handle, and the second gets live handles.
+        unsafe {
+            if event == Handle::default() {
+                call!(self.gpu.driver, cuEventCreate(&mut event, sys::EVENT_DISABLE_TIMING))?;
+            }
+            call!(self.gpu.driver, cuEventRecord(event, self.stream))?;
+        }
+        Ok(Completion::Event(event))
+    }
+
+    fn oldest_is_done(&mut self) -> Result<bool> {
+        let driver = self.gpu.driver;
+        match (self.running.front(), &self.launcher) {
+            (Some(&Completion::Event(event)), _) => {
+                let _current = self.gpu.enter()?;
+                // SAFETY: the event lives as long as the queue.
+                driver.is_ready("cuEventQuery", unsafe { (driver.api.cuEventQuery)(event) })
+            }
+            (Some(&Completion::Flag(sequence)), Some(launcher)) => {
+                if launcher.has_passed(sequence) {
+                    return Ok(true);
+                }
+                self.vain_looks += 1;
+                if !self.vain_looks.is_multiple_of(LOOKS_PER_QUERY) {
+                    return Ok(false);
+                }
+                let _current = self.gpu.enter()?;
+                // SAFETY: the stream lives as long as the queue.
+                driver.is_ready("cuStreamQuery", unsafe { (driver.api.cuStreamQuery)(self.stream) })
+            }
+            _ => Ok(false),
+        }
+    }
+}
+
+impl Queue for CudaQueue {
+    fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
+        let shape = Shape::of(copies.descriptors.iter().map(|descriptor| descriptor.len));
+        Ok(Box::new(match (&self.launcher, shape) {
+            (Some(launcher), Some(shape))
+                if self.gpu_copy == GpuCopy::Kernel || shape.favours_kernel(copies.link) =>
+            {
+                CudaBatch::Kernel(KernelBatch::new(copies, shape, &launcher.lists)?)
+            }
+            _ => CudaBatch::Engine(copies.iter().collect()),
+        }))
+    }
+
+    unsafe fn submit(&mut self, batch: &dyn Batch) -> Result<Submitted> {
+        if self.running.len() == MAX_RUNNING {
+            return Ok(Submitted::Full);
+        }
+        let current = self.gpu.enter()?;
+        let completion = match (batch.downcast()?, &mut self.launcher) {
+            (CudaBatch::Kernel(batch), Some(launcher)) => {
+                let flagged = batch.thread_blocks <= MAX_THREAD_BLOCKS_FOR_FLAG;
+                let signal = if flagged { launcher.next_signal() } else { Signal::default() };
+                // SAFETY: the caller keeps the batch and its memory alive, and this queue made it.
+                // The signal is freed only after the stream has been waited for.
+                unsafe { launcher.kernel.launch(&current, self.stream, batch, signal)? };
+                if flagged {
+                    Completion::Flag(signal.sequence)
+                } else {
+                    self.record_event(&current)?
+                }
+            }
+            (CudaBatch::Engine(copies), _) => {
+                // SAFETY: the caller keeps the memory alive.
+                unsafe { self.enqueue(&current, copies.iter().copied())? };
+                self.record_event(&current)?
+            }
+            (CudaBatch::Kernel(_), None) => {
+                bail!(InvalidInput, "the batch belongs to another queue")
+            }
+        };
+        self.running.push_back(completion);
+        Ok(Submitted::Queued)
+    }
+
+    fn reap(&mut self) -> Result<usize> {
+        let mut finished = 0;
+        while self.oldest_is_done()? {
+            if let Some(Completion::Event(event)) = self.running.pop_front() {
+                self.idle_events.push(event);
+            }
+            self.vain_looks = 0;
+            finished += 1;
+        }
+        Ok(finished)
+    }
+
+    unsafe fn copy_plainly(&mut self, copies: Copies<'_>) -> Result<()> {
+        let current = self.gpu.enter()?;
+        // SAFETY: the memory outlives this call, which waits even if only some copies started.
+        unsafe {
+            let enqueued = self.enqueue(&current, copies.iter());
+            enqueued.and(call!(self.gpu.driver, cuStreamSynchronize(self.stream)))
+        }
+    }
+}
+
+impl Drop for CudaQueue {
+    fn drop(&mut self) {
+        // SAFETY: this queue made the stream and the events, and uses them no more.
+        self.gpu.release(|api| unsafe {
+            // A kernel may still be exiting after it has raised its flag.
+            (api.cuStreamSynchronize)(self.stream);
+            for completion in &self.running {
+                if let Completion::Event(event) = completion {
+                    (api.cuEventDestroy_v2)(*event);
+                }
+            }
+            for event in &self.idle_events {
+                (api.cuEventDestroy_v2)(*event);
+            }
+            (api.cuStreamDestroy_v2)(self.stream)
+        });
+    }
+}

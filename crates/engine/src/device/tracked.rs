@@ -1,0 +1,94 @@
+//! A queue that knows which of its submissions are still running.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::{Batch, Copies, Device, GpuCopy, Queue, Submitted};
+use crate::memory::{Backoff, Location, Result};
+
+/// Names a submission, for whoever made it.
+pub(crate) type Token = u64;
+
+pub(crate) struct TrackedQueue {
+    queue: Box<dyn Queue>,
+    location: Location,
+    running: VecDeque<Token>,
+    /// After a failure nobody knows what the device still does.
+    failed: bool,
+}
+
+impl TrackedQueue {
+    pub(crate) fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
+        self.queue.prepare(copies)
+    }
+
+    /// # Safety
+    /// `batch` must come from this queue. It, and the memory that it names, must stay alive until
+    /// `token` is reaped or [`Queues::drain`] succeeds, also if this call fails.
+    #[inline]
+    pub(crate) unsafe fn submit(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted> {
+        // SAFETY: the caller's promise covers the queue's.
+        let submitted = unsafe { self.queue.submit(batch) };
+        match submitted {
+            Ok(Submitted::Queued) => self.running.push_back(token),
+            Ok(Submitted::Done | Submitted::Full) => {}
+            Err(_) => self.failed = true,
+        }
+        submitted
+    }
+
+    fn reap(&mut self, finished: &mut Vec<Token>) -> Result<()> {
+        if !self.running.is_empty() {
+            let count = self.queue.reap().inspect_err(|_| self.failed = true)?;
+            finished.extend(self.running.drain(..count.min(self.running.len())));
+        }
+        Ok(())
+    }
+}
+
+/// One thread's queues, one for each device that it has used.
+pub(crate) struct Queues {
+    gpu_copy: GpuCopy,
+    queues: Vec<TrackedQueue>,
+}
+
+impl Queues {
+    pub(crate) fn new(gpu_copy: GpuCopy) -> Self {
+        Self { gpu_copy, queues: Vec::new() }
+    }
+
+    /// The index of the device's queue, which the first call opens.
+    pub(crate) fn open(&mut self, device: &'static dyn Device) -> Result<usize> {
+        let location = device.location();
+        if let Some(index) = self.queues.iter().position(|queue| queue.location == location) {
+            return Ok(index);
+        }
+        let queue = device.queue(self.gpu_copy)?;
+        self.queues.push(TrackedQueue { queue, location, running: VecDeque::new(), failed: false });
+        Ok(self.queues.len() - 1)
+    }
+
+    #[inline]
+    pub(crate) fn at(&mut self, index: usize) -> &mut TrackedQueue {
+        &mut self.queues[index]
+    }
+
+    /// Appends the tokens of the submissions that have finished.
+    pub(crate) fn reap(&mut self, finished: &mut Vec<Token>) -> Result<()> {
+        self.queues.iter_mut().try_for_each(|queue| queue.reap(finished))
+    }
+
+    /// Waits until nothing runs. If this fails, a device may still use the memory.
+    pub(crate) fn drain(&mut self, timeout: Duration) -> bool {
+        let (mut backoff, mut finished) = (Backoff::new(timeout), Vec::new());
+        while self.reap(&mut finished).is_ok() && !self.queues.iter().any(|queue| queue.failed) {
+            if self.queues.iter().all(|queue| queue.running.is_empty()) {
+                return true;
+            }
+            if !backoff.pause() {
+                break;
+            }
+        }
+        false
+    }
+}
