@@ -1,0 +1,135 @@
+//! The borrower's side: the regions on loan from one peer, and how they are given back.
+//!
+//! When a peer revokes a loan, no new work may use the region, and it goes back once the work that
+//! began earlier has finished. Lanes only publish two counters for this, and share no lock.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use rustix::process::Pid;
+
+use super::control::{Channel, Message, Request};
+use super::shared::Shared;
+use crate::backend::{BackendKind, Loan, LoanId, Parcel, PeerLink, RemoteMemory};
+use crate::memory::{Result, lock};
+
+/// A connection to a lender. It lasts as long as any peer, lane or mapping that came from it.
+pub(super) struct Session {
+    pub(super) shared: Arc<Shared>,
+    pub(super) channel: Arc<Channel>,
+    next_loan: AtomicU64,
+    loans: Mutex<HashMap<LoanId, Weak<Loan>>>,
+    lanes: Mutex<Vec<Weak<Activity>>>,
+}
+
+impl Session {
+    pub(super) fn new(shared: Arc<Shared>, channel: Arc<Channel>) -> Arc<Self> {
+        let next_loan = AtomicU64::new(0);
+        Arc::new(Self {
+            shared,
+            channel,
+            next_loan,
+            loans: Mutex::default(),
+            lanes: Mutex::default(),
+        })
+    }
+
+    pub(super) fn borrow(
+        self: &Arc<Self>,
+        request: impl FnOnce(LoanId) -> Request,
+    ) -> Result<Arc<RemoteMemory>> {
+        // The loan exists before it is asked for, since its revocation may overtake the answer.
+        let id = self.next_loan.fetch_add(1, Ordering::Relaxed);
+        let loan = Arc::new(Loan::new(id, Arc::new(Receipt { session: self.clone(), id })));
+        lock(&self.loans).insert(id, Arc::downgrade(&loan));
+        let (info, _) = self.channel.request(request(id), None)?.wait()?.open()?;
+        Ok(Arc::new(RemoteMemory { info, loan }))
+    }
+
+    pub(super) fn add_lane(&self) -> Arc<Activity> {
+        let (activity, mut lanes) = (Arc::default(), lock(&self.lanes));
+        lanes.retain(|lane| lane.strong_count() > 0);
+        lanes.push(Arc::downgrade(&activity));
+        activity
+    }
+
+    /// `None` if the region is on its way back already.
+    pub(super) fn revoke(&self, id: LoanId) -> Option<Revocation> {
+        let loan = lock(&self.loans).get(&id)?.upgrade()?;
+        loan.revoke();
+        let lanes = lock(&self.lanes).iter().filter_map(Weak::upgrade).collect::<Vec<_>>();
+        let lanes = lanes.into_iter().map(|lane| (lane.started.load(Ordering::SeqCst), lane));
+        Some(Revocation { lanes: lanes.collect(), loan })
+    }
+}
+
+impl PeerLink for Session {
+    fn pid(&self) -> Option<Pid> {
+        self.channel.pid()
+    }
+
+    fn call(&self, kind: BackendKind, Parcel { body, fd }: Parcel) -> Result<Parcel> {
+        self.channel.request(Request::Backend { kind, body }, fd)?.wait()
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.channel.close("the connection was dropped");
+    }
+}
+
+/// Tells the lender, when dropped, that a loan has ended.
+struct Receipt {
+    session: Arc<Session>,
+    id: LoanId,
+}
+
+impl Drop for Receipt {
+    fn drop(&mut self) {
+        lock(&self.session.loans).remove(&self.id);
+        self.session.channel.tell(&Message::Release(self.id));
+    }
+}
+
+/// How far one lane has come. Only that lane writes to it.
+#[derive(Default)]
+#[repr(align(128))]
+pub(super) struct Activity {
+    started: AtomicU64,
+    finished: AtomicU64,
+}
+
+impl Activity {
+    /// Must come before [`Loan::check`], and be taken back if the work does not start.
+    #[inline]
+    pub(super) fn announce(&self, started: u64) {
+        self.started.store(started, Ordering::SeqCst);
+    }
+
+    /// The first `finished` pieces of work touch no memory any more.
+    #[inline]
+    pub(super) fn retire(&self, finished: u64) {
+        self.finished.store(finished, Ordering::Release);
+    }
+
+    fn has_finished(&self, started: u64) -> bool {
+        self.finished.load(Ordering::Acquire) >= started.min(self.started.load(Ordering::Acquire))
+    }
+}
+
+/// A revoked loan, with the work that each lane had started by then.
+pub(super) struct Revocation {
+    loan: Arc<Loan>,
+    lanes: Vec<(u64, Arc<Activity>)>,
+}
+
+impl Revocation {
+    /// Gives the region back if that is safe by now.
+    pub(super) fn try_finish(&mut self) -> bool {
+        self.lanes.retain(|(started, lane)| !lane.has_finished(*started));
+        // SAFETY: the loan was revoked before the lanes were read, and their work has finished.
+        self.lanes.is_empty() && unsafe { self.loan.try_give_back() }
+    }
+}

@@ -1,0 +1,223 @@
+//! One connection, as every thread shares it. Only the service thread reads from it.
+
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::net::{Shutdown, shutdown};
+use rustix::process::Pid;
+
+use super::frame::Frame;
+use super::socket::peer_pid;
+use super::{Message, Request};
+use crate::backend::Parcel;
+use crate::memory::{Context, Error, Result, bail, error, lock};
+
+/// Interrupts the service thread's wait.
+pub(crate) struct Waker(OwnedFd);
+
+impl Waker {
+    pub(crate) fn new() -> Result<Self> {
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
+        eventfd(0, flags).map(Self).context("cannot create an eventfd")
+    }
+
+    pub(crate) fn wake(&self) {
+        // It can only fail if it is about to overflow, and then the thread is awake.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+
+    pub(crate) fn reset(&self) {
+        let _ = rustix::io::read(&self.0, &mut [0; 8]);
+    }
+}
+
+impl AsFd for Waker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+pub(crate) struct Channel {
+    socket: OwnedFd,
+    /// The peer's name, where it is known.
+    name: String,
+    timeout: Duration,
+    waker: Arc<Waker>,
+    /// Frames for which the socket had no room.
+    backlog: Mutex<VecDeque<Frame>>,
+    next_request: AtomicU64,
+    waiting: Mutex<HashMap<u64, mpsc::Sender<Result<Parcel>>>>,
+    /// A silent peer may wake and use what it borrowed, so only closing ends its loans.
+    silent: AtomicBool,
+    closed: OnceLock<String>,
+}
+
+impl Channel {
+    pub(crate) fn new(
+        socket: OwnedFd,
+        name: &str,
+        timeout: Duration,
+        waker: Arc<Waker>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            socket,
+            name: name.into(),
+            timeout,
+            waker,
+            backlog: Mutex::default(),
+            next_request: AtomicU64::new(0),
+            waiting: Mutex::default(),
+            silent: AtomicBool::new(false),
+            closed: OnceLock::new(),
+        })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    pub(crate) fn pid(&self) -> Option<Pid> {
+        peer_pid(self.as_fd())
+    }
+
+    /// Fails if the peer is gone or silent.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.is_closed() || self.silent.load(Ordering::Relaxed) {
+            Err(self.loss())
+        } else {
+            Ok(())
+        }
+    }
+
+    #[cold]
+    fn loss(&self) -> Error {
+        match self.closed.get() {
+            Some(why) => error!(PeerLost, "lost peer {:?}: {why}", self.name),
+            None => error!(PeerLost, "peer {:?} has been silent for {:?}", self.name, self.timeout),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed.get().is_some()
+    }
+
+    pub(crate) fn set_silent(&self, silent: bool) {
+        self.silent.store(silent, Ordering::Relaxed);
+    }
+
+    /// Ends the connection, and fails every request that awaits its answer.
+    pub(crate) fn close(&self, why: impl ToString) {
+        if self.closed.set(why.to_string()).is_ok() {
+            let _ = shutdown(&self.socket, Shutdown::Both);
+            lock(&self.waiting).clear();
+            self.waker.wake();
+        }
+    }
+
+    /// Never blocks: what the socket cannot take now, the service thread sends later.
+    pub(crate) fn send(&self, message: &Message, fd: Option<OwnedFd>) -> Result<()> {
+        lock(&self.backlog).push_back(Frame::new(message, fd)?);
+        if !self.flush()? {
+            self.waker.wake();
+        }
+        Ok(())
+    }
+
+    /// Sends a message that matters only while the peer lives.
+    pub(crate) fn tell(&self, message: &Message) {
+        let _ = self.send(message, None);
+    }
+
+    /// Returns true if nothing is left to send.
+    pub(crate) fn flush(&self) -> Result<bool> {
+        let mut backlog = lock(&self.backlog);
+        while let Some(frame) = backlog.front_mut() {
+            match frame.send(self.as_fd()) {
+                Ok(true) => drop(backlog.pop_front()),
+                Ok(false) => return Ok(false),
+                Err(cause) => {
+                    backlog.clear();
+                    self.close(cause);
+                    return Err(self.loss());
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    pub(crate) fn has_backlog(&self) -> bool {
+        !lock(&self.backlog).is_empty()
+    }
+
+    pub(crate) fn request(
+        self: &Arc<Self>,
+        request: Request,
+        fd: Option<OwnedFd>,
+    ) -> Result<Pending> {
+        let id = self.next_request.fetch_add(1, Ordering::Relaxed);
+        let (sender, answer) = mpsc::channel();
+        lock(&self.waiting).insert(id, sender);
+        let pending = Pending { channel: self.clone(), id, answer };
+        self.check()?;
+        self.send(&Message::Request { id, request }, fd)?;
+        Ok(pending)
+    }
+
+    /// Hands an answer to whoever still waits for it.
+    pub(crate) fn deliver(&self, id: u64, answer: Result<Parcel>) {
+        if let Some(sender) = lock(&self.waiting).remove(&id) {
+            let _ = sender.send(answer);
+        }
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// A request that has been sent.
+pub(crate) struct Pending {
+    channel: Arc<Channel>,
+    id: u64,
+    answer: mpsc::Receiver<Result<Parcel>>,
+}
+
+impl Pending {
+    pub(crate) fn poll(&self) -> Result<Option<Parcel>> {
+        match self.answer.try_recv() {
+            Ok(answer) => answer.map(Some),
+            Err(TryRecvError::Empty) => Ok(None),
+            Err(TryRecvError::Disconnected) => Err(self.channel.loss()),
+        }
+    }
+
+    pub(crate) fn wait(self) -> Result<Parcel> {
+        let Channel { name, timeout, .. } = &*self.channel;
+        match self.answer.recv_timeout(*timeout) {
+            Ok(answer) => answer,
+            Err(RecvTimeoutError::Timeout) => {
+                bail!(TimedOut, "peer {name:?} did not answer within {timeout:?}")
+            }
+            Err(RecvTimeoutError::Disconnected) => Err(self.channel.loss()),
+        }
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        lock(&self.channel.waiting).remove(&self.id);
+    }
+}

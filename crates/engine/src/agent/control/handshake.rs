@@ -1,0 +1,107 @@
+//! Each side proves that it holds the metadata's key, which itself is never sent.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::{Duration, Instant};
+
+use hmac::{Hmac, KeyInit, Mac};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::rand::{GetRandomFlags, getrandom};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+use super::{Channel, FrameReader, Message};
+use crate::memory::{Context, Result, bail, error};
+
+type Nonce = [u8; 16];
+
+/// The secret in an agent's metadata.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Key([u8; 32]);
+
+impl Key {
+    pub(crate) fn generate() -> Result<Self> {
+        random().map(Self)
+    }
+
+    /// The role keeps one side's proof from being replayed as the other's.
+    fn mac(&self, role: &str, lender: &Nonce, borrower: &Nonce) -> Result<Hmac<Sha256>> {
+        let mac =
+            Hmac::<Sha256>::new_from_slice(&self.0).map_err(|cause| error!(System, "{cause}"))?;
+        Ok(mac.chain_update(role).chain_update(lender).chain_update(borrower))
+    }
+
+    fn prove(&self, role: &str, lender: &Nonce, borrower: &Nonce) -> Result<Vec<u8>> {
+        Ok(self.mac(role, lender, borrower)?.finalize().into_bytes().to_vec())
+    }
+
+    fn verify(&self, role: &str, lender: &Nonce, borrower: &Nonce, proof: &[u8]) -> Result<()> {
+        let verified = self.mac(role, lender, borrower)?.verify_slice(proof);
+        verified.map_err(|_| error!(PeerLost, "it does not hold the metadata's key"))
+    }
+}
+
+pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
+    // The kernel never cuts short a request for up to 256 bytes.
+    const { assert!(N <= 256) };
+    let mut bytes = [0; N];
+    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
+        .context("cannot get random bytes")?;
+    Ok(bytes)
+}
+
+/// The lender's half.
+pub(crate) struct Challenge(Nonce);
+
+impl Challenge {
+    pub(crate) fn send(channel: &Channel) -> Result<Self> {
+        let nonce = random()?;
+        channel.send(&Message::Challenge { nonce }, None)?;
+        Ok(Self(nonce))
+    }
+
+    /// Welcomes the borrower if `answer` is its proof, and returns its name.
+    pub(crate) fn judge(&self, channel: &Channel, key: &Key, answer: Message) -> Result<String> {
+        let Message::Proof { name, nonce, mac } = answer else {
+            bail!(PeerLost, "it did not answer the challenge");
+        };
+        key.verify("borrower", &self.0, &nonce, &mac)?;
+        channel.send(&Message::Welcome { mac: key.prove("lender", &self.0, &nonce)? }, None)?;
+        Ok(name)
+    }
+}
+
+/// The borrower's half, run on the caller's thread. The reader holds whatever came after it.
+pub(crate) fn introduce(channel: &Channel, key: &Key, name: &str) -> Result<FrameReader> {
+    let mut reader = FrameReader::default();
+    let mut receive = || receive(&mut reader, channel.as_fd(), channel.timeout());
+    let Message::Challenge { nonce: theirs } = receive()? else {
+        bail!(PeerLost, "it sent no challenge");
+    };
+    let nonce = random()?;
+    let mac = key.prove("borrower", &theirs, &nonce)?;
+    channel.send(&Message::Proof { name: name.into(), nonce, mac }, None)?;
+    let Message::Welcome { mac } = receive()? else { bail!(PeerLost, "it sent no welcome") };
+    key.verify("lender", &theirs, &nonce, &mac)?;
+    Ok(reader)
+}
+
+fn receive(reader: &mut FrameReader, socket: BorrowedFd<'_>, timeout: Duration) -> Result<Message> {
+    let started = Instant::now();
+    loop {
+        if let Some((message, _)) = reader.next()? {
+            return Ok(message);
+        }
+        let Some(left) = timeout.checked_sub(started.elapsed()) else {
+            bail!(TimedOut, "it did not answer within {timeout:?}");
+        };
+        let left = Timespec::try_from(left).ok();
+        match poll(&mut [PollFd::new(&socket, PollFlags::IN)], left.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(errno) => return Err(errno).context("cannot wait for its answer"),
+        }
+        if !reader.fill(socket)? {
+            bail!(PeerLost, "it closed the connection: it is shutting down, or the key is wrong");
+        }
+    }
+}

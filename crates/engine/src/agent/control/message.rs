@@ -1,0 +1,77 @@
+//! What agents say to each other.
+//!
+//! A channel joins a borrower, which loaded metadata and connected, to the lender that exported it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::agent::RegionId;
+use crate::backend::{BackendKind, LoanId};
+use crate::device::GpuCopy;
+use crate::memory::{Descriptor, Error, Op};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Message {
+    /// From the lender, as soon as it accepts.
+    Challenge {
+        nonce: [u8; 16],
+    },
+    /// From the borrower.
+    Proof {
+        name: String,
+        nonce: [u8; 16],
+        mac: Vec<u8>,
+    },
+    /// From the lender, which so proves that it holds the key too.
+    Welcome {
+        mac: Vec<u8>,
+    },
+
+    Ping,
+    Pong,
+
+    Request {
+        id: u64,
+        request: Request,
+    },
+    Reply {
+        id: u64,
+        result: Result<serde_json::Value, Error>,
+    },
+
+    /// The lender has deregistered a region and wants it back.
+    Revoke(LoanId),
+    /// The borrower will never touch the region again.
+    Release(LoanId),
+}
+
+/// What a borrower asks of a lender.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Answered with the region's `MemoryInfo`.
+    Borrow {
+        loan: LoanId,
+        region: RegionId,
+    },
+    /// Borrows new staging buffers, which are freed on release. Answered likewise.
+    BorrowPool {
+        loan: LoanId,
+    },
+    /// Answered once the copies are done.
+    Stage(StageOrder),
+    Backend {
+        kind: BackendKind,
+        body: serde_json::Value,
+    },
+}
+
+/// Asks the lender to copy between one of its regions and a staging pool.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct StageOrder {
+    /// The local side of the descriptors.
+    pub(crate) region: LoanId,
+    /// Their remote side.
+    pub(crate) pool: LoanId,
+    pub(crate) op: Op,
+    pub(crate) gpu_copy: GpuCopy,
+    pub(crate) descriptors: Vec<Descriptor>,
+}

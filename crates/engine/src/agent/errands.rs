@@ -1,0 +1,97 @@
+//! The thread that answers peers' requests and frees memory, in the order in which they arrive.
+//! Both can take long inside a driver, and must not hold up the heartbeat.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use super::borrowing::Revocation;
+use super::control::{Message, Request};
+use super::lending::Client;
+use super::shared::Shared;
+use super::staging::OrderCopier;
+use crate::backend::{LoanId, Parcel};
+use crate::memory::{Context, Result};
+
+/// How often lanes are looked at while a revoked region waits for their work.
+const REVOCATION_POLL: Duration = Duration::from_millis(2);
+
+pub(super) enum Errand {
+    Serve { client: Arc<Client>, id: u64, request: Request, fd: Option<OwnedFd> },
+    Release(Arc<Client>, LoanId),
+    Depart(Arc<Client>),
+    GiveBack(Revocation),
+}
+
+struct Errands {
+    shared: Arc<Shared>,
+    copier: OrderCopier,
+    revocations: Vec<Revocation>,
+}
+
+/// The thread ends when the sender is dropped.
+pub(super) fn spawn(shared: Arc<Shared>) -> Result<mpsc::Sender<Errand>> {
+    let (sender, queue) = mpsc::channel();
+    let errands =
+        Errands { copier: OrderCopier::new(shared.timeout), shared, revocations: Vec::new() };
+    let thread = std::thread::Builder::new().name("lane-errands".into());
+    thread.spawn(move || errands.run(&queue)).context("cannot start the errand thread")?;
+    Ok(sender)
+}
+
+impl Errands {
+    fn run(mut self, queue: &mpsc::Receiver<Errand>) {
+        loop {
+            let wait = if self.revocations.is_empty() { Duration::MAX } else { REVOCATION_POLL };
+            match queue.recv_timeout(wait) {
+                Ok(errand) => self.do_errand(errand),
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            self.revocations.retain_mut(|revocation| !revocation.try_finish());
+        }
+    }
+
+    fn do_errand(&mut self, errand: Errand) {
+        match errand {
+            Errand::Serve { client, id, request, fd } => {
+                let (result, fd) = match self.serve(&client, request, fd) {
+                    Ok(Parcel { body, fd }) => (Ok(body), fd),
+                    Err(refusal) => (Err(refusal), None),
+                };
+                // This fails only if the peer has gone.
+                let _ = client.channel.send(&Message::Reply { id, result }, fd);
+            }
+            Errand::Release(client, loan) => {
+                self.copier.forget_pool(&client, Some(loan));
+                client.release(loan);
+                self.shared.waker.wake();
+            }
+            Errand::Depart(client) => {
+                self.copier.forget_pool(&client, None);
+                client.release_all();
+                self.shared.waker.wake();
+            }
+            Errand::GiveBack(revocation) => self.revocations.push(revocation),
+        }
+    }
+
+    fn serve(
+        &mut self,
+        client: &Arc<Client>,
+        request: Request,
+        fd: Option<OwnedFd>,
+    ) -> Result<Parcel> {
+        match request {
+            Request::Borrow { loan, region } => {
+                Parcel::new(&client.lend_region(loan, region)?, None)
+            }
+            Request::BorrowPool { loan } => Parcel::new(&client.lend_pool(loan)?, None),
+            Request::Stage(order) => self.copier.copy(client, &order).and(Parcel::new(&(), None)),
+            Request::Backend { kind, body } => {
+                self.shared.backend(kind)?.serve(Parcel { body, fd }, client.clone())
+            }
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! The agent and its regions, as the application holds them.
+
+use std::fmt;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::borrowing::Session;
+use super::control::{self, Address, Channel, Listener};
+use super::metadata::Metadata;
+use super::service::{self, Introduced};
+use super::shared::Shared;
+use super::{AgentOptions, Notification, Peer};
+use crate::backend::LocalMemory;
+use crate::device::Buffer;
+use crate::memory::{Backoff, Context, Result, bail, error, lock};
+
+const MAX_NAME_LEN: usize = 256;
+/// How long dropping an agent waits for peers, so that a tidy exit frees everything.
+const PARTING_WAIT: Duration = Duration::from_secs(1);
+
+/// An endpoint that offers regions of memory to peers and reaches theirs.
+///
+/// Dropping it deregisters its regions. Memory that a peer has not yet given back stays allocated
+/// until it does or dies. Its [`Peer`]s keep working.
+pub struct Agent {
+    shared: Arc<Shared>,
+    address: Address,
+    introductions: mpsc::Sender<Introduced>,
+}
+
+impl Agent {
+    /// Starts an agent with default options. Peers see `name` in errors and notifications.
+    pub fn new(name: &str) -> Result<Self> {
+        Self::with_options(name, &AgentOptions::default())
+    }
+
+    /// Starts an agent.
+    pub fn with_options(name: &str, options: &AgentOptions) -> Result<Self> {
+        if name.len() > MAX_NAME_LEN {
+            bail!(
+                InvalidInput,
+                "an agent's name has at most {MAX_NAME_LEN} bytes, not {}",
+                name.len()
+            );
+        }
+        if options.timeout < Duration::from_millis(1) {
+            bail!(InvalidInput, "the time-out must be 1ms or more, not {:?}", options.timeout);
+        }
+        let shared = Shared::new(name, options.timeout)?;
+        let (listener, address) = Listener::bind()?;
+        let introductions = service::spawn(shared.clone(), listener)?;
+        Ok(Self { shared, address, introductions })
+    }
+
+    /// Lets transfers use `buffer`, and peers read and write all of it, until the region is dropped.
+    pub fn register(&self, buffer: &Buffer) -> Result<Region> {
+        let memory = Arc::new(LocalMemory { buffer: buffer.clone() });
+        let id = lock(&self.shared.ledger).register(memory.clone());
+        Ok(Region { shared: self.shared.clone(), id, memory })
+    }
+
+    /// What a peer needs to connect, with the ids of the regions registered so far. It holds a
+    /// secret key: whoever has these bytes can use all of this agent's regions.
+    pub fn metadata(&self) -> Vec<u8> {
+        let Shared { name, key, ledger, .. } = &*self.shared;
+        let regions = lock(ledger).region_ids();
+        Metadata { name: name.clone(), address: self.address.clone(), key: key.clone(), regions }
+            .encode()
+    }
+
+    /// Connects to the agent that exported `metadata`.
+    pub fn connect(&self, metadata: &[u8]) -> Result<Peer> {
+        let metadata = Metadata::decode(metadata)?;
+        let session = self.open_session(&metadata);
+        let session =
+            session.context(format_args!("cannot connect to peer {:?}", metadata.name))?;
+        Ok(Peer::new(session, metadata.regions))
+    }
+
+    fn open_session(&self, theirs: &Metadata) -> Result<Arc<Session>> {
+        let Shared { name, timeout, waker, .. } = &*self.shared;
+        let channel =
+            Channel::new(theirs.address.connect(*timeout)?, &theirs.name, *timeout, waker.clone());
+        let reader = control::introduce(&channel, &theirs.key, name)?;
+        let session = Session::new(self.shared.clone(), channel.clone());
+        let introduced = Introduced { channel, reader, session: Arc::downgrade(&session) };
+        self.introductions
+            .send(introduced)
+            .map_err(|_| error!(System, "the service thread has ended"))?;
+        waker.wake();
+        Ok(session)
+    }
+
+    /// Passes the notifications that have arrived to `deliver`, and returns their number. If there
+    /// is none, polls for up to `timeout` first.
+    ///
+    /// Each lane's notifications come in order, and none is dropped: senders wait while they are
+    /// not received. `deliver` must not call `receive`.
+    pub fn receive(
+        &self,
+        timeout: Duration,
+        mut deliver: impl FnMut(Notification<'_>),
+    ) -> Result<usize> {
+        let mut backoff = Backoff::new(timeout);
+        loop {
+            let count = self.shared.inbox.drain(&mut deliver)?;
+            if count > 0 || !backoff.pause() {
+                return Ok(count);
+            }
+        }
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        let shared = &self.shared;
+        let registered = lock(&shared.ledger).deregister_all();
+        drop(registered);
+        shared.closing.store(true, Ordering::Release);
+        shared.waker.wake();
+        let mut backoff = Backoff::new(PARTING_WAIT.min(shared.timeout));
+        while lock(&shared.ledger).has_loans() && backoff.pause() {}
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Agent({:?})", self.shared.name)
+    }
+}
+
+/// Names a region to peers. An agent never uses an id twice, so a stale one is an error and never
+/// other memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RegionId(pub(super) u64);
+
+/// A registered [`Buffer`]. Dropping it deregisters the buffer, whose memory is then held until
+/// every peer that uses it has acknowledged or died.
+pub struct Region {
+    pub(super) shared: Arc<Shared>,
+    pub(super) memory: Arc<LocalMemory>,
+    id: RegionId,
+}
+
+impl Region {
+    /// What a peer passes to [`Peer::region`].
+    pub fn id(&self) -> RegionId {
+        self.id
+    }
+
+    /// The memory.
+    pub fn buffer(&self) -> &Buffer {
+        &self.memory.buffer
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        lock(&self.shared.ledger).deregister(self.id);
+    }
+}
+
+impl fmt::Debug for Region {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("Region").field(&self.id).field(self.buffer()).finish()
+    }
+}

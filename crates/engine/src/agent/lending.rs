@@ -1,0 +1,156 @@
+//! The lender's side: which regions are registered, and which peers have them on loan.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Mutex, Weak};
+
+use rustix::process::Pid;
+
+use super::RegionId;
+use super::control::{Channel, Message};
+use super::shared::Shared;
+use super::staging;
+use crate::backend::{Borrower, LoanId, LocalMemory, Mailbox};
+use crate::memory::{MemoryInfo, Result, bail, error, lock};
+
+/// Bounds the pinned memory that peers can ask of one agent.
+const MAX_POOLS: usize = 1024;
+
+/// Lock this before any [`Client`]'s loans.
+#[derive(Default)]
+pub(super) struct Ledger {
+    next_id: u64,
+    regions: BTreeMap<RegionId, Arc<LocalMemory>>,
+    clients: Vec<Weak<Client>>,
+    /// Cloned into each loan, to count them until their memory has really been let go.
+    loan_count: Arc<()>,
+    pool_count: Arc<()>,
+}
+
+impl Ledger {
+    pub(super) fn register(&mut self, memory: Arc<LocalMemory>) -> RegionId {
+        self.next_id += 1;
+        self.regions.insert(RegionId(self.next_id), memory);
+        RegionId(self.next_id)
+    }
+
+    pub(super) fn region_ids(&self) -> Vec<RegionId> {
+        self.regions.keys().copied().collect()
+    }
+
+    pub(super) fn deregister(&mut self, id: RegionId) {
+        if self.regions.remove(&id).is_some() {
+            self.recall(|lent| lent.region == Some(id));
+        }
+    }
+
+    /// Returns the regions, for the caller to drop once it has unlocked the ledger.
+    pub(super) fn deregister_all(&mut self) -> impl Sized + use<> {
+        // Regions first: a borrower may use a pool for as long as it may use a region.
+        self.recall(|lent| lent.region.is_some());
+        self.recall(|lent| lent.region.is_none());
+        std::mem::take(&mut self.regions)
+    }
+
+    fn recall(&self, wanted: impl Fn(&Lent) -> bool) {
+        for client in self.clients.iter().filter_map(Weak::upgrade) {
+            for (&loan, _) in lock(&client.loans).iter().filter(|(_, lent)| wanted(lent)) {
+                client.channel.tell(&Message::Revoke(loan));
+            }
+        }
+    }
+
+    pub(super) fn has_loans(&self) -> bool {
+        Arc::strong_count(&self.loan_count) > 1
+    }
+}
+
+/// A peer that has proved that it holds this agent's key.
+pub(super) struct Client {
+    pub(super) name: String,
+    pub(super) channel: Arc<Channel>,
+    shared: Arc<Shared>,
+    loans: Mutex<HashMap<LoanId, Lent>>,
+}
+
+// Fields drop in order, so a loan is counted until its memory is gone.
+struct Lent {
+    memory: Arc<LocalMemory>,
+    /// `None` for a staging pool.
+    region: Option<RegionId>,
+    _counts: Vec<Arc<()>>,
+}
+
+impl Client {
+    pub(super) fn admit(shared: &Arc<Shared>, name: String, channel: Arc<Channel>) -> Arc<Self> {
+        let client =
+            Arc::new(Self { name, channel, shared: shared.clone(), loans: Mutex::default() });
+        let mut ledger = lock(&shared.ledger);
+        ledger.clients.retain(|client| client.strong_count() > 0);
+        ledger.clients.push(Arc::downgrade(&client));
+        client
+    }
+
+    pub(super) fn lend_region(&self, loan: LoanId, id: RegionId) -> Result<MemoryInfo> {
+        // Held to the end, so that a deregistration either comes first or finds this loan.
+        let ledger = lock(&self.shared.ledger);
+        let Some(memory) = ledger.regions.get(&id).cloned() else {
+            bail!(
+                Revoked,
+                "peer {:?} has no region {}, or has deregistered it",
+                self.shared.name,
+                id.0
+            );
+        };
+        self.lend(loan, Lent { memory, region: Some(id), _counts: vec![ledger.loan_count.clone()] })
+    }
+
+    pub(super) fn lend_pool(&self, loan: LoanId) -> Result<MemoryInfo> {
+        let counts = {
+            let ledger = lock(&self.shared.ledger);
+            if Arc::strong_count(&ledger.pool_count) > MAX_POOLS {
+                bail!(
+                    OutOfMemory,
+                    "peer {:?} already stages for {MAX_POOLS} lanes",
+                    self.shared.name
+                );
+            }
+            vec![ledger.loan_count.clone(), ledger.pool_count.clone()]
+        };
+        self.lend(loan, Lent { memory: staging::allocate_pool()?, region: None, _counts: counts })
+    }
+
+    fn lend(&self, loan: LoanId, lent: Lent) -> Result<MemoryInfo> {
+        let (info, mut loans) = (*lent.memory.buffer.info(), lock(&self.loans));
+        if loans.contains_key(&loan) {
+            bail!(PeerLost, "loan {loan} is already in use");
+        }
+        loans.insert(loan, lent);
+        Ok(info)
+    }
+
+    pub(super) fn release(&self, loan: LoanId) {
+        let lent = lock(&self.loans).remove(&loan);
+        drop(lent);
+    }
+
+    /// For a peer that has gone.
+    pub(super) fn release_all(&self) {
+        let loans = std::mem::take(&mut *lock(&self.loans));
+        drop(loans);
+    }
+}
+
+impl Borrower for Client {
+    fn pid(&self) -> Option<Pid> {
+        self.channel.pid()
+    }
+
+    fn loan(&self, id: LoanId) -> Result<Arc<LocalMemory>> {
+        let memory = lock(&self.loans).get(&id).map(|lent| lent.memory.clone());
+        memory.ok_or_else(|| error!(Revoked, "the region is not on loan"))
+    }
+
+    fn add_mailbox(&self, mailbox: Box<dyn Mailbox>) {
+        self.shared.inbox.add(self.name.clone(), self.channel.clone(), mailbox);
+    }
+}

@@ -1,0 +1,96 @@
+//! Checks descriptors and joins neighbours, in one pass.
+
+use crate::memory::{Context, Descriptor, Result, check_range};
+
+/// Replaces `merged` with `descriptors`, less the empty ones, and with each run that is contiguous
+/// on both sides as one.
+pub(super) fn check_and_merge(
+    descriptors: &[Descriptor],
+    local_size: usize,
+    remote_size: usize,
+    merged: &mut Vec<Descriptor>,
+) -> Result<()> {
+    merged.clear();
+    merged.reserve(descriptors.len());
+    let mut run = Descriptor { local: 0, remote: 0, len: 0 };
+    for (index, &next) in descriptors.iter().enumerate() {
+        let fits =
+            |offset: usize, size| offset.checked_add(next.len).is_some_and(|end| end <= size);
+        if !(fits(next.local, local_size) && fits(next.remote, remote_size)) {
+            return refuse(index, next, local_size, remote_size);
+        }
+        if run.local + run.len == next.local && run.remote + run.len == next.remote {
+            run.len += next.len;
+        } else if next.len > 0 {
+            if run.len > 0 {
+                merged.push(run);
+            }
+            run = next;
+        }
+    }
+    if run.len > 0 {
+        merged.push(run);
+    }
+    Ok(())
+}
+
+#[cold]
+fn refuse(
+    index: usize,
+    descriptor: Descriptor,
+    local_size: usize,
+    remote_size: usize,
+) -> Result<()> {
+    check_range(descriptor.local, descriptor.len, local_size)
+        .context(format_args!("descriptor {index} is outside the local region"))?;
+    check_range(descriptor.remote, descriptor.len, remote_size)
+        .context(format_args!("descriptor {index} is outside the remote region"))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn byte_pairs(descriptors: &[Descriptor]) -> Vec<(usize, usize)> {
+        let bytes = |block: &Descriptor| (block.local..).zip(block.remote..).take(block.len);
+        descriptors.iter().flat_map(bytes).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn merging_moves_the_same_bytes_and_leaves_no_neighbours(
+            blocks in prop::collection::vec((0..5usize, 0..5usize, 0..3usize), 0..60),
+        ) {
+            let descriptors: Vec<_> =
+                blocks.into_iter().map(|(local, remote, len)| Descriptor { local, remote, len }).collect();
+            let mut merged = Vec::new();
+            check_and_merge(&descriptors, 6, 6, &mut merged).unwrap();
+            prop_assert_eq!(byte_pairs(&merged), byte_pairs(&descriptors));
+            prop_assert!(merged.iter().all(|block| block.len > 0));
+            for pair in merged.windows(2) {
+                let end = (pair[0].local + pair[0].len, pair[0].remote + pair[0].len);
+                prop_assert_ne!(end, (pair[1].local, pair[1].remote));
+            }
+        }
+    }
+
+    #[test]
+    fn a_range_outside_a_region_is_refused_by_index_and_side() {
+        let good = Descriptor { local: 0, remote: 0, len: 10 };
+        for (bad, side) in [
+            (Descriptor { local: 1, ..good }, "local"),
+            (Descriptor { remote: 11, ..good }, "remote"),
+            (Descriptor { remote: usize::MAX, ..good }, "remote"),
+            (Descriptor { local: 2, len: usize::MAX, ..good }, "local"),
+            (Descriptor { local: 11, len: 0, ..good }, "local"),
+        ] {
+            let refusal = check_and_merge(&[good, bad], 10, 20, &mut Vec::new()).unwrap_err();
+            let expected = format!("descriptor 1 is outside the {side} region");
+            assert!(refusal.to_string().starts_with(&expected), "{refusal}");
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Chooses a lane's backend, and a route for each pair of regions.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use super::borrowing::Session;
+use super::staging::{Sides, StagedPath, Stager};
+use super::{LaneOptions, Staging};
+use crate::backend::{BackendKind, Connection, LocalMemory, Path, RemoteMemory};
+use crate::memory::{Context, Error, ErrorKind, Location, Result, bail};
+
+/// Whether a failure only rules out what was tried.
+fn leaves_alternatives(refusal: &Error) -> bool {
+    matches!(refusal.kind(), ErrorKind::Unavailable | ErrorKind::System)
+}
+
+pub(super) struct Router {
+    pub(super) backend: BackendKind,
+    /// Why the backends that rank higher were passed over.
+    passed_over: String,
+    staging: Staging,
+    /// By the addresses of the two regions.
+    known: HashMap<(usize, usize), Known>,
+    prune_at: usize,
+}
+
+pub(super) struct Known {
+    /// These keep the addresses from being reused, without keeping the regions alive.
+    regions: (Weak<LocalMemory>, Weak<RemoteMemory>),
+    pub(super) way: Way,
+    pub(super) reason: Arc<str>,
+}
+
+pub(super) enum Way {
+    Direct(Box<dyn Path>),
+    Staged(StagedPath),
+}
+
+impl Router {
+    pub(super) fn connect(
+        session: &Arc<Session>,
+        options: &LaneOptions,
+    ) -> Result<(Self, Box<dyn Connection>)> {
+        let asked_for = options.backend.as_slice();
+        let candidates = if asked_for.is_empty() { BackendKind::ALL } else { asked_for };
+        let mut passed_over = String::new();
+        for &backend in candidates {
+            let started = session.shared.backend(backend);
+            match started.and_then(|started| started.connect(session.clone(), options.gpu_copy)) {
+                Ok(connection) => {
+                    let (staging, known) = (options.staging, HashMap::new());
+                    return Ok((
+                        Self { backend, passed_over, staging, known, prune_at: 0 },
+                        connection,
+                    ));
+                }
+                Err(refusal) if leaves_alternatives(&refusal) => {
+                    passed_over += &format!("; not {backend}: {refusal}");
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        bail!(Unavailable, "no backend reaches peer {:?}{passed_over}", session.channel.name())
+    }
+
+    pub(super) fn route(
+        &mut self,
+        connection: &mut dyn Connection,
+        stager: &mut Stager,
+        local: &Arc<LocalMemory>,
+        remote: &Arc<RemoteMemory>,
+    ) -> Result<&Known> {
+        let key = (Arc::as_ptr(local).addr(), Arc::as_ptr(remote).addr());
+        if !self.known.contains_key(&key) {
+            let (way, reason) = self.choose(connection, stager, local, remote)?;
+            let regions = (Arc::downgrade(local), Arc::downgrade(remote));
+            self.prune();
+            self.known
+                .insert(key, Known { regions, way, reason: (reason + &self.passed_over).into() });
+        }
+        Ok(&self.known[&key])
+    }
+
+    /// Forgets the routes of regions that are gone, at a constant cost for each route added.
+    fn prune(&mut self) {
+        if self.known.len() >= self.prune_at {
+            self.known.retain(|_, Known { regions: (local, remote), .. }| {
+                local.strong_count() > 0 && remote.strong_count() > 0
+            });
+            self.prune_at = 2 * self.known.len() + 8;
+        }
+    }
+
+    fn choose(
+        &self,
+        connection: &mut dyn Connection,
+        stager: &mut Stager,
+        local: &LocalMemory,
+        remote: &RemoteMemory,
+    ) -> Result<(Way, String)> {
+        let on_device = local.buffer.location() != Location::Host;
+        let any_device = on_device || remote.info.location != Location::Host;
+        let why = if self.staging == Staging::Always && any_device {
+            "staging was asked for".into()
+        } else {
+            match connection.route(local, remote) {
+                Ok(path) => {
+                    let reason = path.reason().into();
+                    return Ok((Way::Direct(path), reason));
+                }
+                Err(refusal) if !leaves_alternatives(&refusal) => return Err(refusal),
+                Err(refusal) if self.staging == Staging::Never => {
+                    return Err(refusal)
+                        .context("there is no direct route, and staging is forbidden");
+                }
+                Err(refusal) => refusal.to_string(),
+            }
+        };
+
+        // Staging here alone spares the peer any work, so it comes first.
+        let candidates: &[Sides] =
+            if on_device { &[Sides::Local, Sides::Remote, Sides::Both] } else { &[Sides::Remote] };
+        let mut last_refusal = String::new();
+        for &sides in candidates {
+            match stager.route(connection, sides, local, remote) {
+                Ok(path) => return Ok((Way::Staged(path), format!("{}: {why}", sides.describe()))),
+                Err(refusal) if leaves_alternatives(&refusal) => last_refusal = refusal.to_string(),
+                Err(failure) => return Err(failure),
+            }
+        }
+        bail!(Unavailable, "there is no direct route ({why}), and no staged one ({last_refusal})")
+    }
+}

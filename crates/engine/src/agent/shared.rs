@@ -1,0 +1,42 @@
+//! What an agent's handles and threads share.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use super::control::{Key, Waker};
+use super::inbox::Inbox;
+use super::lending::Ledger;
+use crate::backend::{self, Backend, BackendKind};
+use crate::memory::{Result, TryOnce};
+
+pub(super) struct Shared {
+    pub(super) name: String,
+    pub(super) key: Key,
+    pub(super) timeout: Duration,
+    pub(super) waker: Arc<Waker>,
+    pub(super) ledger: Mutex<Ledger>,
+    pub(super) inbox: Inbox,
+    /// Set when the `Agent` is dropped. The threads stay until nothing is lent or borrowed.
+    pub(super) closing: AtomicBool,
+    backends: [TryOnce<Arc<dyn Backend>>; BackendKind::ALL.len()],
+}
+
+impl Shared {
+    pub(super) fn new(name: &str, timeout: Duration) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            name: name.into(),
+            key: Key::generate()?,
+            timeout,
+            waker: Arc::new(Waker::new()?),
+            ledger: Mutex::default(),
+            inbox: Inbox::default(),
+            closing: AtomicBool::new(false),
+            backends: [const { TryOnce::new() }; _],
+        }))
+    }
+
+    pub(super) fn backend(&self, kind: BackendKind) -> Result<&dyn Backend> {
+        Ok(&**self.backends[kind as usize].get_or_try_init(|| backend::start(kind))?)
+    }
+}

@@ -1,0 +1,80 @@
+//! A prepared transfer, and what can be said about it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::staging::StagedBatch;
+use crate::backend::{BackendKind, LocalMemory, RemoteMemory};
+use crate::device::Batch;
+
+/// Checked and merged descriptors, ready to be posted any number of times on the [`Lane`] that
+/// prepared them. It keeps its local buffer alive, and may be dropped while it is in flight.
+///
+/// [`Lane`]: crate::Lane
+pub struct Transfer(pub(super) Arc<Prepared>);
+
+// Fields drop in order, so the work goes before the memory that it names.
+pub(super) struct Prepared {
+    pub(super) lane: LaneId,
+    pub(super) work: Work,
+    pub(super) remote: Arc<RemoteMemory>,
+    pub(super) _local: Arc<LocalMemory>,
+    pub(super) descriptors: usize,
+    pub(super) backend: BackendKind,
+    pub(super) reason: Arc<str>,
+}
+
+pub(super) type LaneId = u64;
+
+pub(super) enum Work {
+    Direct(Box<dyn Batch>),
+    Staged(Arc<StagedBatch>),
+}
+
+impl Transfer {
+    /// How many descriptors are left after neighbours were merged and empty ones dropped.
+    pub fn merged_descriptors(&self) -> usize {
+        self.0.descriptors
+    }
+
+    /// The way that the bytes take.
+    pub fn route(&self) -> Route {
+        let Prepared { work, backend, reason, .. } = &*self.0;
+        let (method, staged) = match work {
+            Work::Direct(batch) => (batch.method().into(), false),
+            Work::Staged(batch) => (batch.method(), true),
+        };
+        let name = format!("{}/{method}", backend.name().to_ascii_lowercase());
+        Route { backend: *backend, name, staged, reason: reason.to_string() }
+    }
+}
+
+impl fmt::Debug for Transfer {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Transfer({} descriptors by {})", self.0.descriptors, self.route().name)
+    }
+}
+
+/// The way that a [`Transfer`] takes, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Route {
+    /// The backend that carries it.
+    pub backend: BackendKind,
+    /// A short name, such as `ipc/memcpy` or `ipc/cuda-kernel`.
+    pub name: String,
+    /// Whether the bytes pass through intermediate host buffers.
+    pub staged: bool,
+    /// Why this route was chosen, as a sentence for people.
+    pub reason: String,
+}
+
+/// Stands for one post, until it is seen to be complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use = "a post is only known to be complete once its ticket was polled or waited for"]
+pub struct Ticket {
+    pub(super) lane: LaneId,
+    pub(super) sequence: u64,
+}

@@ -1,0 +1,112 @@
+//! The posts of one lane that are not yet complete.
+//!
+//! Data may arrive in any order. Posts retire in order, and a notification leaves only when its post
+//! is the oldest, so it follows all the data posted before it.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::borrowing::Activity;
+use super::transfer::Prepared;
+use crate::memory::Result;
+
+const MAX_IN_FLIGHT: usize = 1 << 14;
+
+pub(super) struct Window {
+    activity: Arc<Activity>,
+    /// The sequence number of the first of `posts`.
+    retired: u64,
+    posts: VecDeque<Post>,
+    spare_payloads: Vec<Vec<u8>>,
+}
+
+struct Post {
+    /// Keeps the memory alive until the data has arrived.
+    moving: Option<Arc<Prepared>>,
+    notification: Option<Vec<u8>>,
+}
+
+impl Window {
+    pub(super) fn new(activity: Arc<Activity>) -> Self {
+        Self { activity, retired: 0, posts: VecDeque::new(), spare_payloads: Vec::new() }
+    }
+
+    #[inline]
+    pub(super) fn next_sequence(&self) -> u64 {
+        self.retired + self.posts.len() as u64
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.posts.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.posts.len() >= MAX_IN_FLIGHT
+    }
+
+    /// Tells revokers that the next post is about to start.
+    #[inline]
+    pub(super) fn announce(&self) {
+        self.activity.announce(self.next_sequence() + 1);
+    }
+
+    pub(super) fn withdraw(&self) {
+        self.activity.announce(self.next_sequence());
+    }
+
+    /// Records the next post, with what is still to happen for it.
+    #[inline]
+    pub(super) fn push(&mut self, moving: Option<Arc<Prepared>>, notification: Option<&[u8]>) {
+        if self.posts.is_empty() && moving.is_none() && notification.is_none() {
+            self.retired += 1;
+            return self.activity.retire(self.retired);
+        }
+        let notification = notification.map(|payload| {
+            let mut copy = self.spare_payloads.pop().unwrap_or_default();
+            payload.clone_into(&mut copy);
+            copy
+        });
+        self.posts.push_back(Post { moving, notification });
+    }
+
+    pub(super) fn mark_arrived(&mut self, sequence: u64) {
+        let index = sequence.wrapping_sub(self.retired) as usize;
+        if let Some(post) = self.posts.get_mut(index) {
+            post.moving = None;
+        }
+    }
+
+    /// Retires the oldest posts, for as long as they have arrived and `notify` finds room.
+    pub(super) fn retire(&mut self, mut notify: impl FnMut(&[u8]) -> Result<bool>) -> Result<()> {
+        while let Some(Post { moving: None, notification }) = self.posts.front_mut() {
+            if let Some(payload) = notification
+                && !notify(payload)?
+            {
+                break;
+            }
+            self.spare_payloads.extend(notification.take());
+            self.posts.pop_front();
+            self.retired += 1;
+            self.activity.retire(self.retired);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn is_complete(&self, sequence: u64) -> bool {
+        let Some(index) = sequence.checked_sub(self.retired) else { return true };
+        matches!(self.posts.get(index as usize), Some(Post { moving: None, notification: None }))
+    }
+
+    /// Whether the oldest post waits for nothing but the receiver of its notification.
+    pub(super) fn is_held_by_receiver(&self) -> bool {
+        matches!(self.posts.front(), Some(Post { moving: None, .. }))
+    }
+
+    /// For a lane that closes, once nothing touches memory any more.
+    pub(super) fn abandon(&mut self) {
+        self.activity.retire(u64::MAX);
+    }
+}

@@ -1,0 +1,137 @@
+//! What a backend implements, and what the agent offers it.
+//!
+//! A backend moves bytes between registered regions and emulates nothing. Bounds checks, merging,
+//! the order of notifications, staging and lifetimes are the agent's job.
+
+use std::any::Any;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::Pid;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{BackendKind, LoanId, LocalMemory, RemoteMemory};
+use crate::device::{Batch, Buffer, GpuCopy, Submitted, Token};
+use crate::memory::{Descriptor, Op, Result, bail, error};
+
+/// The longest payload of a notification, in bytes.
+pub const MAX_NOTIFICATION_LEN: usize = 4096;
+
+/// One agent's instance of a transport.
+pub(crate) trait Backend: Send + Sync {
+    /// Opens one lane's connection, or says why this backend cannot reach the peer.
+    fn connect(&self, peer: Arc<dyn PeerLink>, gpu_copy: GpuCopy) -> Result<Box<dyn Connection>>;
+
+    /// Answers a [`PeerLink::call`] from the same backend in a peer. Requests are served one at a
+    /// time, off the thread that keeps the heartbeat.
+    fn serve(&self, request: Parcel, from: Arc<dyn Borrower>) -> Result<Parcel>;
+}
+
+/// One thread's path to a peer.
+pub(crate) trait Connection: Send {
+    /// Works out how to move bytes directly between two regions. An `Unavailable` or `System` error
+    /// makes the agent try staging, and becomes the reason for it.
+    fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>>;
+
+    /// `descriptors` are non-empty ranges within the regions of `path`. There may be none.
+    fn prepare(
+        &mut self,
+        path: &dyn Path,
+        op: Op,
+        descriptors: &[Descriptor],
+    ) -> Result<Box<dyn Batch>>;
+
+    /// Starts a batch, without allocating. It may be posted again while it runs.
+    ///
+    /// # Safety
+    /// `batch` must come from this connection. It and its two regions must stay alive, and the
+    /// remote one on loan, until `token` is reported or `drain` succeeds, also if this call fails.
+    unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted>;
+
+    /// Appends the tokens of `Queued` batches whose bytes are at the destination, in any order.
+    /// Never blocks.
+    fn progress(&mut self, finished: &mut Vec<Token>) -> Result<()>;
+
+    /// Sends a notification after those sent before. Returns false if the receiver has no room.
+    fn notify(&mut self, payload: &[u8]) -> Result<bool>;
+
+    /// Waits for or cancels all posted work. If this fails, the connection and all that its work
+    /// uses are leaked instead of freed.
+    fn drain(&mut self, timeout: Duration) -> bool;
+
+    /// The remote region as a buffer of this process, if `route` mapped it.
+    fn mapping(&mut self, _local: &LocalMemory, _remote: &RemoteMemory) -> Option<Buffer> {
+        None
+    }
+}
+
+/// A route between two regions. It must keep neither alive: what it needs of them is stored in them.
+pub(crate) trait Path: Any + Send {
+    /// Why the bytes take this way, for the user.
+    fn reason(&self) -> &str;
+}
+
+impl dyn Path {
+    pub(crate) fn downcast<T: Path>(&self) -> Result<&T> {
+        match (self as &dyn Any).downcast_ref() {
+            Some(path) => Ok(path),
+            None => bail!(InvalidInput, "the route belongs to another backend"),
+        }
+    }
+}
+
+/// The receiving end of one lane's notifications.
+pub(crate) trait Mailbox: Send {
+    /// Hands over what has arrived, in order.
+    fn drain(&mut self, deliver: &mut dyn FnMut(&[u8])) -> Result<()>;
+
+    /// Whether the sending lane still exists.
+    fn is_open(&self) -> bool;
+
+    /// Whether all that was sent has been handed over.
+    fn is_empty(&self) -> bool;
+}
+
+/// The control channel to a peer whose metadata this agent loaded.
+pub(crate) trait PeerLink: Send + Sync {
+    /// The peer's process as this one numbers it, if it can be seen from here.
+    fn pid(&self) -> Option<Pid>;
+
+    /// Sends a request to the peer's [`Backend::serve`], and waits for the answer.
+    fn call(&self, backend: BackendKind, request: Parcel) -> Result<Parcel>;
+}
+
+/// A peer that loaded this agent's metadata.
+pub(crate) trait Borrower: Send + Sync {
+    /// As [`PeerLink::pid`].
+    fn pid(&self) -> Option<Pid>;
+
+    /// A region that it has on loan.
+    fn loan(&self, id: LoanId) -> Result<Arc<LocalMemory>>;
+
+    /// Makes notifications from it reach the application.
+    fn add_mailbox(&self, mailbox: Box<dyn Mailbox>);
+}
+
+/// A message on the control channel. The descriptor can only travel within one host.
+pub(crate) struct Parcel {
+    pub(crate) body: serde_json::Value,
+    pub(crate) fd: Option<OwnedFd>,
+}
+
+impl Parcel {
+    pub(crate) fn new(body: &impl Serialize, fd: Option<OwnedFd>) -> Result<Self> {
+        match serde_json::to_value(body) {
+            Ok(body) => Ok(Self { body, fd }),
+            Err(cause) => bail!(InvalidInput, "cannot encode a control message: {cause}"),
+        }
+    }
+
+    pub(crate) fn open<T: DeserializeOwned>(self) -> Result<(T, Option<OwnedFd>)> {
+        let body = serde_json::from_value(self.body)
+            .map_err(|cause| error!(PeerLost, "the peer sent a malformed message: {cause}"))?;
+        Ok((body, self.fd))
+    }
+}

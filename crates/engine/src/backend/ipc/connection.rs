@@ -1,0 +1,135 @@
+//! One lane over IPC.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::cross_memory::{CrossMemoryBatch, PeerProcess};
+use super::{Request, mapping, ring};
+use crate::backend::{BackendKind, Connection, LocalMemory, Parcel, Path, PeerLink, RemoteMemory};
+use crate::device::{Batch, Bridge, Buffer, GpuCopy, Link, Queues, Submitted, Token};
+use crate::memory::{Descriptor, ErrorKind, Location, Op, Result};
+
+pub(super) struct IpcConnection {
+    peer: Arc<dyn PeerLink>,
+    queues: Queues,
+    notifications: ring::Sender,
+}
+
+struct IpcPath {
+    reason: String,
+    way: Way,
+}
+
+enum Way {
+    Mapped { bridge: Bridge, queue: usize },
+    CrossMemory { process: PeerProcess, local: usize, remote: usize },
+}
+
+impl Path for IpcPath {
+    fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+enum IpcBatch {
+    Mapped { batch: Box<dyn Batch>, queue: usize },
+    CrossMemory(CrossMemoryBatch),
+}
+
+impl Batch for IpcBatch {
+    fn method(&self) -> &'static str {
+        match self {
+            Self::Mapped { batch, .. } => batch.method(),
+            Self::CrossMemory(_) => "cross-memory",
+        }
+    }
+}
+
+impl IpcConnection {
+    pub(super) fn open(peer: Arc<dyn PeerLink>, gpu_copy: GpuCopy) -> Result<Self> {
+        let (notifications, file) = ring::Sender::create()?;
+        peer.call(BackendKind::Ipc, Parcel::new(&Request::Listen, Some(file))?)?;
+        Ok(Self { peer, queues: Queues::new(gpu_copy), notifications })
+    }
+
+    fn mapped_path(&mut self, local: &Buffer, mapped: &Buffer) -> Result<IpcPath> {
+        let bridge = Bridge::between(local, mapped)?;
+        let copier = bridge.device.location();
+        let reason = match bridge.copies(Op::Write, &[]).link {
+            _ if copier == Location::Host => "same host; the peer's shared memory is mapped".into(),
+            Link::Within => {
+                format!("same host; both buffers are on {copier}, so no link is crossed")
+            }
+            Link::Peer => format!("same host; {copier} has peer access to the other device"),
+            Link::ToHost => format!("same host; the peer's shared memory is pinned for {copier}"),
+            Link::FromHost => format!("same host; the peer's memory on {copier} is mapped"),
+        };
+        Ok(IpcPath { reason, way: Way::Mapped { bridge, queue: self.queues.open(bridge.device)? } })
+    }
+
+    fn cross_memory_path(&self, local: &Buffer, remote: &RemoteMemory) -> Result<IpcPath> {
+        let (local, remote) = (local.address(), remote.info.address);
+        let process = PeerProcess::probe(self.peer.pid(), remote)?;
+        let reason = "same host; the peer's memory is private, so the kernel copies".into();
+        Ok(IpcPath { reason, way: Way::CrossMemory { process, local, remote } })
+    }
+}
+
+impl Connection for IpcConnection {
+    fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>> {
+        let local = &local.buffer;
+        let both_on_host =
+            local.location() == Location::Host && remote.info.location == Location::Host;
+        Ok(Box::new(match mapping::map(&*self.peer, local.location(), remote) {
+            Ok(mapped) => self.mapped_path(local, &mapped)?,
+            Err(refusal) if both_on_host && refusal.kind() == ErrorKind::Unavailable => {
+                self.cross_memory_path(local, remote)?
+            }
+            Err(refusal) => return Err(refusal),
+        }))
+    }
+
+    fn prepare(
+        &mut self,
+        path: &dyn Path,
+        op: Op,
+        descriptors: &[Descriptor],
+    ) -> Result<Box<dyn Batch>> {
+        Ok(Box::new(match path.downcast::<IpcPath>()?.way {
+            Way::Mapped { bridge, queue } => {
+                let batch = self.queues.at(queue).prepare(bridge.copies(op, descriptors))?;
+                IpcBatch::Mapped { batch, queue }
+            }
+            Way::CrossMemory { process, local, remote } => IpcBatch::CrossMemory(
+                CrossMemoryBatch::new(process, op, local, remote, descriptors),
+            ),
+        }))
+    }
+
+    unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted> {
+        // SAFETY: this connection made the batch, and the caller keeps it and its regions alive.
+        // The regions hold the mappings and pins that the batch's addresses point into.
+        unsafe {
+            match batch.downcast()? {
+                IpcBatch::Mapped { batch, queue } => self.queues.at(*queue).submit(&**batch, token),
+                IpcBatch::CrossMemory(batch) => batch.copy().map(|()| Submitted::Done),
+            }
+        }
+    }
+
+    fn progress(&mut self, finished: &mut Vec<Token>) -> Result<()> {
+        self.queues.reap(finished)
+    }
+
+    fn notify(&mut self, payload: &[u8]) -> Result<bool> {
+        Ok(self.notifications.try_send(payload))
+    }
+
+    fn drain(&mut self, timeout: Duration) -> bool {
+        self.queues.drain(timeout)
+    }
+
+    fn mapping(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Option<Buffer> {
+        mapping::map(&*self.peer, local.buffer.location(), remote).ok()
+    }
+}

@@ -1,0 +1,97 @@
+//! Maps a peer's region into this process.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::process::{Pid, getpid};
+use serde::{Deserialize, Serialize};
+
+use super::Request;
+use crate::backend::{BackendKind, Parcel, PeerLink, RemoteMemory};
+use crate::device::{Buffer, Export, WeakBuffer, device_at, device_with_uuid};
+use crate::memory::{Context, DeviceId, Location, Result, bail, error, lock};
+use crate::topology::Topology;
+
+#[derive(Serialize, Deserialize)]
+enum Exported {
+    Handle {
+        handle: Vec<u8>,
+        offset: usize,
+    },
+    /// A key of [`HANDED_OVER`].
+    InThisProcess(u64),
+}
+
+/// Drivers refuse to import what the same process exported, so such buffers are passed directly.
+static HANDED_OVER: Mutex<Vec<(u64, WeakBuffer)>> = Mutex::new(Vec::new());
+
+/// The owner's half.
+pub(super) fn export(buffer: &Buffer, borrower: Option<Pid>) -> Result<Parcel> {
+    let Export { handle, offset, fd } = buffer.export()?;
+    if borrower == Some(getpid()) && buffer.location() != Location::Host {
+        static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
+        let key = NEXT_KEY.fetch_add(1, Ordering::Relaxed);
+        lock(&HANDED_OVER).push((key, buffer.downgrade()));
+        return Parcel::new(&Exported::InThisProcess(key), None);
+    }
+    Parcel::new(&Exported::Handle { handle, offset }, fd)
+}
+
+/// A peer's region, mapped for the queues of one device.
+#[derive(Clone)]
+struct Mapped {
+    user: Location,
+    buffer: Buffer,
+}
+
+/// Maps `remote` so that it can be copied to and from memory at `local`. Only the first call for a
+/// device does any work.
+pub(super) fn map(peer: &dyn PeerLink, local: Location, remote: &RemoteMemory) -> Result<Buffer> {
+    let user = importer(local, remote)?;
+    let import = |claim| {
+        let request = Parcel::new(&Request::Export(remote.loan.id), None)?;
+        let buffer = match peer.call(BackendKind::Ipc, request)?.open()? {
+            (Exported::Handle { handle, offset }, fd) => {
+                let export = Export { handle, offset, fd };
+                Buffer::import(device_at(user)?, export, &remote.info, Box::new(claim))?
+            }
+            (Exported::InThisProcess(key), _) => take_over(key)?,
+        };
+        Ok(Mapped { user, buffer })
+    };
+    let mapped = remote.loan.attachment(|mapped: &Mapped| mapped.user == user, import);
+    Ok(mapped.context("the peer's memory cannot be mapped")?.buffer)
+}
+
+fn take_over(key: u64) -> Result<Buffer> {
+    let mut buffers = lock(&HANDED_OVER);
+    let index = buffers.iter().position(|(known, _)| *known == key);
+    index
+        .and_then(|index| buffers.swap_remove(index).1.upgrade())
+        .ok_or_else(|| error!(PeerLost, "the peer named a buffer that this process does not have"))
+}
+
+/// The device that maps the region: the one that will copy, which is ours if we have one.
+fn importer(local: Location, remote: &RemoteMemory) -> Result<Location> {
+    let Location::Device(DeviceId { vendor, .. }) = remote.info.location else {
+        return Ok(Location::Host);
+    };
+    if let Location::Device(ours) = local
+        && ours.vendor != vendor
+    {
+        bail!(Unavailable, "{ours} cannot access {vendor} memory: the vendors differ");
+    }
+    match (local, device_with_uuid(vendor, remote.info.uuid)) {
+        (Location::Host, Some(theirs)) => Ok(Location::Device(theirs)),
+        (Location::Host, None) => bail!(Unavailable, "this process cannot see the peer's device"),
+        (Location::Device(ours), Some(theirs)) if ours != theirs => {
+            let verdict = Topology::system().peer_access(ours, theirs)?;
+            if !verdict.access {
+                bail!(Unavailable, "{ours} cannot access {theirs}: {}", verdict.reason);
+            }
+            Ok(local)
+        }
+        // A driver cannot be asked about a device that is hidden from us, but it can refuse to map.
+        (Location::Device(_), _) => Ok(local),
+    }
+}

@@ -1,0 +1,39 @@
+//! Between processes on one host. The side that posts a transfer does all the copying.
+
+mod connection;
+mod cross_memory;
+mod mapping;
+mod ring;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Backend, Borrower, Connection, LoanId, Parcel, PeerLink};
+use crate::device::GpuCopy;
+use crate::memory::Result;
+
+pub(super) struct Ipc;
+
+#[derive(Serialize, Deserialize)]
+enum Request {
+    /// Comes with the file of a notification ring.
+    Listen,
+    Export(LoanId),
+}
+
+impl Backend for Ipc {
+    fn connect(&self, peer: Arc<dyn PeerLink>, gpu_copy: GpuCopy) -> Result<Box<dyn Connection>> {
+        Ok(Box::new(connection::IpcConnection::open(peer, gpu_copy)?))
+    }
+
+    fn serve(&self, request: Parcel, from: Arc<dyn Borrower>) -> Result<Parcel> {
+        match request.open()? {
+            (Request::Listen, file) => {
+                from.add_mailbox(Box::new(ring::Receiver::open(file)?));
+                Parcel::new(&(), None)
+            }
+            (Request::Export(loan), _) => mapping::export(&from.loan(loan)?.buffer, from.pid()),
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Transports: one folder for each, behind the traits of [`contract`].
+
+mod contract;
+mod kind;
+mod region;
+
+mod ipc;
+
+use std::sync::Arc;
+
+pub use contract::MAX_NOTIFICATION_LEN;
+pub(crate) use contract::{Backend, Borrower, Connection, Mailbox, Parcel, Path, PeerLink};
+pub use kind::BackendKind;
+pub(crate) use region::{Loan, LoanId, LocalMemory, RemoteMemory};
+
+use crate::memory::Result;
+
+/// Starts a backend for one agent. This happens on first use, so an unused one costs nothing.
+pub(crate) fn start(kind: BackendKind) -> Result<Arc<dyn Backend>> {
+    match kind {
+        BackendKind::Ipc => Ok(Arc::new(ipc::Ipc)),
+    }
+}

@@ -1,0 +1,93 @@
+//! Registered regions, as backends see them.
+
+use std::any::Any;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, TryLockError};
+
+use crate::device::Buffer;
+use crate::memory::{MemoryInfo, Result, bail, lock};
+
+/// A region of this agent. It outlives its deregistration for as long as work or a peer uses it.
+pub(crate) struct LocalMemory {
+    pub(crate) buffer: Buffer,
+}
+
+/// A peer's region.
+pub(crate) struct RemoteMemory {
+    pub(crate) info: MemoryInfo,
+    pub(crate) loan: Arc<Loan>,
+}
+
+/// Names a loan on one control channel. The borrower chooses it.
+pub(crate) type LoanId = u64;
+
+/// Keeps a peer from freeing a region until the last clone is dropped.
+pub(crate) type Claim = Arc<dyn Send + Sync>;
+
+/// The right to use a peer's region, and all that was set up to use it.
+pub(crate) struct Loan {
+    pub(crate) id: LoanId,
+    revoked: AtomicBool,
+    /// `None` once the region has been given back.
+    held: Mutex<Option<Held>>,
+}
+
+// Fields drop in order, so the peer hears of the return only after the mappings are gone.
+struct Held {
+    attachments: Vec<Box<dyn Any + Send + Sync>>,
+    claim: Claim,
+}
+
+impl Loan {
+    pub(crate) fn new(id: LoanId, claim: Claim) -> Self {
+        let held = Mutex::new(Some(Held { attachments: Vec::new(), claim }));
+        Self { id, revoked: AtomicBool::new(false), held }
+    }
+
+    /// Finds what a backend attached earlier (a mapping, a key), or makes and attaches it. It lives
+    /// until the region is given back.
+    pub(crate) fn attachment<T: Any + Clone + Send + Sync>(
+        &self,
+        wanted: impl Fn(&T) -> bool,
+        make: impl FnOnce(Claim) -> Result<T>,
+    ) -> Result<T> {
+        let mut held = lock(&self.held);
+        let Some(held) = held.as_mut() else { return revoked() };
+        let mut known = held.attachments.iter().filter_map(|attached| attached.downcast_ref());
+        if let Some(attached) = known.find(|attached| wanted(attached)) {
+            return Ok(attached.clone());
+        }
+        let attached = make(held.claim.clone())?;
+        held.attachments.push(Box::new(attached.clone()));
+        Ok(attached)
+    }
+
+    /// Sequentially consistent, to pair with a lane's announcement of new work: either the lane
+    /// sees the revocation, or the revoker sees the work.
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.revoked.load(Ordering::SeqCst) { revoked() } else { Ok(()) }
+    }
+
+    pub(crate) fn revoke(&self) {
+        self.revoked.store(true, Ordering::SeqCst);
+    }
+
+    /// Gives the region back, unless a backend is attaching to it just now.
+    ///
+    /// # Safety
+    /// The loan must be revoked, and all work that began before that must have finished.
+    pub(crate) unsafe fn try_give_back(&self) -> bool {
+        match self.held.try_lock() {
+            Ok(mut held) => *held = None,
+            Err(TryLockError::Poisoned(held)) => *held.into_inner() = None,
+            Err(TryLockError::WouldBlock) => return false,
+        }
+        true
+    }
+}
+
+#[cold]
+fn revoked<T>() -> Result<T> {
+    bail!(Revoked, "the peer has deregistered the region")
+}
