@@ -1,0 +1,152 @@
+//! The limits of each setting, and the rules between them.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use humantime::format_duration;
+use lanebench_engine::{GpuCopy, HostMemory, Staging};
+
+use super::{Choice, Gpu, Local, SegType, Shape, Workload, format_size};
+
+const MAX_THREADS: usize = 1024;
+const MAX_DEPTH: usize = 4096;
+const MAX_BATCH: usize = 1 << 22;
+/// Over all threads and pipeline slots. Each takes memory, however small its block is.
+const MAX_DESCRIPTORS: usize = 1 << 26;
+const MAX_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
+
+pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
+    ranges(workload)?;
+    sizes(workload)?;
+    requests(workload)?;
+    memory_kinds(workload, local)?;
+    gpus(workload, local)
+}
+
+fn ranges(workload: &Workload) -> Result<()> {
+    let sweep = workload.sweep;
+    for (what, value, max) in [
+        ("--num_threads", workload.num_threads, MAX_THREADS),
+        ("--pipeline_depth", workload.pipeline_depth, MAX_DEPTH),
+        ("--batch_size or --start_batch_size", sweep.start_batch_size, MAX_BATCH),
+        ("--max_batch_size", sweep.max_batch_size, MAX_BATCH),
+    ] {
+        ensure!((1..=max).contains(&value), "{what} is {value}; it must be from 1 to {max}");
+    }
+    ensure!(
+        sweep.start_block_size > 0,
+        "--block_size or --start_block_size is 0; it must be at least 1"
+    );
+    for (what, start, max) in [
+        ("block_size", sweep.start_block_size, sweep.max_block_size),
+        ("batch_size", sweep.start_batch_size, sweep.max_batch_size),
+    ] {
+        ensure!(
+            start <= max,
+            "--start_{what} ({start}) is above --max_{what} ({max}); change one, or set both with \
+             --{what}"
+        );
+    }
+    for (what, time) in [("--duration", workload.duration), ("--timeout", workload.timeout)] {
+        ensure!(
+            !time.is_zero() && time <= MAX_TIME,
+            "{what} is {}; it must be above zero and at most {}",
+            format_duration(time),
+            format_duration(MAX_TIME)
+        );
+    }
+    Ok(())
+}
+
+/// Everything in flight at once needs a place of its own in the buffer.
+fn sizes(workload: &Workload) -> Result<()> {
+    let Shape { block, batch } = workload.sweep.largest();
+    let (threads, depth) = (workload.num_threads, workload.pipeline_depth);
+    let factors = format!("threads {threads} x depth {depth} x batch {batch}");
+    let descriptors = threads * depth * batch;
+    ensure!(
+        descriptors <= MAX_DESCRIPTORS,
+        "{factors} is {descriptors} descriptors in flight; the limit is {MAX_DESCRIPTORS}"
+    );
+    let factors = format!("{factors} x block {}", format_size(block as u64));
+    let Some(needed) = descriptors.checked_mul(block).filter(|&bytes| bytes <= isize::MAX as usize)
+    else {
+        bail!("{factors} is more than any buffer can hold; lower one of them");
+    };
+    if let Some(total) = workload.total_buffer_size {
+        ensure!(
+            needed <= total,
+            "--total_buffer_size is {}, but {factors} needs {}; raise it, or lower one of those",
+            format_size(total as u64),
+            format_size(needed as u64)
+        );
+    }
+    let bytes = u128::from(workload.num_iter.unwrap_or(0)) * (block * batch) as u128;
+    ensure!(
+        u64::try_from(bytes).is_ok(),
+        "--num_iter asks for {bytes} bytes in one row; the limit is {}",
+        u64::MAX
+    );
+    Ok(())
+}
+
+fn requests(workload: &Workload) -> Result<()> {
+    let threads = workload.num_threads as u64;
+    if let Some(count) = workload.num_iter {
+        ensure!(
+            count >= threads,
+            "--num_iter is {count}; it counts over all threads, so it must be at least {threads}"
+        );
+    }
+    ensure!(
+        !(workload.prepared_xfer && workload.reregister_mem),
+        "--prepared_xfer conflicts with --reregister_mem, since registering again voids what was \
+         prepared; drop one"
+    );
+    Ok(())
+}
+
+/// A flag that is accepted and ignored would put a wrong label on the figures.
+fn memory_kinds(workload: &Workload, local: &Local) -> Result<()> {
+    let either = "--initiator_seg_type or --target_seg_type";
+    let dram = (workload.uses(SegType::Dram), either, "DRAM");
+    let vram = (workload.uses(SegType::Vram), either, "VRAM");
+    let initiator = (workload.initiator_seg_type == SegType::Vram, "--initiator_seg_type", "VRAM");
+    let target = (workload.target_seg_type == SegType::Vram, "--target_seg_type", "VRAM");
+    for (flag, given, (met, other, kind)) in [
+        ("--host_memory", workload.host_memory != HostMemory::Shared, dram),
+        ("--use_hugepages", workload.use_hugepages, dram),
+        ("--enable_vmm", workload.enable_vmm, vram),
+        ("--gpu_copy", workload.gpu_copy != GpuCopy::Auto, vram),
+        ("--staging always", workload.staging == Staging::Always, vram),
+        ("--vram_provider", local.vram_provider != Choice::Auto, vram),
+        ("--initiator_gpus", !local.initiator_gpus.is_empty(), initiator),
+        ("--target_gpus", !local.target_gpus.is_empty(), target),
+    ] {
+        ensure!(!given || met, "{flag} would have no effect; drop it, or set {other} to {kind}");
+    }
+    Ok(())
+}
+
+fn gpus(workload: &Workload, local: &Local) -> Result<()> {
+    let sides = [
+        ("--initiator_gpus", &local.initiator_gpus, workload.initiator_seg_type),
+        ("--target_gpus", &local.target_gpus, workload.target_seg_type),
+    ];
+    for (flag, list, _) in sides {
+        ensure!(list.len() <= 1, "{flag} names {} devices, but each side has one", list.len());
+    }
+    if let Choice::Named(provider) = local.vram_provider {
+        let mut on_gpus = sides.iter().filter(|(.., kind)| *kind == SegType::Vram);
+        let is_used = on_gpus.any(|(_, list, _)| match Gpu::at(list, 0) {
+            Gpu::Index(_) => true,
+            Gpu::Id(id) => id.vendor == provider,
+        });
+        ensure!(
+            is_used,
+            "--vram_provider {provider} would have no effect, as every GPU is named by another \
+             vendor's id; drop it"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Reads and writes sizes, counts and times.
+
+use std::num::{IntErrorKind, ParseIntError};
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+
+/// `4K` and `4KiB` are 4096, and `4KB` is 4000.
+pub(super) fn parse_size(text: &str) -> Result<usize> {
+    let text = text.trim();
+    let decimal = text.ends_with(['b', 'B']);
+    let config = parse_size::Config::new();
+    let config = if decimal { config.with_decimal() } else { config.with_binary() };
+    // Left alone, 4.096 would round to 4 bytes.
+    let fractional_bytes = text.trim_end_matches(['b', 'B', ' ']).parse::<f64>();
+    ensure!(
+        !fractional_bytes.is_ok_and(|bytes| bytes.fract() > 0.0),
+        "a fraction needs a suffix, as in 1.5M"
+    );
+    match config.parse_size(text) {
+        Ok(bytes) => Ok(bytes.try_into()?),
+        Err(parse_size::Error::PosOverflow) => bail!("the size is too large"),
+        Err(_) => bail!("expected a size such as 4096, 4K, 4KiB (all equal) or 4KB (4000)"),
+    }
+}
+
+pub(super) fn parse_count<T: FromStr<Err = ParseIntError>>(text: &str) -> Result<T> {
+    text.trim().parse().map_err(|error: ParseIntError| match error.kind() {
+        IntErrorKind::PosOverflow => anyhow!("the number is too large"),
+        _ => anyhow!("expected a whole number that is not negative"),
+    })
+}
+
+pub(super) fn parse_time(text: &str) -> Result<Duration> {
+    humantime::parse_duration(text.trim())
+        .map_err(|_| anyhow!("expected a time with its unit, such as 200ms, 1.5s or 2min"))
+}
+
+/// Saves a time the way a flag takes it.
+pub(super) mod time_as_text {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub(crate) fn serialize<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(&humantime::format_duration(*time))
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+        super::parse_time(&String::deserialize(from)?).map_err(de::Error::custom)
+    }
+}
+
+/// An exact size, which a flag would read back: `4 KiB`, `1.5 MiB`, `4000 B`.
+pub(crate) fn format_size(bytes: u64) -> String {
+    let is_whole_quarters = |&power: &usize| bytes.is_multiple_of(1 << (10 * power - 2));
+    let power = (1..=largest_power(bytes)).rev().find(is_whole_quarters).unwrap_or(0);
+    let fraction = ["", ".25", ".5", ".75"][((u128::from(bytes) * 4) >> (10 * power)) as usize % 4];
+    format!("{}{fraction} {}", bytes >> (10 * power), UNITS[power])
+}
+
+/// A size to at most one decimal: `3.9 KiB`, `64 MiB`.
+pub(crate) fn format_size_roughly(bytes: u64) -> String {
+    let power = largest_power(bytes);
+    let tenths = (bytes as f64 * 10.0 / (1u64 << (10 * power)) as f64).round();
+    format!("{} {}", tenths / 10.0, UNITS[power])
+}
+
+fn largest_power(bytes: u64) -> usize {
+    bytes.checked_ilog(1024).unwrap_or(0) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn the_suffix_decides_between_binary_and_decimal() {
+        for text in ["4096", "4096B", "4K", "4k", "4KiB", "4kib", "4Ki", " 4 KiB ", "4_096"] {
+            assert_eq!(parse_size(text).unwrap(), 4096, "{text}");
+        }
+        assert_eq!(parse_size("4KB").unwrap(), 4000);
+        assert_eq!(parse_size("1.5M").unwrap(), 3 << 19);
+    }
+
+    #[test]
+    fn what_is_no_size_is_refused() {
+        for text in ["", "K", "-1", "4.096", "4,096", "4X", "16EiB", "1e30", "nan", "0x1000"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn times_need_a_unit() {
+        assert_eq!(parse_time("1.5s").unwrap(), Duration::from_millis(1500));
+        assert_eq!(parse_time("250us").unwrap(), Duration::from_micros(250));
+        assert!(parse_time("5").is_err());
+    }
+
+    #[test]
+    fn sizes_are_written_in_the_largest_unit_that_fits() {
+        let sizes = [0, 512, 4000, 4096, 3 << 19, (1 << 20) + 1024, 1 << 40];
+        let exact = ["0 B", "512 B", "4000 B", "4 KiB", "1.5 MiB", "1025 KiB", "1 TiB"];
+        let rough = ["0 B", "512 B", "3.9 KiB", "4 KiB", "1.5 MiB", "1 MiB", "1 TiB"];
+        assert_eq!(sizes.map(format_size), exact);
+        assert_eq!(sizes.map(format_size_roughly), rough);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn a_written_size_reads_back(count in 0..1u64 << 20, shift in 0..44) {
+            let bytes = count << shift;
+            prop_assert_eq!(parse_size(&format_size(bytes)).unwrap() as u64, bytes);
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The settings that must be the same on every rank.
+
+use std::time::Duration;
+
+use clap::{ArgAction, Args, ValueEnum};
+use lanebench_engine::{BackendKind, GpuCopy, HostMemory, Op, Staging};
+use serde::{Deserialize, Serialize};
+
+use super::choice::{Choice, auto_or, one_of};
+use super::quantity::{parse_count, parse_size, parse_time, time_as_text};
+use super::sweep::Sweep;
+use super::{COMMON, GPUS, MEMORY, PROCESSES, REQUESTS};
+
+/// What is moved, and how.
+#[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Workload {
+    /// Direction of the transfers, seen from the initiator
+    #[arg(long, help_heading = COMMON, value_name = "OP", default_value = "WRITE")]
+    #[arg(value_parser = one_of(&[Op::Read, Op::Write]))]
+    pub(crate) op_type: Op,
+
+    /// Memory of the side that posts the requests
+    #[arg(long, help_heading = COMMON, value_name = "KIND", default_value = "DRAM")]
+    pub(crate) initiator_seg_type: SegType,
+
+    /// Memory of the other side
+    #[arg(long, help_heading = COMMON, value_name = "KIND", default_value = "DRAM")]
+    pub(crate) target_seg_type: SegType,
+
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) sweep: Sweep,
+
+    /// Where a request's blocks lie; scattered is like the pages of a KV cache
+    #[arg(long, help_heading = COMMON, default_value = "contiguous")]
+    pub(crate) layout: Layout,
+
+    /// Timed length of each row, unless --num_iter is given
+    #[arg(long, help_heading = COMMON, value_name = "TIME", default_value = "200ms")]
+    #[arg(value_parser = parse_time)]
+    #[serde(with = "time_as_text")]
+    pub(crate) duration: Duration,
+
+    /// Threads that post requests
+    #[arg(long, help_heading = COMMON, value_name = "N", default_value = "1")]
+    #[arg(value_parser = parse_count::<usize>)]
+    pub(crate) num_threads: usize,
+
+    /// Requests in flight on each thread
+    #[arg(long, help_heading = COMMON, value_name = "N", default_value = "1")]
+    #[arg(value_parser = parse_count::<usize>)]
+    pub(crate) pipeline_depth: usize,
+
+    /// Transport; one asked for by name is used, or the run fails
+    #[arg(long, help_heading = COMMON, value_name = "NAME", default_value = "auto")]
+    #[arg(value_parser = auto_or(BackendKind::ALL))]
+    pub(crate) backend: Choice<BackendKind>,
+
+    /// Timed requests in each row, over all threads [default: as many as fill --duration]
+    #[arg(long, help_heading = REQUESTS, value_name = "N", value_parser = parse_count::<u64>)]
+    pub(crate) num_iter: Option<u64>,
+
+    /// Untimed requests before each row, over all threads [default: a quarter of --duration]
+    #[arg(long, help_heading = REQUESTS, value_name = "N", value_parser = parse_count::<u64>)]
+    pub(crate) warmup_iter: Option<u64>,
+
+    /// Whether requests walk through the whole buffer, or repeat and so may stay in a cache
+    #[arg(long, help_heading = REQUESTS, value_name = "HOW", default_value = "rotating")]
+    pub(crate) addresses: Addresses,
+
+    /// Send a notification with every request, counted by the target
+    #[arg(long, help_heading = REQUESTS)]
+    pub(crate) notify: bool,
+
+    /// Build each request again before every post
+    #[arg(long, help_heading = REQUESTS)]
+    pub(crate) recreate_xfer: bool,
+
+    /// Make requests from descriptor lists prepared ahead; the native worker always does
+    #[arg(long, help_heading = REQUESTS)]
+    pub(crate) prepared_xfer: bool,
+
+    /// Register the local memory again for every request; implies --recreate_xfer
+    #[arg(long, help_heading = REQUESTS)]
+    pub(crate) reregister_mem: bool,
+
+    /// Verify the bytes of every row, outside the timing
+    #[arg(long, help_heading = REQUESTS, action = ArgAction::Set, default_value = "true")]
+    pub(crate) check_consistency: bool,
+
+    /// Decides the data and the scattered layout
+    #[arg(long, help_heading = REQUESTS, value_name = "N", default_value = "1")]
+    #[arg(value_parser = parse_count::<u64>)]
+    pub(crate) seed: u64,
+
+    /// Bytes of buffer in each process [default: a few times the last-level cache]
+    #[arg(long, help_heading = MEMORY, value_name = "SIZE", value_parser = parse_size)]
+    pub(crate) total_buffer_size: Option<usize>,
+
+    /// DRAM that a peer can map, or ordinary heap memory as an application registers it
+    #[arg(long, help_heading = MEMORY, value_name = "KIND", default_value = "shared")]
+    #[arg(value_parser = one_of(&[HostMemory::Shared, HostMemory::Private]))]
+    pub(crate) host_memory: HostMemory,
+
+    /// Take DRAM from the reserved 2 MiB pages
+    #[arg(long, help_heading = MEMORY)]
+    pub(crate) use_hugepages: bool,
+
+    /// Allocate VRAM with CUDA's virtual memory management API
+    #[arg(long, help_heading = MEMORY)]
+    pub(crate) enable_vmm: bool,
+
+    /// Copy engines, or a kernel, which takes compute units from the application
+    #[arg(long, help_heading = GPUS, value_name = "HOW", default_value = "auto")]
+    #[arg(value_parser = one_of(&[GpuCopy::Auto, GpuCopy::Engine, GpuCopy::Kernel]))]
+    pub(crate) gpu_copy: GpuCopy,
+
+    /// Whether device data may pass through host memory
+    #[arg(long, help_heading = GPUS, value_name = "WHEN", default_value = "auto")]
+    #[arg(value_parser = one_of(&[Staging::Auto, Staging::Never, Staging::Always]))]
+    pub(crate) staging: Staging,
+
+    /// The transfer library to measure
+    #[arg(long, help_heading = PROCESSES, value_name = "NAME", default_value = "native")]
+    pub(crate) worker_type: WorkerType,
+
+    /// One process for each device (SG), or for each side (MG)
+    #[arg(long, help_heading = PROCESSES, default_value = "SG")]
+    pub(crate) mode: Mode,
+
+    /// Longest silence from a peer, or stall of a transfer
+    #[arg(long, help_heading = PROCESSES, value_name = "TIME", default_value = "10s")]
+    #[arg(value_parser = parse_time)]
+    #[serde(with = "time_as_text")]
+    pub(crate) timeout: Duration,
+}
+
+impl Workload {
+    /// Whether either side's memory is of this kind.
+    pub(crate) fn uses(&self, kind: SegType) -> bool {
+        self.initiator_seg_type == kind || self.target_seg_type == kind
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[value(rename_all = "UPPER")]
+pub(crate) enum SegType {
+    Dram,
+    Vram,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Layout {
+    Contiguous,
+    Scattered,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Addresses {
+    Rotating,
+    Fixed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum WorkerType {
+    Native,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+#[value(rename_all = "UPPER")]
+pub(crate) enum Mode {
+    Sg,
+    Mg,
+}
