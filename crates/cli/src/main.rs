@@ -1,3 +1,4 @@
+mod report;
 mod settings;
 
 fn main() {}

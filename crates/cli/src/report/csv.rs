@@ -1,0 +1,30 @@
+//! Writes records as CSV.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::{Document, printable};
+
+/// A heading, and how to get its cell from a record. Null is an empty cell.
+pub(crate) type Column<R> = (&'static str, fn(&R) -> Value);
+
+pub(super) fn render<D: Document>(document: &D) -> Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(D::COLUMNS.iter().map(|(heading, _)| heading))?;
+    for record in document.records() {
+        writer.write_record(D::COLUMNS.iter().map(|(_, value)| cell(value(record))))?;
+    }
+    Ok(writer.into_inner()?)
+}
+
+fn cell(value: Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        // A spreadsheet would run these as formulas.
+        Value::String(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => {
+            format!("'{}", printable(&text))
+        }
+        Value::String(text) => printable(&text),
+        other => other.to_string(),
+    }
+}

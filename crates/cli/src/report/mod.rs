@@ -1,0 +1,19 @@
+//! One result type, and its ways out: a table, JSON and CSV.
+
+mod csv;
+mod destination;
+mod environment;
+mod live;
+mod output;
+mod result;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+
+pub(crate) use csv::Column;
+pub(crate) use environment::Environment;
+pub(crate) use live::LiveReport;
+pub(crate) use output::{Document, Output};
+pub(crate) use result::{Descriptors, Latency, Pair, Route, Row, RunResult, SCHEMA, Status};
+pub(crate) use text::printable;

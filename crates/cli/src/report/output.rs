@@ -1,0 +1,110 @@
+//! Sends any subcommand's results where the user asked.
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use serde::Serialize;
+
+use super::destination::{Destination, write_stream};
+use super::text::is_unprintable;
+use super::{Column, csv};
+use crate::settings::{OutputOptions, name_of};
+
+/// A result that can be saved: all of it as JSON, and its records as CSV.
+pub(crate) trait Document: Serialize {
+    type Record: 'static;
+
+    const COLUMNS: &[Column<Self::Record>];
+
+    fn records(&self) -> &[Self::Record];
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    Json,
+    Csv,
+}
+
+#[derive(Debug)]
+struct Target {
+    format: Format,
+    /// As the user wrote it.
+    path: PathBuf,
+    destination: Destination,
+}
+
+/// The owner of stdout and of the result files.
+#[derive(Debug)]
+pub(crate) struct Output {
+    targets: Vec<Target>,
+}
+
+impl Output {
+    /// Checks the paths, so that a bad one costs no measurement. No file changes yet.
+    pub(crate) fn open(options: &OutputOptions) -> Result<Self> {
+        let mut targets: Vec<Target> = Vec::new();
+        for (format, path) in [(Format::Json, &options.json), (Format::Csv, &options.csv)] {
+            let Some(path) = path.clone() else { continue };
+            let flag = name_of(format);
+            let destination = Destination::check(&path)
+                .with_context(|| format!("cannot write --{flag} to {path:?}"))?;
+            if let Some(other) = targets.iter().find(|other| other.destination == destination) {
+                let other = name_of(other.format);
+                bail!("--{other} and --{flag} both go to {path:?}; give each its own path");
+            }
+            targets.push(Target { format, path, destination });
+        }
+        Ok(Self { targets })
+    }
+
+    /// Shows text to the user: on stdout, or on stderr when a document has taken stdout.
+    pub(crate) fn print(&self, text: &str) -> Result<()> {
+        if self.targets.iter().any(|target| target.destination == Destination::Stdout) {
+            write_stream(io::stderr(), text.as_bytes()).context("cannot write to stderr")
+        } else {
+            write_stream(io::stdout(), text.as_bytes()).context("cannot write to stdout")
+        }
+    }
+
+    /// Saves the results so far to regular files. Streams wait for [`Output::finish`].
+    pub(crate) fn save(&self, document: &impl Document) -> Result<()> {
+        let is_file = |target: &&Target| matches!(target.destination, Destination::File(_));
+        write_all(self.targets.iter().filter(is_file), document)
+    }
+
+    /// Writes the final results everywhere.
+    pub(crate) fn finish(self, document: &impl Document) -> Result<()> {
+        write_all(self.targets.iter(), document)
+    }
+}
+
+/// A failure of one target does not keep the results from the others.
+fn write_all<'a>(
+    targets: impl Iterator<Item = &'a Target>,
+    document: &impl Document,
+) -> Result<()> {
+    let write = |target: &Target| {
+        let bytes = match target.format {
+            Format::Json => json(document)?.into_bytes(),
+            Format::Csv => csv::render(document)?,
+        };
+        target.destination.write(&bytes).with_context(|| format!("cannot write {:?}", target.path))
+    };
+    let outcomes: Vec<_> = targets.map(write).collect();
+    outcomes.into_iter().collect()
+}
+
+/// JSON allows some characters in strings that a terminal would act on. They are escaped too.
+fn json(document: &impl Serialize) -> Result<String> {
+    let mut text = String::new();
+    for character in serde_json::to_string_pretty(document)?.chars() {
+        if character != '\n' && is_unprintable(character) {
+            text += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            text.push(character);
+        }
+    }
+    Ok(text + "\n")
+}

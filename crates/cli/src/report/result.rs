@@ -1,0 +1,136 @@
+//! The result of a run, as JSON holds it. Scripts rely on these names: add, but never rename.
+
+use lanebench_engine::Op;
+use serde::{Deserialize, Serialize};
+
+use super::{Column, Document, Environment};
+use crate::settings::name_of;
+
+/// The version of every JSON document that we write.
+pub(crate) const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RunResult {
+    pub(crate) schema: u32,
+    pub(crate) status: Status,
+    pub(crate) error: Option<String>,
+    /// Keyed by flag. Untyped, so that a file opens in a version that has other flags.
+    pub(crate) settings: serde_json::Value,
+    pub(crate) environment: Environment,
+    pub(crate) rows: Vec<Row>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Status {
+    Complete,
+    Failed,
+    Interrupted,
+}
+
+/// One measurement. GB is 10^9 bytes, and what is unknown is `None`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Row {
+    pub(crate) worker: String,
+    pub(crate) backend: String,
+    pub(crate) op: Op,
+    pub(crate) block_size: usize,
+    pub(crate) batch_size: usize,
+    pub(crate) threads: usize,
+    pub(crate) pipeline_depth: usize,
+    /// Finished in the timed phase, over all threads and pairs.
+    pub(crate) requests: u64,
+    /// The sum over `pairs`.
+    pub(crate) bytes: u64,
+    pub(crate) seconds: f64,
+    /// `None` when verification failed.
+    pub(crate) bandwidth_gb_s: Option<f64>,
+    /// The speed of a plain copy of the same bytes, or the link's rate.
+    pub(crate) limit_gb_s: Option<f64>,
+    /// The distinct bytes that the timed phase touched on one side.
+    pub(crate) working_set: u64,
+    pub(crate) fits_in_cache: bool,
+    pub(crate) latency_us: Latency,
+    /// The mean time to build a request, when each is rebuilt before its post.
+    pub(crate) prepare_us: Option<f64>,
+    pub(crate) descriptors: Descriptors,
+    /// `None` when the check was turned off.
+    pub(crate) verified: Option<bool>,
+    /// What verification found, when it failed.
+    pub(crate) failure: Option<String>,
+    /// How much the speed varied within the row, as a fraction of that speed.
+    pub(crate) spread: Option<f64>,
+    pub(crate) unstable: bool,
+    pub(crate) route: Route,
+    pub(crate) pairs: Vec<Pair>,
+}
+
+/// From the post of a request until its bytes are at the destination.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Latency {
+    pub(crate) p50: f64,
+    pub(crate) p99: f64,
+    pub(crate) max: f64,
+}
+
+/// The descriptors of one request, before and after neighbours were merged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Descriptors {
+    pub(crate) requested: usize,
+    pub(crate) merged: usize,
+}
+
+/// The way that the bytes took, and why it was chosen.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Route {
+    pub(crate) name: String,
+    pub(crate) staged: bool,
+    pub(crate) reason: String,
+}
+
+/// The share of one initiator and one target, each counted from zero within its side.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pair {
+    pub(crate) initiator: usize,
+    pub(crate) target: usize,
+    pub(crate) bytes: u64,
+    pub(crate) bandwidth_gb_s: Option<f64>,
+}
+
+impl Document for RunResult {
+    type Record = Row;
+
+    const COLUMNS: &[Column<Row>] = &[
+        ("worker", |row| row.worker.as_str().into()),
+        ("backend", |row| row.backend.as_str().into()),
+        ("op", |row| name_of(row.op).into()),
+        ("block_size", |row| row.block_size.into()),
+        ("batch_size", |row| row.batch_size.into()),
+        ("threads", |row| row.threads.into()),
+        ("pipeline_depth", |row| row.pipeline_depth.into()),
+        ("requests", |row| row.requests.into()),
+        ("bytes", |row| row.bytes.into()),
+        ("seconds", |row| row.seconds.into()),
+        ("bandwidth_gb_s", |row| row.bandwidth_gb_s.into()),
+        ("limit_gb_s", |row| row.limit_gb_s.into()),
+        ("working_set", |row| row.working_set.into()),
+        ("fits_in_cache", |row| row.fits_in_cache.into()),
+        ("latency_us_p50", |row| row.latency_us.p50.into()),
+        ("latency_us_p99", |row| row.latency_us.p99.into()),
+        ("latency_us_max", |row| row.latency_us.max.into()),
+        ("prepare_us", |row| row.prepare_us.into()),
+        ("descriptors_requested", |row| row.descriptors.requested.into()),
+        ("descriptors_merged", |row| row.descriptors.merged.into()),
+        ("verified", |row| row.verified.into()),
+        ("failure", |row| row.failure.as_deref().into()),
+        ("spread", |row| row.spread.into()),
+        ("unstable", |row| row.unstable.into()),
+        ("route_name", |row| row.route.name.as_str().into()),
+        ("route_staged", |row| row.route.staged.into()),
+        ("route_reason", |row| row.route.reason.as_str().into()),
+    ];
+
+    fn records(&self) -> &[Row] {
+        &self.rows
+    }
+}

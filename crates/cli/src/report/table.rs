@@ -1,0 +1,149 @@
+//! The table that people read, rendered a row at a time.
+
+use super::text::paragraph;
+use super::{Environment, Route, Row};
+use crate::settings::{Addresses, Workload, format_size, format_size_roughly, name_of};
+
+struct Column {
+    heading: &'static str,
+    width: usize,
+    cell: fn(&Row) -> String,
+}
+
+/// Shown beside a cell when it applies to the row, and then explained below the table.
+struct Mark {
+    symbol: char,
+    applies: fn(&Row) -> bool,
+    meaning: &'static str,
+}
+
+const CACHED: Mark = Mark {
+    symbol: '*',
+    applies: |row| row.fits_in_cache,
+    meaning: "The working set fits in a cache, so this may not be the speed of the memory.",
+};
+
+const UNSTABLE: Mark = Mark {
+    symbol: '~',
+    applies: |row| row.unstable,
+    meaning: "The speed drifted within the row. Try a longer --duration or a quieter machine.",
+};
+
+impl Mark {
+    fn on(&self, row: &Row, cell: String) -> String {
+        format!("{cell}{}", if (self.applies)(row) { self.symbol } else { ' ' })
+    }
+}
+
+const COLUMNS: [Column; 8] = [
+    Column { heading: "Block", width: 9, cell: |row| format_size(row.block_size as u64) },
+    Column { heading: "Batch", width: 7, cell: |row| row.batch_size.to_string() },
+    Column { heading: "GB/s ", width: 9, cell: |row| UNSTABLE.on(row, figure(row.bandwidth_gb_s)) },
+    Column { heading: "Limit", width: 7, cell: |row| figure(row.limit_gb_s) },
+    Column { heading: "Of limit", width: 8, cell: share_of_limit },
+    Column { heading: "p50 us", width: 8, cell: |row| figure(row.latency_us.p50) },
+    Column { heading: "p99 us", width: 8, cell: |row| figure(row.latency_us.p99) },
+    Column {
+        heading: "Working set ",
+        width: 12,
+        cell: |row| CACHED.on(row, format_size_roughly(row.working_set)),
+    },
+];
+const MERGED: Column = Column { heading: "Descriptors", width: 13, cell: merging };
+const VERIFIED: Column = Column { heading: "Verified", width: 8, cell: verdict };
+
+/// What is measured, and where.
+pub(super) fn heading(workload: &Workload, environment: &Environment) -> String {
+    let (from, to) = workload.op_type.source_and_destination(
+        format!("initiator {}", name_of(workload.initiator_seg_type)),
+        format!("target {}", name_of(workload.target_seg_type)),
+    );
+    let mut what = vec![
+        format!("{} from {from} to {to}", name_of(workload.op_type)),
+        name_of(workload.layout),
+        format!("threads {}", workload.num_threads),
+        format!("depth {}", workload.pipeline_depth),
+    ];
+    let options = [
+        (workload.addresses == Addresses::Fixed, "fixed addresses"),
+        (workload.notify, "notifications"),
+        (workload.recreate_xfer, "requests rebuilt"),
+        (workload.reregister_mem, "memory re-registered"),
+    ];
+    what.extend(options.iter().filter(|(on, _)| *on).map(|(_, name)| name.to_string()));
+
+    let mut hardware = Vec::from_iter(environment.cpu_model.clone());
+    hardware.extend(environment.devices.iter().map(|gpu| format!("{} {}", gpu.id, gpu.name)));
+    let hardware = if hardware.is_empty() { "unknown CPU".into() } else { hardware.join(", ") };
+    paragraph(&what.join(", "))
+        + &paragraph(&format!("Host: {} ({hardware})", environment.host_name))
+}
+
+/// The lines for the last of `rows`. The earlier ones decide what needs saying again.
+pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
+    let Some((row, earlier)) = rows.split_last() else { return String::new() };
+    let merged = (workload.sweep.largest().batch > 1).then_some(&MERGED);
+    let line = |cell: &dyn Fn(&Column) -> String| {
+        let columns = COLUMNS.iter().chain(merged).chain([&VERIFIED]);
+        let cells = columns.map(|column| format!("{:>1$}", cell(column), column.width));
+        cells.collect::<Vec<_>>().join(" ") + "\n"
+    };
+
+    let mut text = String::new();
+    if earlier.last().is_none_or(|previous| previous.route != row.route) {
+        text += &route(&row.route);
+    }
+    if earlier.is_empty() {
+        text += "\n";
+        text += &line(&|column| column.heading.into());
+    }
+    text += &line(&|column| (column.cell)(row));
+    if let Some(failure) = &row.failure {
+        text += &paragraph(&format!("Verification failed: {failure}"));
+    }
+    text
+}
+
+/// Explains the marks that `rows` used.
+pub(super) fn legend(rows: &[Row]) -> String {
+    let used = [CACHED, UNSTABLE].into_iter().filter(|mark| rows.iter().any(mark.applies));
+    let lines: String = used.map(|mark| format!("{} {}\n", mark.symbol, mark.meaning)).collect();
+    if lines.is_empty() { lines } else { format!("\n{lines}") }
+}
+
+fn route(Route { name, staged, reason }: &Route) -> String {
+    let staged = if *staged { ", staged through host memory" } else { "" };
+    paragraph(&format!("Route: {name}{staged} ({reason})"))
+}
+
+/// At least three significant digits, down to a millionth.
+fn figure(value: impl Into<Option<f64>>) -> String {
+    match value.into() {
+        Some(value) if value.is_finite() && value > 0.0 => {
+            let decimals = (2.0 - value.log10().floor()).clamp(0.0, 6.0) as usize;
+            format!("{value:.decimals$}")
+        }
+        Some(0.0) => "0".into(),
+        _ => "-".into(),
+    }
+}
+
+fn share_of_limit(row: &Row) -> String {
+    match (row.bandwidth_gb_s, row.limit_gb_s) {
+        (Some(speed), Some(limit)) if limit > 0.0 => format!("{:.0}%", 100.0 * speed / limit),
+        _ => "-".into(),
+    }
+}
+
+fn merging(row: &Row) -> String {
+    let (requested, merged) = (row.descriptors.requested, row.descriptors.merged);
+    if requested == merged { requested.to_string() } else { format!("{requested} -> {merged}") }
+}
+
+fn verdict(row: &Row) -> String {
+    match row.verified {
+        Some(true) => "yes".into(),
+        Some(false) => "FAILED".into(),
+        None => "off".into(),
+    }
+}
