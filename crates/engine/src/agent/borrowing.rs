@@ -11,7 +11,7 @@ use rustix::process::Pid;
 
 use super::control::{Channel, Message, Request};
 use super::shared::Shared;
-use crate::backend::{BackendKind, Loan, LoanId, Parcel, PeerLink, RemoteMemory};
+use crate::backend::{BackendKind, Loan, LoanId, Parcel, PeerLink, RemoteMemory, Whereabouts};
 use crate::memory::{Result, lock};
 
 /// A connection to a lender. It lasts as long as any peer, lane or mapping that came from it.
@@ -67,6 +67,10 @@ impl Session {
 impl PeerLink for Session {
     fn pid(&self) -> Option<Pid> {
         self.channel.pid()
+    }
+
+    fn whereabouts(&self) -> Whereabouts {
+        self.channel.whereabouts()
     }
 
     fn call(&self, kind: BackendKind, Parcel { body, fd }: Parcel) -> Result<Parcel> {

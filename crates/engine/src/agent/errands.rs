@@ -33,8 +33,11 @@ struct Errands {
 /// The thread ends when the sender is dropped.
 pub(super) fn spawn(shared: Arc<Shared>) -> Result<mpsc::Sender<Errand>> {
     let (sender, queue) = mpsc::channel();
-    let errands =
-        Errands { copier: OrderCopier::new(shared.timeout), shared, revocations: Vec::new() };
+    let errands = Errands {
+        copier: OrderCopier::new(shared.settings.timeout),
+        shared,
+        revocations: Vec::new(),
+    };
     let thread = std::thread::Builder::new().name("lane-errands".into());
     thread.spawn(move || errands.run(&queue)).context("cannot start the errand thread")?;
     Ok(sender)

@@ -13,7 +13,7 @@ use super::metadata::Metadata;
 use super::service::{self, Introduced};
 use super::shared::Shared;
 use super::{AgentOptions, Notification, Peer};
-use crate::backend::LocalMemory;
+use crate::backend::{LocalMemory, Settings};
 use crate::device::Buffer;
 use crate::memory::{Backoff, Context, Result, bail, error, lock};
 
@@ -49,7 +49,7 @@ impl Agent {
         if options.timeout < Duration::from_millis(1) {
             bail!(InvalidInput, "the time-out must be 1ms or more, not {:?}", options.timeout);
         }
-        let shared = Shared::new(name, options.timeout)?;
+        let shared = Shared::new(name, options.settings())?;
         let (listener, address) = Listener::bind()?;
         let introductions = service::spawn(shared.clone(), listener)?;
         Ok(Self { shared, address, introductions })
@@ -57,7 +57,7 @@ impl Agent {
 
     /// Lets transfers use `buffer`, and peers read and write all of it, until the region is dropped.
     pub fn register(&self, buffer: &Buffer) -> Result<Region> {
-        let memory = Arc::new(LocalMemory { buffer: buffer.clone() });
+        let memory = LocalMemory::new(buffer.clone());
         let id = lock(&self.shared.ledger).register(memory.clone());
         Ok(Region { shared: self.shared.clone(), id, memory })
     }
@@ -81,7 +81,7 @@ impl Agent {
     }
 
     fn open_session(&self, theirs: &Metadata) -> Result<Arc<Session>> {
-        let Shared { name, timeout, waker, .. } = &*self.shared;
+        let Shared { name, settings: Settings { timeout, .. }, waker, .. } = &*self.shared;
         let channel =
             Channel::new(theirs.address.connect(*timeout)?, &theirs.name, *timeout, waker.clone());
         let reader = control::introduce(&channel, &theirs.key, name)?;
@@ -121,7 +121,7 @@ impl Drop for Agent {
         drop(registered);
         shared.closing.store(true, Ordering::Release);
         shared.waker.wake();
-        let mut backoff = Backoff::new(PARTING_WAIT.min(shared.timeout));
+        let mut backoff = Backoff::new(PARTING_WAIT.min(shared.settings.timeout));
         while lock(&shared.ledger).has_loans() && backoff.pause() {}
     }
 }

@@ -9,7 +9,7 @@ use super::RegionId;
 use super::control::{Channel, Message};
 use super::shared::Shared;
 use super::staging;
-use crate::backend::{Borrower, LoanId, LocalMemory, Mailbox};
+use crate::backend::{Borrower, LoanId, LocalMemory, Mailbox, Whereabouts};
 use crate::memory::{MemoryInfo, Result, bail, error, lock};
 
 /// Bounds the pinned memory that peers can ask of one agent.
@@ -143,6 +143,14 @@ impl Client {
 impl Borrower for Client {
     fn pid(&self) -> Option<Pid> {
         self.channel.pid()
+    }
+
+    fn whereabouts(&self) -> Whereabouts {
+        self.channel.whereabouts()
+    }
+
+    fn is_gone(&self) -> bool {
+        self.channel.is_closed()
     }
 
     fn loan(&self, id: LoanId) -> Result<Arc<LocalMemory>> {

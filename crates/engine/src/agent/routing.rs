@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use super::borrowing::Session;
 use super::staging::{Sides, StagedPath, Stager};
 use super::{LaneOptions, Staging};
-use crate::backend::{BackendKind, Connection, LocalMemory, Path, RemoteMemory};
+use crate::backend::{BackendKind, Connection, LaneSettings, LocalMemory, Path, RemoteMemory};
 use crate::memory::{Context, Error, ErrorKind, Location, Result, bail};
 
 /// Whether a failure only rules out what was tried.
@@ -43,10 +43,12 @@ impl Router {
     ) -> Result<(Self, Box<dyn Connection>)> {
         let asked_for = options.backend.as_slice();
         let candidates = if asked_for.is_empty() { BackendKind::ALL } else { asked_for };
+        let lane =
+            LaneSettings { gpu_copy: options.gpu_copy, asked_for_by_name: !asked_for.is_empty() };
         let mut passed_over = String::new();
         for &backend in candidates {
             let started = session.shared.backend(backend);
-            match started.and_then(|started| started.connect(session.clone(), options.gpu_copy)) {
+            match started.and_then(|started| started.connect(session.clone(), lane)) {
                 Ok(connection) => {
                     let (staging, known) = (options.staging, HashMap::new());
                     return Ok((

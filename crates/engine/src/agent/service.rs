@@ -64,7 +64,7 @@ pub(super) fn spawn(shared: Arc<Shared>, listener: Listener) -> Result<mpsc::Sen
 
 impl Service {
     fn run(mut self) {
-        let interval = self.shared.timeout / BEATS_PER_TIMEOUT;
+        let interval = self.shared.settings.timeout / BEATS_PER_TIMEOUT;
         let mut last_beat = Instant::now();
         loop {
             // Read first: whatever was introduced before the agent was dropped is then seen below.
@@ -142,7 +142,8 @@ impl Service {
         if let Some(oldest) = strangers().next().filter(|_| strangers().count() >= MAX_STRANGERS) {
             oldest.channel.close("too many connections are unproven");
         }
-        let channel = Channel::new(socket, "", self.shared.timeout, self.shared.waker.clone());
+        let channel =
+            Channel::new(socket, "", self.shared.settings.timeout, self.shared.waker.clone());
         if let Ok(challenge) = Challenge::send(&channel) {
             let (reader, role) = (FrameReader::default(), Role::Stranger(challenge));
             self.links.push(Link { channel, reader, role, quiet_beats: 0 });

@@ -2,18 +2,17 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use super::control::{Key, Waker};
 use super::inbox::Inbox;
 use super::lending::Ledger;
-use crate::backend::{self, Backend, BackendKind};
+use crate::backend::{self, Backend, BackendKind, Settings};
 use crate::memory::{Result, TryOnce};
 
 pub(super) struct Shared {
     pub(super) name: String,
     pub(super) key: Key,
-    pub(super) timeout: Duration,
+    pub(super) settings: Settings,
     pub(super) waker: Arc<Waker>,
     pub(super) ledger: Mutex<Ledger>,
     pub(super) inbox: Inbox,
@@ -23,11 +22,11 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(name: &str, timeout: Duration) -> Result<Arc<Self>> {
+    pub(super) fn new(name: &str, settings: Settings) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             name: name.into(),
             key: Key::generate()?,
-            timeout,
+            settings,
             waker: Arc::new(Waker::new()?),
             ledger: Mutex::default(),
             inbox: Inbox::default(),
@@ -37,6 +36,7 @@ impl Shared {
     }
 
     pub(super) fn backend(&self, kind: BackendKind) -> Result<&dyn Backend> {
-        Ok(&**self.backends[kind as usize].get_or_try_init(|| backend::start(kind))?)
+        Ok(&**self.backends[kind as usize]
+            .get_or_try_init(|| backend::start(kind, &self.settings))?)
     }
 }

@@ -4,6 +4,7 @@
 //! the order of notifications, staging and lifetimes are the agent's job.
 
 use std::any::Any;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,8 +13,8 @@ use rustix::process::Pid;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{BackendKind, LoanId, LocalMemory, RemoteMemory};
-use crate::device::{Batch, Buffer, GpuCopy, Submitted, Token};
+use super::{BackendKind, LaneSettings, LoanId, LocalMemory, RemoteMemory};
+use crate::device::{Batch, Buffer, Submitted, Token};
 use crate::memory::{Descriptor, Op, Result, bail, error};
 
 /// The longest payload of a notification, in bytes.
@@ -22,7 +23,7 @@ pub const MAX_NOTIFICATION_LEN: usize = 4096;
 /// One agent's instance of a transport.
 pub(crate) trait Backend: Send + Sync {
     /// Opens one lane's connection, or says why this backend cannot reach the peer.
-    fn connect(&self, peer: Arc<dyn PeerLink>, gpu_copy: GpuCopy) -> Result<Box<dyn Connection>>;
+    fn connect(&self, peer: Arc<dyn PeerLink>, lane: LaneSettings) -> Result<Box<dyn Connection>>;
 
     /// Answers a [`PeerLink::call`] from the same backend in a peer. Requests are served one at a
     /// time, off the thread that keeps the heartbeat.
@@ -94,10 +95,21 @@ pub(crate) trait Mailbox: Send {
     fn is_empty(&self) -> bool;
 }
 
+/// How the control channel reaches a peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Whereabouts {
+    /// By a Unix socket: the peer shares this host and its network namespace, and so its loopback.
+    SameHost,
+    /// By TCP, between these addresses.
+    Network { ours: IpAddr, theirs: IpAddr },
+}
+
 /// The control channel to a peer whose metadata this agent loaded.
 pub(crate) trait PeerLink: Send + Sync {
     /// The peer's process as this one numbers it, if it can be seen from here.
     fn pid(&self) -> Option<Pid>;
+
+    fn whereabouts(&self) -> Whereabouts;
 
     /// Sends a request to the peer's [`Backend::serve`], and waits for the answer.
     fn call(&self, backend: BackendKind, request: Parcel) -> Result<Parcel>;
@@ -107,6 +119,11 @@ pub(crate) trait PeerLink: Send + Sync {
 pub(crate) trait Borrower: Send + Sync {
     /// As [`PeerLink::pid`].
     fn pid(&self) -> Option<Pid>;
+
+    fn whereabouts(&self) -> Whereabouts;
+
+    /// Whether its control channel has closed, which is final.
+    fn is_gone(&self) -> bool;
 
     /// A region that it has on loan.
     fn loan(&self, id: LoanId) -> Result<Arc<LocalMemory>>;

@@ -3,20 +3,24 @@
 mod contract;
 mod kind;
 mod region;
+mod settings;
 
 mod ipc;
 
 use std::sync::Arc;
 
 pub use contract::MAX_NOTIFICATION_LEN;
-pub(crate) use contract::{Backend, Borrower, Connection, Mailbox, Parcel, Path, PeerLink};
+pub(crate) use contract::{
+    Backend, Borrower, Connection, Mailbox, Parcel, Path, PeerLink, Whereabouts,
+};
 pub use kind::BackendKind;
 pub(crate) use region::{Loan, LoanId, LocalMemory, RemoteMemory};
+pub(crate) use settings::{LaneSettings, Settings};
 
 use crate::memory::Result;
 
 /// Starts a backend for one agent. This happens on first use, so an unused one costs nothing.
-pub(crate) fn start(kind: BackendKind) -> Result<Arc<dyn Backend>> {
+pub(crate) fn start(kind: BackendKind, settings: &Settings) -> Result<Arc<dyn Backend>> {
     match kind {
         BackendKind::Ipc => Ok(Arc::new(ipc::Ipc)),
     }

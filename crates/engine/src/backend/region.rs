@@ -8,8 +8,46 @@ use crate::device::Buffer;
 use crate::memory::{MemoryInfo, Result, bail, lock};
 
 /// A region of this agent. It outlives its deregistration for as long as work or a peer uses it.
+// Fields drop in order, so registrations end before the memory goes.
 pub(crate) struct LocalMemory {
+    attachments: Mutex<Attachments>,
     pub(crate) buffer: Buffer,
+}
+
+impl LocalMemory {
+    pub(crate) fn new(buffer: Buffer) -> Arc<Self> {
+        Arc::new(Self { attachments: Mutex::default(), buffer })
+    }
+
+    /// Finds what a backend attached earlier (a registration with a NIC), or makes and attaches it.
+    /// It is dropped before the buffer, so keep no clone for longer than the region.
+    pub(crate) fn attachment<T: Any + Clone + Send + Sync>(
+        &self,
+        wanted: impl Fn(&T) -> bool,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        lock(&self.attachments).find_or_make(wanted, make)
+    }
+}
+
+/// What backends have set up for a region.
+#[derive(Default)]
+struct Attachments(Vec<Box<dyn Any + Send + Sync>>);
+
+impl Attachments {
+    fn find_or_make<T: Any + Clone + Send + Sync>(
+        &mut self,
+        wanted: impl Fn(&T) -> bool,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let mut known = self.0.iter().filter_map(|attached| attached.downcast_ref());
+        if let Some(attached) = known.find(|attached| wanted(attached)) {
+            return Ok(attached.clone());
+        }
+        let attached = make()?;
+        self.0.push(Box::new(attached.clone()));
+        Ok(attached)
+    }
 }
 
 /// A peer's region.
@@ -34,13 +72,13 @@ pub(crate) struct Loan {
 
 // Fields drop in order, so the peer hears of the return only after the mappings are gone.
 struct Held {
-    attachments: Vec<Box<dyn Any + Send + Sync>>,
+    attachments: Attachments,
     claim: Claim,
 }
 
 impl Loan {
     pub(crate) fn new(id: LoanId, claim: Claim) -> Self {
-        let held = Mutex::new(Some(Held { attachments: Vec::new(), claim }));
+        let held = Mutex::new(Some(Held { attachments: Attachments::default(), claim }));
         Self { id, revoked: AtomicBool::new(false), held }
     }
 
@@ -52,14 +90,8 @@ impl Loan {
         make: impl FnOnce(Claim) -> Result<T>,
     ) -> Result<T> {
         let mut held = lock(&self.held);
-        let Some(held) = held.as_mut() else { return revoked() };
-        let mut known = held.attachments.iter().filter_map(|attached| attached.downcast_ref());
-        if let Some(attached) = known.find(|attached| wanted(attached)) {
-            return Ok(attached.clone());
-        }
-        let attached = make(held.claim.clone())?;
-        held.attachments.push(Box::new(attached.clone()));
-        Ok(attached)
+        let Some(Held { attachments, claim }) = held.as_mut() else { return revoked() };
+        attachments.find_or_make(wanted, || make(claim.clone()))
     }
 
     /// Sequentially consistent, to pair with a lane's announcement of new work: either the lane

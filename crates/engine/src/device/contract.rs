@@ -160,7 +160,7 @@ pub(crate) trait Queue: Send {
 /// Prepared copies. It may outlive its queue.
 pub(crate) trait Batch: Any + Send + Sync {
     /// What will move the bytes, for the name of the route: `memcpy`, `cuda-kernel`.
-    fn method(&self) -> &'static str;
+    fn method(&self) -> &str;
 }
 
 impl dyn Batch {

@@ -12,9 +12,9 @@ use rustix::net::{Shutdown, shutdown};
 use rustix::process::Pid;
 
 use super::frame::Frame;
-use super::socket::peer_pid;
+use super::socket::{peer_pid, whereabouts};
 use super::{Message, Request};
-use crate::backend::Parcel;
+use crate::backend::{Parcel, Whereabouts};
 use crate::memory::{Context, Error, Result, bail, error, lock};
 
 /// Interrupts the service thread's wait.
@@ -44,6 +44,7 @@ impl AsFd for Waker {
 
 pub(crate) struct Channel {
     socket: OwnedFd,
+    whereabouts: Whereabouts,
     /// The peer's name, where it is known.
     name: String,
     timeout: Duration,
@@ -65,6 +66,7 @@ impl Channel {
         waker: Arc<Waker>,
     ) -> Arc<Self> {
         Arc::new(Self {
+            whereabouts: whereabouts(socket.as_fd()),
             socket,
             name: name.into(),
             timeout,
@@ -87,6 +89,10 @@ impl Channel {
 
     pub(crate) fn pid(&self) -> Option<Pid> {
         peer_pid(self.as_fd())
+    }
+
+    pub(crate) fn whereabouts(&self) -> Whereabouts {
+        self.whereabouts
     }
 
     /// Fails if the peer is gone or silent.

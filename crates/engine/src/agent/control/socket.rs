@@ -1,14 +1,16 @@
 //! Where agents listen, and how they connect.
 
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::net::sockopt::{self, Timeout};
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{self, AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::random;
+use crate::backend::Whereabouts;
 use crate::memory::{Context, Result, error};
 
 /// How to reach a [`Listener`].
@@ -66,6 +68,15 @@ impl Address {
 
 fn unix_socket(flags: SocketFlags) -> rustix::io::Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags | SocketFlags::CLOEXEC, None)
+}
+
+pub(super) fn whereabouts(socket: BorrowedFd<'_>) -> Whereabouts {
+    let ip = |address: SocketAddrAny| Some(SocketAddr::try_from(address).ok()?.ip());
+    let ours = net::getsockname(socket).ok().and_then(ip);
+    match ours.zip(net::getpeername(socket).ok().flatten().and_then(ip)) {
+        Some((ours, theirs)) => Whereabouts::Network { ours, theirs },
+        None => Whereabouts::SameHost,
+    }
 }
 
 /// The process at the other end, if it is in this one's PID namespace.

@@ -25,5 +25,5 @@ const SLOT_BYTES: usize = 2 << 20;
 
 /// The first device copy pins it.
 pub(super) fn allocate_pool() -> Result<Arc<LocalMemory>> {
-    Ok(Arc::new(LocalMemory { buffer: Buffer::allocate(Location::Host, SLOTS * SLOT_BYTES)? }))
+    Buffer::allocate(Location::Host, SLOTS * SLOT_BYTES).map(LocalMemory::new)
 }

@@ -37,7 +37,7 @@ enum IpcBatch {
 }
 
 impl Batch for IpcBatch {
-    fn method(&self) -> &'static str {
+    fn method(&self) -> &str {
         match self {
             Self::Mapped { batch, .. } => batch.method(),
             Self::CrossMemory(_) => "cross-memory",

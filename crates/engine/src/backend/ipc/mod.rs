@@ -9,9 +9,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Borrower, Connection, LoanId, Parcel, PeerLink};
-use crate::device::GpuCopy;
-use crate::memory::Result;
+use super::{Backend, Borrower, Connection, LaneSettings, LoanId, Parcel, PeerLink, Whereabouts};
+use crate::memory::{Result, bail};
 
 pub(super) struct Ipc;
 
@@ -23,8 +22,14 @@ enum Request {
 }
 
 impl Backend for Ipc {
-    fn connect(&self, peer: Arc<dyn PeerLink>, gpu_copy: GpuCopy) -> Result<Box<dyn Connection>> {
-        Ok(Box::new(connection::IpcConnection::open(peer, gpu_copy)?))
+    fn connect(&self, peer: Arc<dyn PeerLink>, lane: LaneSettings) -> Result<Box<dyn Connection>> {
+        if let Whereabouts::Network { theirs, .. } = peer.whereabouts() {
+            bail!(
+                Unavailable,
+                "the peer at {theirs} is on another host or in another network namespace"
+            );
+        }
+        Ok(Box::new(connection::IpcConnection::open(peer, lane.gpu_copy)?))
     }
 
     fn serve(&self, request: Parcel, from: Arc<dyn Borrower>) -> Result<Parcel> {
