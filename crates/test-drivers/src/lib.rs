@@ -11,6 +11,7 @@ mod cuda;
 pub mod driver;
 mod gpu;
 mod harness;
+pub mod level_zero;
 pub mod prerequisite;
 
 pub use driver::{Faults, PeerFault};
