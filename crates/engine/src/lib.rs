@@ -69,6 +69,7 @@ pub use device::{
     AllocOptions, Buffer, DeviceInfo, GpuCopy, HostMemory, PlainCopy, ProviderInfo,
     host_cache_bytes,
 };
+pub use loader::prepare_process;
 pub use memory::{Descriptor, DeviceId, Error, ErrorKind, Location, Op, Result, Vendor};
 pub use topology::{Iommu, PcieLink, PeerAccess, Placement, Topology};
 

@@ -10,6 +10,7 @@ mod tracked;
 
 mod cuda;
 mod host;
+mod level_zero;
 
 pub use buffer::Buffer;
 pub(crate) use buffer::WeakBuffer;

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{Device, DeviceInfo, PeerAnswer, Provider, ProviderInfo, cuda, host};
+use super::{Device, DeviceInfo, PeerAnswer, Provider, ProviderInfo, cuda, host, level_zero};
 use crate::memory::{DeviceId, Location, Result, Uuid, Vendor, bail};
 
 fn provider(vendor: Vendor) -> &'static Provider {
@@ -14,7 +14,7 @@ fn provider(vendor: Vendor) -> &'static Provider {
 
         Vendor::Rocm => unsupported,
 
-        Vendor::LevelZero => unsupported,
+        Vendor::LevelZero => level_zero::open,
     })
 }
 

@@ -34,6 +34,14 @@ impl Library {
         bail!(Unavailable, "{}", reasons.join("; "))
     }
 
+    /// The library of that soname or path, if the process has loaded it.
+    pub(crate) fn already_open(name: impl AsRef<OsStr>) -> Option<Self> {
+        let flags = unix::RTLD_NOW | unix::RTLD_LOCAL | libc::RTLD_NOLOAD;
+        // SAFETY: nothing is loaded, so no initialiser runs.
+        let library = unsafe { unix::Library::open(Some(name.as_ref()), flags) }.ok()?;
+        Some(Self::keep(library, name.as_ref()))
+    }
+
     fn keep(library: unix::Library, asked_for: &OsStr) -> Self {
         let raw = library.into_raw();
         let path = loaded_path(raw).unwrap_or_else(|| asked_for.into());

@@ -1,0 +1,88 @@
+//! Asks a driver what a device is.
+
+use super::Candidate;
+use super::gpu::Gpu;
+use super::status::{call, check, list, output, text};
+use super::sys::{self, Api, DeviceProperties, Handle, IpVersion};
+use crate::device::DeviceInfo;
+use crate::memory::{Context, DeviceId, Result, bail};
+
+/// Describes a GPU, or says why the device cannot serve as one.
+pub(super) fn gpu(candidate: &Candidate, id: DeviceId) -> Result<(DeviceInfo, Gpu)> {
+    let &Candidate { driver, handle, parent } = candidate;
+    let api = driver.api;
+    // A driver that does not know this extension leaves it zero.
+    let mut ip = IpVersion::default();
+    let mut properties = DeviceProperties { pNext: (&raw mut ip).cast(), ..Default::default() };
+    // SAFETY: the handle is a device, and the chain outlives the call.
+    unsafe { call!(api, zeDeviceGetProperties(handle, &mut properties)) }
+        .context(format_args!("a device of driver {} is not used", driver.index))?;
+    let name = text(&properties.name);
+    match properties.r#type {
+        sys::DEVICE_TYPE_GPU => {}
+        sys::DEVICE_TYPE_VPU => bail!(Unavailable, "{name} is an NPU, never used as device memory"),
+        _ => bail!(Unavailable, "{name} is not a GPU, and never used as device memory"),
+    }
+    let engine = copy_engine(api, handle).context(format_args!("{name} is not used"))?;
+
+    // SAFETY: the handle is a device, and `list` and `output` pass room for what is stored.
+    let (memories, caches, external) = unsafe {
+        (
+            list(|n, to| call!(api, zeDeviceGetMemoryProperties(handle, n, to))),
+            list(|n, to| call!(api, zeDeviceGetCacheProperties(handle, n, to))),
+            output(|to| call!(api, zeDeviceGetExternalMemoryProperties(handle, to))),
+        )
+    };
+    let memory_bytes = memories.iter().flatten().map(|memory| memory.totalSize).sum();
+    let exports = external.map_or(0, |external| external.memoryAllocationExportTypes);
+    let info = DeviceInfo {
+        id,
+        name,
+        uuid: properties.uuid,
+        driver: driver.index,
+        parent,
+        generation: generation(ip.ipVersion),
+        memory_bytes: Some(memory_bytes).filter(|&bytes| bytes > 0),
+        cache_bytes: caches.iter().flatten().map(|cache| cache.cacheSize as u64).max(),
+        pci_address: pci_address(api, handle),
+        integrated: properties.flags & sys::DEVICE_PROPERTY_FLAG_INTEGRATED != 0,
+        dma_buf: exports & sys::EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF != 0,
+    };
+    Ok((info, Gpu::new(driver, handle, id, engine, properties.maxMemAllocSize)))
+}
+
+/// The group of engines that copies for a device.
+#[derive(Clone, Copy)]
+pub(super) struct Engine {
+    pub(super) ordinal: u32,
+    /// Whether it does nothing but copy.
+    pub(super) dedicated: bool,
+}
+
+fn copy_engine(api: &Api, device: Handle) -> Result<Engine> {
+    const COMPUTE: u32 = sys::COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
+    const COPY: u32 = sys::COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
+    // SAFETY: the handle is a device, and `list` passes room for as many groups as it counts.
+    let groups =
+        list(|n, to| unsafe { call!(api, zeDeviceGetCommandQueueGroupProperties(device, n, to)) })?;
+    let engines = (0..).zip(groups).filter(|(_, it)| it.flags & COPY != 0 && it.numQueues > 0);
+    let engines =
+        engines.map(|(ordinal, it)| Engine { ordinal, dedicated: it.flags & COMPUTE == 0 });
+    match engines.min_by_key(|engine| !engine.dedicated) {
+        Some(engine) => Ok(engine),
+        None => bail!(Unavailable, "none of its engines can copy"),
+    }
+}
+
+/// Intel's architecture and release, without the revision: `12.55` is Arc A770.
+fn generation(ip_version: u32) -> Option<String> {
+    (ip_version != 0).then(|| format!("{}.{}", ip_version >> 22, (ip_version >> 14) & 0xff))
+}
+
+fn pci_address(api: &Api, device: Handle) -> Option<String> {
+    let get = api.zeDevicePciGetPropertiesExt?;
+    // SAFETY: the handle is a device, and `output` passes room for the properties.
+    let pci = output(|to| check("zeDevicePciGetPropertiesExt", unsafe { get(device, to) })).ok()?;
+    let [domain, bus, slot, function] = pci.address;
+    Some(format!("{domain:04x}:{bus:02x}:{slot:02x}.{function:x}"))
+}

@@ -1,0 +1,83 @@
+//! One driver, and what its devices share.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::{Mutex, OnceLock};
+
+use super::pinning::Pinner;
+use super::status::{call, output};
+use super::sys::{Address, AllocProperties, Api, ContextDesc, Handle};
+use crate::memory::{Result, lock};
+
+pub(super) struct Driver {
+    pub(super) api: &'static Api,
+    /// Its position in the loader's list.
+    pub(super) index: usize,
+    handle: Handle,
+    /// By the index in their ids.
+    devices: Mutex<BTreeMap<usize, Handle>>,
+    context: OnceLock<Result<Context>>,
+    pinner: OnceLock<Option<Pinner>>,
+}
+
+impl Driver {
+    pub(super) fn new(api: &'static Api, handle: Handle, index: usize) -> Self {
+        let (devices, context, pinner) = Default::default();
+        Self { api, index, handle, devices, context, pinner }
+    }
+
+    pub(super) fn add_device(&self, index: usize, handle: Handle) {
+        lock(&self.devices).insert(index, handle);
+    }
+
+    /// `None` if the device is not this driver's.
+    pub(super) fn device(&self, index: usize) -> Option<Handle> {
+        lock(&self.devices).get(&index).copied()
+    }
+
+    /// One context spans all devices, so that each can copy its peers' memory. It is not made until
+    /// needed, because making one lets other processes of the user trace this one.
+    pub(super) fn context(&self) -> Result<Context> {
+        let (api, desc) = (self.api, ContextDesc::default());
+        let create = || {
+            // SAFETY: the handle is a driver, and `output` passes room for the context.
+            let handle =
+                output(|to| unsafe { call!(api, zeContextCreate(self.handle, &desc, to)) })?;
+            Ok(Context { api, handle })
+        };
+        self.context.get_or_init(create).clone()
+    }
+
+    pub(super) fn pinner(&self) -> Option<&Pinner> {
+        self.pinner.get_or_init(|| Pinner::of(self.api, self.handle)).as_ref()
+    }
+}
+
+/// A driver's context, which lives as long as the process.
+#[derive(Clone, Copy)]
+pub(super) struct Context {
+    pub(super) api: &'static Api,
+    pub(super) handle: Handle,
+}
+
+impl Context {
+    /// The `ze_memory_type_t` of any address.
+    pub(super) fn memory_type(self, address: Address) -> Result<u32> {
+        // SAFETY: the address is only looked up, and `output` passes room for the properties.
+        let properties: AllocProperties = output(|to| unsafe {
+            call!(self.api, zeMemGetAllocProperties(self.handle, address, to, null_mut()))
+        })?;
+        Ok(properties.r#type)
+    }
+
+    /// The allocation that holds `address`.
+    pub(super) fn allocation_of(self, address: Address) -> Result<Range<Address>> {
+        let (mut base, mut size) = (0, 0);
+        // SAFETY: the address is only looked up, and both outputs are valid.
+        unsafe {
+            call!(self.api, zeMemGetAddressRange(self.handle, address, &mut base, &mut size))?
+        };
+        Ok(base..base.saturating_add(size))
+    }
+}

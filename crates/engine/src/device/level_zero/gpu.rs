@@ -1,0 +1,147 @@
+//! One device or sub-device.
+
+use std::ptr::null_mut;
+use std::sync::Mutex;
+
+use super::describe::Engine;
+use super::driver::Driver;
+use super::memory::GpuMemory;
+use super::queue::GpuQueue;
+use super::status::{call, check, output};
+use super::sys::{self, Handle, QueueDesc};
+use crate::device::{AllocOptions, Device, Export, GpuCopy, Memory, PeerAnswer, Queue, Reach};
+use crate::memory::{DeviceId, Location, Result, Vendor, bail, lock};
+
+pub(super) struct Gpu {
+    pub(super) driver: &'static Driver,
+    pub(super) handle: Handle,
+    pub(super) engine: Engine,
+    /// Larger allocations must ask for relaxed limits.
+    pub(super) usual_max_allocation: u64,
+    id: DeviceId,
+    immediate_list: Mutex<Option<Handle>>,
+}
+
+impl Gpu {
+    pub(super) fn new(
+        driver: &'static Driver,
+        handle: Handle,
+        id: DeviceId,
+        engine: Engine,
+        usual_max_allocation: u64,
+    ) -> Self {
+        Self { driver, handle, engine, usual_max_allocation, id, immediate_list: Mutex::default() }
+    }
+
+    pub(super) fn queue_desc(&self, mode: u32) -> QueueDesc {
+        QueueDesc { ordinal: self.engine.ordinal, mode, ..Default::default() }
+    }
+
+    /// Lends out the device's synchronous list, which takes one thread at a time. What is appended
+    /// to it has finished when the call returns.
+    pub(super) fn immediately(&self, append: impl FnOnce(Handle) -> Result<()>) -> Result<()> {
+        let mut list = lock(&self.immediate_list);
+        append(match *list {
+            Some(list) => list,
+            None => *list.insert(self.create_immediate_list()?),
+        })
+    }
+
+    fn create_immediate_list(&self) -> Result<Handle> {
+        let (api, context) = (self.driver.api, self.driver.context()?.handle);
+        let desc = self.queue_desc(sys::COMMAND_QUEUE_MODE_SYNCHRONOUS);
+        // SAFETY: the handles are alive, and `output` passes room for the list.
+        let list = output(|to| unsafe {
+            call!(api, zeCommandListCreateImmediate(context, self.handle, &desc, to))
+        })?;
+        // Until then, the validation layer's lifetime check takes the list for a closed one.
+        // SAFETY: the list is new, so nothing runs on it.
+        unsafe { (api.zeCommandListReset)(list) };
+        Ok(list)
+    }
+
+    fn peer(&self, id: DeviceId) -> Result<Handle> {
+        match self.driver.device(id.index) {
+            Some(peer) if id.vendor == Vendor::LevelZero => Ok(peer),
+            _ => bail!(Unavailable, "{} and {id} have different drivers", self.id),
+        }
+    }
+
+    /// `None` if the driver lacks these experimental calls.
+    fn fabric_joins(&self, peer: Handle) -> Option<bool> {
+        let api = self.driver.api;
+        let (get_vertex, get_edges) = (api.zeDeviceGetFabricVertexExp?, api.zeFabricEdgeGetExp?);
+        let vertex = |device| {
+            // SAFETY: the handle is a device, and `output` passes room for the vertex.
+            output(|to| check("zeDeviceGetFabricVertexExp", unsafe { get_vertex(device, to) })).ok()
+        };
+        let (ours, theirs) = (vertex(self.handle)?, vertex(peer)?);
+        // SAFETY: both are vertices, and without an array the call only stores the count.
+        let edges = output(|count| unsafe {
+            check("zeFabricEdgeGetExp", get_edges(ours, theirs, count, null_mut()))
+        });
+        Some(edges.ok()? > 0)
+    }
+}
+
+impl Device for Gpu {
+    fn location(&self) -> Location {
+        Location::Device(self.id)
+    }
+
+    fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>> {
+        if options.vmm {
+            bail!(Unavailable, "virtual memory management is for CUDA devices only");
+        }
+        Ok(Box::new(GpuMemory::allocate(self, len)?))
+    }
+
+    unsafe fn adopt(&'static self, address: usize, len: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(GpuMemory::adopt(self, address, len)?))
+    }
+
+    fn import(&'static self, export: Export, len: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(GpuMemory::import(self, export, len)?))
+    }
+
+    unsafe fn reach(
+        &'static self,
+        memory: &dyn Memory,
+        location: Location,
+        len: usize,
+    ) -> Result<Reach> {
+        let address = memory.address();
+        if let Location::Device(id) = location {
+            // Within one context, the driver maps a peer's memory when a copy first names it.
+            return self.peer(id).map(|_| Reach { address, _guard: None });
+        }
+        let pinner = match self.driver.context()?.memory_type(address)? {
+            sys::MEMORY_TYPE_UNKNOWN => self.driver.pinner(),
+            _ => None,
+        };
+        // SAFETY: the caller vouches for the range, for as long as the guard lives.
+        let pin = pinner.map(|pinner| Box::new(unsafe { pinner.pin(address..address + len) }) as _);
+        Ok(Reach { address, _guard: pin })
+    }
+
+    fn ask_peer(&self, index: usize) -> Result<PeerAnswer> {
+        let (api, peer) = (self.driver.api, self.peer(DeviceId { index, ..self.id })?);
+        // SAFETY: both are devices of one driver, and `output` passes room for each answer.
+        let (access, properties) = unsafe {
+            (
+                output(|to| call!(api, zeDeviceCanAccessPeer(self.handle, peer, to)))?,
+                output(|to| call!(api, zeDeviceGetP2PProperties(self.handle, peer, to))),
+            )
+        };
+        let atomics =
+            properties.ok().map(|it| it.flags & sys::DEVICE_P2P_PROPERTY_FLAG_ATOMICS != 0);
+        Ok(PeerAnswer { access: access != 0, atomics, fabric: self.fabric_joins(peer) })
+    }
+
+    fn queue(&'static self, gpu_copy: GpuCopy) -> Result<Box<dyn Queue>> {
+        if gpu_copy == GpuCopy::Kernel {
+            bail!(Unavailable, "there is no copy kernel for Level Zero; use its copy engines");
+        }
+        Ok(Box::new(GpuQueue::open(self)?))
+    }
+}

@@ -1,0 +1,71 @@
+//! The provider, over an emulated driver behind both real loaders.
+
+mod devices;
+mod discovery;
+mod layout;
+mod memory;
+mod queue;
+mod sharing;
+
+use lanebench_test_drivers::level_zero::{Card, LevelZero, Loader};
+use lanebench_test_drivers::{Emulation, Installed};
+
+use crate::device::{Buffer, Device, ProviderInfo, device_at};
+use crate::memory::{DeviceId, ErrorKind, Location, Vendor};
+
+/// Runs `body` in a prepared process, once for each loader.
+fn emulate(config: &LevelZero, body: impl Fn(&Installed)) {
+    emulate_with(|emulation, loader| emulation.level_zero(loader, config), body);
+}
+
+fn emulate_with(install: impl Fn(Emulation, &Loader) -> Emulation, body: impl Fn(&Installed)) {
+    for loader in Loader::all() {
+        install(Emulation::new(), &loader).run(|installed| {
+            prepare();
+            body(installed);
+        });
+    }
+}
+
+fn prepare() {
+    // SAFETY: the process runs one test, and its only other thread waits for that.
+    unsafe { crate::prepare_process() };
+}
+
+fn probe() -> &'static ProviderInfo {
+    Vendor::LevelZero.probe()
+}
+
+fn id(index: usize) -> DeviceId {
+    DeviceId { vendor: Vendor::LevelZero, index }
+}
+
+fn gpu(index: usize) -> Location {
+    Location::Device(id(index))
+}
+
+fn device(index: usize) -> &'static dyn Device {
+    device_at(gpu(index)).unwrap()
+}
+
+fn pattern(len: usize, seed: usize) -> Vec<u8> {
+    (0..len).map(|offset| (offset % 251 + offset / 251 + seed) as u8).collect()
+}
+
+fn buffer_of(location: Location, bytes: &[u8]) -> Buffer {
+    let buffer = Buffer::allocate(location, bytes.len()).unwrap();
+    buffer.write(0, bytes).unwrap();
+    buffer
+}
+
+fn contents(buffer: &Buffer) -> Vec<u8> {
+    let mut bytes = vec![0; buffer.size()];
+    buffer.read(0, &mut bytes).unwrap();
+    bytes
+}
+
+#[track_caller]
+fn assert_mentions(text: impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks one of {parts:?}");
+}

@@ -1,0 +1,101 @@
+use std::fs::File;
+use std::os::fd::{AsFd, RawFd};
+
+use lanebench_test_drivers::level_zero::ImportedFd;
+use lanebench_test_drivers::{Faults, this_test};
+
+use super::*;
+use crate::device::{Export, device_with_uuid};
+use crate::memory::MemoryInfo;
+
+fn import(into: DeviceId, export: Export, theirs: &MemoryInfo) -> crate::Result<Buffer> {
+    Buffer::import(device(into.index), export, theirs, Box::new(()))
+}
+
+fn open_descriptors() -> usize {
+    std::fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
+#[test]
+fn another_process_gets_the_bytes_although_it_uses_the_exporters_number() {
+    const PARCEL: &str = "LANEBENCH_TEST_PARCEL";
+    emulate(&LevelZero::with_cards(2), |_| {
+        let Ok(parcel) = std::env::var(PARCEL) else {
+            let buffer = buffer_of(gpu(1), &pattern(4096, 1));
+            let Export { handle, fd, .. } = buffer.export().unwrap();
+            let parcel = serde_json::to_string(&(handle, buffer.info())).unwrap();
+            let mut importer = this_test();
+            importer.env(PARCEL, parcel).env("ZE_AFFINITY_MASK", "1").stdin(fd.unwrap());
+            assert!(importer.status().unwrap().success());
+            return assert_eq!(contents(&buffer), pattern(4096, 2));
+        };
+        let (handle, theirs): (Vec<u8>, MemoryInfo) = serde_json::from_str(&parcel).unwrap();
+        let exporters_number = RawFd::from_ne_bytes(*handle.first_chunk().unwrap());
+        let _others: Vec<_> = (0..exporters_number).map(|_| File::open("/dev/null")).collect();
+        let fd = std::io::stdin().as_fd().try_clone_to_owned().ok();
+        let ours = device_with_uuid(Vendor::LevelZero, theirs.uuid).unwrap();
+        assert_eq!(ours, id(0));
+        let buffer = import(ours, Export { handle, offset: 0, fd }, &theirs).unwrap();
+        assert_eq!(contents(&buffer), pattern(4096, 1));
+        buffer.write(0, &pattern(4096, 2)).unwrap();
+    });
+}
+
+#[test]
+fn each_descriptor_is_closed_once_whichever_the_driver_closes() {
+    use ImportedFd::{ClosedOnOpen, ClosedWithTheMemory, NeverClosed};
+    for imported_fd in [NeverClosed, ClosedOnOpen, ClosedWithTheMemory] {
+        emulate(&LevelZero { imported_fd, ..LevelZero::with_cards(2) }, |_| {
+            let buffer = buffer_of(gpu(0), &pattern(4096, 1));
+            drop(buffer.export().unwrap());
+            let before = open_descriptors();
+            let open = |index| import(id(index), buffer.export().unwrap(), buffer.info()).unwrap();
+            let (first, second) = (open(0), open(1));
+            drop(first);
+            assert_eq!(contents(&second), pattern(4096, 1));
+            drop(second);
+            assert_eq!(open_descriptors(), before);
+        });
+    }
+}
+
+#[test]
+fn part_of_an_allocation_is_imported_at_its_offset() {
+    emulate(&LevelZero::with_cards(1), |_| {
+        let whole = buffer_of(gpu(0), &pattern(4096, 1));
+        // SAFETY: `whole` holds the range.
+        let part =
+            unsafe { Buffer::from_raw(gpu(0), whole.address() + 96, 4000, true, whole) }.unwrap();
+        let imported = import(id(0), part.export().unwrap(), part.info()).unwrap();
+        assert_eq!(contents(&imported), pattern(4096, 1)[96..]);
+    });
+}
+
+#[test]
+fn a_bad_export_is_refused_and_leaves_nothing_open() {
+    emulate(&LevelZero { denied: vec![(1, 0)], ..LevelZero::with_cards(2) }, |_| {
+        let buffer = Buffer::allocate(gpu(0), 4096).unwrap();
+        let good = || buffer.export().unwrap();
+        drop(good());
+        let before = open_descriptors();
+        for (index, export, reason) in [
+            (0, Export { fd: None, ..good() }, "without a whole handle"),
+            (0, Export { handle: vec![0; 63], ..good() }, "without a whole handle"),
+            (0, Export { offset: 1, ..good() }, "do not hold 4096 at 1"),
+            (0, Export { offset: usize::MAX, ..good() }, "do not hold"),
+            (1, good(), "zeMemOpenIpcHandle failed"),
+        ] {
+            assert_mentions(import(id(index), export, buffer.info()).unwrap_err(), &[reason]);
+        }
+        assert_eq!(open_descriptors(), before);
+    });
+}
+
+#[test]
+fn a_driver_that_cannot_share_memory_says_so() {
+    let faults = Faults { no_ipc: true, ..Faults::default() };
+    emulate(&LevelZero { faults, ..LevelZero::with_cards(1) }, |_| {
+        let refusal = Buffer::allocate(gpu(0), 1).unwrap().export().err().unwrap();
+        assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+    });
+}

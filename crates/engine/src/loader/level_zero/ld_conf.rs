@@ -1,0 +1,95 @@
+//! Reads `ld.so.conf` the way `ldconfig` does.
+
+use std::ffi::{CStr, CString, OsStr};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+/// The directories that `file` and its includes name, in order. What cannot be read adds nothing.
+pub(super) fn directories(file: &Path) -> Vec<PathBuf> {
+    let mut directories = Vec::new();
+    read(file, &mut Vec::new(), &mut directories);
+    directories
+}
+
+fn read(file: &Path, seen: &mut Vec<PathBuf>, directories: &mut Vec<PathBuf>) {
+    let Ok(real) = file.canonicalize() else { return };
+    if seen.contains(&real) || !real.is_file() {
+        return;
+    }
+    seen.push(real);
+    for line in std::fs::read(file).unwrap_or_default().split(|&byte| byte == b'\n') {
+        let line = before(b'#', line).trim_ascii();
+        let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+        match words.next() {
+            Some(b"include") => {
+                // A relative pattern counts from the directory of the file that holds it.
+                let patterns = words.map(|word| file.with_file_name(OsStr::from_bytes(word)));
+                for included in patterns.flat_map(|pattern| glob(&pattern)) {
+                    read(&included, seen, directories);
+                }
+            }
+            Some(b"hwcap") | None => {}
+            // An obsolete `=TYPE` may follow the directory.
+            Some(_) => directories.push(OsStr::from_bytes(before(b'=', line).trim_ascii()).into()),
+        }
+    }
+}
+
+fn before(separator: u8, text: &[u8]) -> &[u8] {
+    text.split(|&byte| byte == separator).next().unwrap_or(text)
+}
+
+/// The sorted matches of a shell pattern.
+fn glob(pattern: &Path) -> Vec<PathBuf> {
+    let Ok(pattern) = CString::new(pattern.as_os_str().as_bytes()) else { return Vec::new() };
+    // SAFETY: a zeroed `glob_t` is empty. `glob` leaves `gl_pathc` strings in it, also when it
+    // fails, and they are copied before they are freed.
+    unsafe {
+        let mut found: libc::glob_t = std::mem::zeroed();
+        libc::glob(pattern.as_ptr(), 0, None, &mut found);
+        let names = (0..found.gl_pathc).map(|index| CStr::from_ptr(*found.gl_pathv.add(index)));
+        let paths = names.map(|name| OsStr::from_bytes(name.to_bytes()).into()).collect();
+        libc::globfree(&mut found);
+        paths
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(files: &[(&str, &str)]) -> Vec<String> {
+        let etc = tempfile::tempdir().unwrap();
+        std::fs::create_dir(etc.path().join("conf.d")).unwrap();
+        for (name, text) in files {
+            let text = text.replace("ETC", etc.path().to_str().unwrap());
+            std::fs::write(etc.path().join(name), text).unwrap();
+        }
+        let found = directories(&etc.path().join("ld.so.conf"));
+        found.iter().map(|path| path.display().to_string()).collect()
+    }
+
+    #[test]
+    fn ignores_comments_indentation_and_obsolete_syntax() {
+        let text = "# /no\n\n  /a # why\r\n\t/b c\n/d=libc6\nhwcap 1 nosegneg\n/included";
+        assert_eq!(parse(&[("ld.so.conf", text)]), ["/a", "/b c", "/d", "/included"]);
+    }
+
+    #[test]
+    fn follows_nested_includes_in_sorted_order_and_survives_a_cycle() {
+        let found = parse(&[
+            ("ld.so.conf", "/first\ninclude\tETC/conf.d/*.conf  nodot absent*\n/last"),
+            ("conf.d/2.conf", "/two\ninclude ../ld.so.conf ../conf.d"),
+            ("conf.d/1.conf", "/one\ninclude nested"),
+            ("conf.d/3.conf.bak", "/backup"),
+            ("conf.d/nested", "/nested"),
+            ("nodot", "/nodot"),
+        ]);
+        assert_eq!(found, ["/first", "/one", "/nested", "/two", "/nodot", "/last"]);
+    }
+
+    #[test]
+    fn a_missing_file_names_nothing() {
+        assert!(parse(&[]).is_empty());
+    }
+}
