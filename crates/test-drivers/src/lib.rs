@@ -11,9 +11,12 @@ mod cuda;
 pub mod driver;
 mod gpu;
 mod harness;
+mod hip;
 pub mod level_zero;
+mod neuron;
 pub mod prerequisite;
 
 pub use driver::{Faults, PeerFault};
 pub use gpu::{GpuConfig, Stall};
 pub use harness::{Emulation, Installed, check_header, this_test};
+pub use neuron::NeuronConfig;

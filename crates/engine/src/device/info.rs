@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::memory::DeviceId;
+use crate::memory::{DeviceId, Uuid};
 
 /// A vendor's library and devices. See [`Vendor::probe`](crate::Vendor::probe).
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -52,4 +52,23 @@ pub struct DeviceInfo {
     pub integrated: bool,
     /// Whether its memory can be exported as a dma-buf.
     pub dma_buf: bool,
+}
+
+impl DeviceInfo {
+    /// A whole device of the first driver, of which nothing else is known.
+    pub(super) fn new(id: DeviceId, name: String, uuid: Uuid) -> Self {
+        Self {
+            id,
+            name,
+            uuid,
+            driver: 0,
+            parent: None,
+            generation: None,
+            memory_bytes: None,
+            cache_bytes: None,
+            pci_address: None,
+            integrated: false,
+            dma_buf: false,
+        }
+    }
 }

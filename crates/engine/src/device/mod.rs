@@ -5,12 +5,15 @@ mod contract;
 mod copier;
 mod info;
 mod options;
+mod pins;
 mod registry;
 mod tracked;
 
 mod cuda;
 mod host;
 mod level_zero;
+mod neuron;
+mod rocm;
 
 pub use buffer::Buffer;
 pub(crate) use buffer::WeakBuffer;

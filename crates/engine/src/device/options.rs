@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::memory::{Result, Vendor, bail};
+
 /// Whether other processes can map a host buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -26,6 +28,15 @@ pub struct AllocOptions {
     pub vmm: bool,
 }
 
+impl AllocOptions {
+    pub(super) fn refuse_vmm(&self, vendor: Vendor) -> Result<()> {
+        if self.vmm {
+            bail!(Unavailable, "VMM allocation is for cuda, not {vendor}; turn it off");
+        }
+        Ok(())
+    }
+}
+
 /// Which part of a GPU moves the bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,4 +50,13 @@ pub enum GpuCopy {
     /// One kernel launch for the whole transfer. It takes compute units from the application,
     /// and is refused where the vendor has no kernel.
     Kernel,
+}
+
+impl GpuCopy {
+    pub(super) fn refuse_kernel(self, vendor: Vendor) -> Result<()> {
+        if self == Self::Kernel {
+            bail!(Unavailable, "there is no copy kernel for {vendor}; choose auto or engine");
+        }
+        Ok(())
+    }
 }

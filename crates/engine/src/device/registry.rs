@@ -2,24 +2,19 @@
 
 use std::sync::OnceLock;
 
-use super::{Device, DeviceInfo, PeerAnswer, Provider, ProviderInfo, cuda, host, level_zero};
+use super::{
+    Device, DeviceInfo, PeerAnswer, Provider, ProviderInfo, cuda, host, level_zero, neuron, rocm,
+};
 use crate::memory::{DeviceId, Location, Result, Uuid, Vendor, bail};
 
 fn provider(vendor: Vendor) -> &'static Provider {
     static OPENED: [OnceLock<Provider>; Vendor::ALL.len()] = [const { OnceLock::new() }; _];
     OPENED[vendor as usize].get_or_init(match vendor {
-        Vendor::Neuron => unsupported,
-
+        Vendor::Neuron => neuron::open,
         Vendor::Cuda => cuda::open,
-
-        Vendor::Rocm => unsupported,
-
+        Vendor::Rocm => rocm::open,
         Vendor::LevelZero => level_zero::open,
     })
-}
-
-fn unsupported() -> Provider {
-    Provider::discover::<host::Host>(|_| bail!(Unavailable, "not supported by this build"))
 }
 
 impl Vendor {

@@ -1,4 +1,6 @@
-//! Declares a table of C functions.
+//! Declares a table of C functions, and calls them.
+
+use std::ffi::CStr;
 
 /// Declares a struct of function pointers, and `load`, which fills it from a
 /// [`Library`](super::Library). A missing required function fails the load; an optional one is
@@ -38,4 +40,17 @@ macro_rules! c_table {
     };
 }
 
-pub(crate) use c_table;
+/// Calls a function of the table `$driver.api`, and passes its name and status to `$driver.check`.
+/// The call is unsafe.
+macro_rules! call {
+    ($driver:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        $driver.check(stringify!($function), ($driver.api.$function)($($argument),*))
+    };
+}
+
+pub(crate) use {c_table, call};
+
+/// The NUL-terminated string that a C function stored in `bytes`.
+pub(crate) fn c_text(bytes: &[u8]) -> String {
+    CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
+}

@@ -52,7 +52,7 @@ c_functions! {
     }
 
     fn cuDeviceGetUuid_v2(gpu, uuid: Out<[u8; 16]>, device: c_int) {
-        uuid.set(gpu.uuid(b'N', device)?)
+        uuid.set([0xc0 + gpu.card(device)? as u8; 16])
     }
 
     fn cuDeviceGetPCIBusId(gpu, address: Out<c_char>, capacity: c_int, device: c_int) {
@@ -84,10 +84,7 @@ c_functions! {
 
     fn cuDeviceGetP2PAttribute(gpu, value: Out<c_int>, attribute: c_int, from: c_int, to: c_int) {
         const NATIVE_ATOMIC_SUPPORTED: c_int = 3;
-        if attribute != NATIVE_ATOMIC_SUPPORTED || from == to {
-            misuse!(InvalidValue, "attribute {attribute} of devices {from} and {to}");
-        }
-        value.set(gpu.can_access(from, to)?.into())
+        value.set(gpu.peer_atomics(attribute == NATIVE_ATOMIC_SUPPORTED, from, to)?.into())
     }
 
     fn cuDevicePrimaryCtxRetain(gpu, context: Out<Handle>, device: c_int) {

@@ -113,8 +113,12 @@ c_functions! {
     }
 
     fn cuIpcOpenMemHandle_v2(gpu, address: Out<usize>, handle: IpcHandle, flags: c_uint) {
+        const LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
+        if flags != LAZY_ENABLE_PEER_ACCESS {
+            misuse!(InvalidValue, "the flags are {flags}");
+        }
         let card = gpu.current()?;
-        address.set(gpu.open_ipc(card, &handle, flags)?)
+        address.set(gpu.open_ipc(card, &handle)?)
     }
 
     fn cuIpcCloseMemHandle(gpu, address: usize) {

@@ -1,5 +1,6 @@
 //! The way from a C function into the machine.
 
+use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint};
 use std::sync::{LazyLock, Mutex};
 
@@ -10,6 +11,11 @@ static GPU: LazyLock<Mutex<Gpu>> = LazyLock::new(|| {
     at_exit(report_leaks);
     Mutex::default()
 });
+
+thread_local! {
+    /// The status of this thread's last call that failed, which HIP keeps until it is asked.
+    pub(crate) static LAST_FAILURE: Cell<Status> = const { Cell::new(Status::Success) };
+}
 
 extern "C" fn report_leaks() {
     if let Ok(gpu) = GPU.try_lock()
@@ -27,7 +33,7 @@ pub(crate) fn call(name: &'static str, body: impl FnOnce(&mut Gpu) -> Outcome) -
     }
     let outcome = body(&mut GPU.lock().unwrap());
     let status = match outcome {
-        Ok(()) => Status::Success,
+        Ok(()) => return Status::Success as c_uint,
         Err(Failure::Refused(status)) => status,
         Err(Failure::Misuse(status, what)) => {
             violation(format_args!("{name}: {what}"));
@@ -35,6 +41,7 @@ pub(crate) fn call(name: &'static str, body: impl FnOnce(&mut Gpu) -> Outcome) -
         }
         Err(Failure::Hang) => hang(),
     };
+    LAST_FAILURE.set(status);
     status as c_uint
 }
 

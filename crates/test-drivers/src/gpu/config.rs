@@ -23,6 +23,8 @@ pub struct GpuConfig {
     pub dma_buf: bool,
     /// What happens to a kernel launch whose list has at least this many entries.
     pub stall_launches: Option<(usize, Stall)>,
+    /// The major version of HIP, from 5 to 7.
+    pub hip_version: i32,
     pub faults: Faults,
 }
 
@@ -42,6 +44,7 @@ impl Default for GpuConfig {
             no_peer_access: Vec::new(),
             dma_buf: true,
             stall_launches: None,
+            hip_version: 7,
             faults: Faults::default(),
         }
     }

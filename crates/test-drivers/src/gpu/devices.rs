@@ -40,13 +40,6 @@ impl Gpu {
         }
     }
 
-    /// `vendor` keeps the cards of different libraries apart.
-    pub(crate) fn uuid(&self, vendor: u8, ordinal: c_int) -> Outcome<[u8; 16]> {
-        let mut uuid = [vendor; 16];
-        uuid[15] = self.card(ordinal)? as u8;
-        Ok(uuid)
-    }
-
     /// The calling thread's stack of current cards.
     pub(crate) fn stack(&mut self) -> &mut Vec<usize> {
         // SAFETY: the call has no precondition.
@@ -62,6 +55,14 @@ impl Gpu {
 
     pub(crate) fn can_access(&self, ordinal: c_int, peer: c_int) -> Outcome<bool> {
         Ok(CONFIG.can_access(self.card(ordinal)?, self.card(peer)?))
+    }
+
+    /// `is_atomics` says whether the attribute asked for is the one that is emulated.
+    pub(crate) fn peer_atomics(&self, is_atomics: bool, from: c_int, to: c_int) -> Outcome<bool> {
+        if !is_atomics || from == to {
+            misuse!(InvalidValue, "unknown attribute of devices {from} and {to}");
+        }
+        self.can_access(from, to)
     }
 
     pub(crate) fn enable_peer(&mut self, card: usize, peer: usize, flags: u32) -> Outcome {

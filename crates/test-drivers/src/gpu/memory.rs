@@ -171,16 +171,7 @@ impl Gpu {
         }
     }
 
-    pub(crate) fn open_ipc(
-        &mut self,
-        user: usize,
-        handle: &IpcHandle,
-        flags: u32,
-    ) -> Outcome<usize> {
-        const LAZY_ENABLE_PEER_ACCESS: u32 = 1;
-        if flags != LAZY_ENABLE_PEER_ACCESS {
-            misuse!(InvalidValue, "the flags are {flags}");
-        }
+    pub(crate) fn open_ipc(&mut self, user: usize, handle: &IpcHandle) -> Outcome<usize> {
         if handle.name.process == std::process::id() {
             refuse!(InvalidContext);
         }

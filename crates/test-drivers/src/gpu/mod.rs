@@ -12,7 +12,7 @@ mod vmm;
 
 use std::collections::{BTreeMap, HashSet};
 
-pub(crate) use call::{Out, c_functions, call, misuse, refuse};
+pub(crate) use call::{LAST_FAILURE, Out, c_functions, call, misuse, refuse};
 pub(crate) use config::CONFIG;
 pub use config::{GpuConfig, Stall};
 pub(crate) use memory::{IpcHandle, Window};

@@ -6,19 +6,12 @@ use std::ptr;
 use super::sys::{self, Api, Status};
 use crate::device::ProviderInfo;
 use crate::loader::Library;
+pub(super) use crate::loader::call;
 use crate::memory::{Context, Error, ErrorKind, Result, bail, error};
 
 pub(super) struct Driver {
     pub(super) api: Api,
 }
-
-/// Calls a driver function and checks its status. The call is unsafe.
-macro_rules! call {
-    ($driver:expr, $function:ident($($argument:expr),* $(,)?)) => {
-        $driver.check(stringify!($function), ($driver.api.$function)($($argument),*))
-    };
-}
-pub(super) use call;
 
 impl Driver {
     pub(super) fn open(info: &mut ProviderInfo) -> Result<&'static Self> {

@@ -1,7 +1,7 @@
 //! One GPU and its primary context, which is shared with the application.
 
 use std::any::Any;
-use std::ffi::{CStr, c_int};
+use std::ffi::c_int;
 use std::marker::PhantomData;
 
 use super::driver::{Driver, call};
@@ -13,6 +13,7 @@ use super::sys::{self, Handle, Ordinal};
 use crate::device::{
     AllocOptions, Device, DeviceInfo, Export, GpuCopy, Memory, PeerAnswer, Queue, Reach,
 };
+use crate::loader::c_text;
 use crate::memory::{DeviceId, Location, Result, TryOnce, Vendor, bail};
 
 pub(super) struct Gpu {
@@ -60,17 +61,13 @@ impl Gpu {
         let major = gpu.attribute(sys::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
         let minor = gpu.attribute(sys::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
         let info = DeviceInfo {
-            id: DeviceId { vendor: Vendor::Cuda, index },
-            name: text(&name),
-            uuid,
-            driver: 0,
-            parent: None,
             generation: major.zip(minor).map(|(major, minor)| format!("{major}.{minor}")),
             memory_bytes: Some(memory as u64),
             cache_bytes: gpu.attribute(sys::DEVICE_ATTRIBUTE_L2_CACHE_SIZE).map(|size| size as u64),
-            pci_address: has_pci_address.then(|| text(&pci).to_ascii_lowercase()),
+            pci_address: has_pci_address.then(|| c_text(&pci).to_ascii_lowercase()),
             integrated: gpu.attribute(sys::DEVICE_ATTRIBUTE_INTEGRATED) == Some(1),
             dma_buf: gpu.attribute(sys::DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == Some(1),
+            ..DeviceInfo::new(DeviceId { vendor: Vendor::Cuda, index }, c_text(&name), uuid)
         };
         Ok((info, gpu))
     }
@@ -160,7 +157,7 @@ impl Device for Gpu {
     unsafe fn reach(&'static self, memory: &dyn Memory, at: Location, len: usize) -> Result<Reach> {
         if at == Location::Host {
             // SAFETY: the caller keeps the memory alive for as long as the result.
-            return unsafe { pin::pin(self, memory.address(), len) };
+            return unsafe { pin::PINS.pin(self, memory.address(), len) };
         }
         let Some(peer_memory) = (memory as &dyn Any).downcast_ref::<CudaMemory>() else {
             bail!(Unavailable, "it is not CUDA memory");
@@ -192,8 +189,4 @@ fn ordinal_of(driver: &Driver, index: usize) -> Result<Ordinal> {
     // SAFETY: the call stores one integer.
     unsafe { call!(driver, cuDeviceGet(&mut ordinal, index as c_int))? };
     Ok(ordinal)
-}
-
-fn text(bytes: &[u8]) -> String {
-    CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
 }
