@@ -5,6 +5,7 @@ mod discovery;
 mod layout;
 mod memory;
 mod queue;
+mod routes;
 mod sharing;
 
 use lanebench_test_drivers::level_zero::{Card, LevelZero, Loader};
