@@ -28,6 +28,9 @@ fn failure(function: &str, status: Status) -> Error {
         sys::RESULT_ERROR_OUT_OF_DEVICE_MEMORY => (OutOfMemory, "out of device memory"),
         sys::RESULT_ERROR_UNSUPPORTED_SIZE => (OutOfMemory, "too large for the device"),
         sys::RESULT_ERROR_INSUFFICIENT_PERMISSIONS => (System, "permission denied"),
+        sys::RESULT_ERROR_UNSUPPORTED_VERSION => {
+            (System, "the loader, its layers and the driver do not match; update them")
+        }
         // With several drivers, the loader gives the second status for a call that one lacks.
         sys::RESULT_ERROR_UNSUPPORTED_FEATURE | sys::RESULT_ERROR_UNINITIALIZED => {
             (Unavailable, "the driver does not support it")

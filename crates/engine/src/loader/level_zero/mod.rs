@@ -11,6 +11,7 @@ mod search_path;
 mod tests;
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -20,10 +21,14 @@ use self::search_path::SearchPath;
 use super::Library;
 use crate::memory::{Error, Result, bail, error};
 
+/// Where the loader takes its layers from. It fails to start with those of an older version.
+const LAYER_DIRECTORY: &str = "ZEL_LIBRARY_PATH";
+
 static INSTALLATION: OnceLock<Installation> = OnceLock::new();
 
 /// Finds Intel's Level Zero drivers, and names them in `ZE_ENABLE_ALT_DRIVERS` so that the loader
-/// uses exactly those files. Call it first thing in `main`.
+/// uses exactly those files. Call it first thing in `main`. It also sets `ZEL_LIBRARY_PATH` where
+/// the loader might otherwise pick up the layers of another installation.
 ///
 /// It reads a few files and loads no library, so it is cheap and a broken driver cannot affect it.
 /// Without it the loader searches by itself, and misses a driver in a relocatable prefix. Calling
@@ -35,9 +40,16 @@ pub unsafe fn prepare_process() {
     INSTALLATION.get_or_init(|| {
         let installation = Installation::find(true);
         let list = installation.search.driver_list();
-        if !list.is_empty() {
-            // SAFETY: the caller promises that no other thread uses the environment.
-            unsafe { env::set_var(DRIVER_LIST, list) };
+        if list.is_empty() {
+            return installation;
+        }
+        // SAFETY: the caller promises that no other thread uses the environment.
+        let set = |name, value: &OsStr| unsafe { env::set_var(name, value) };
+        set(DRIVER_LIST, &list);
+        if let Some(directory) = &installation.search.layer_directory
+            && env::var_os(LAYER_DIRECTORY).is_none()
+        {
+            set(LAYER_DIRECTORY, directory.as_os_str());
         }
         installation
     });

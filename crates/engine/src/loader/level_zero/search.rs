@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::library_file::LibraryFile;
-use super::search_path::{Place, SearchPath};
+use super::search_path::{BUILT_IN, Place, SearchPath};
 
 /// The unversioned name comes only with development packages.
 pub(super) const LOADER: &str = "libze_loader.so.1";
@@ -15,6 +15,9 @@ pub(super) const NPU_DRIVERS: [&str; 2] = ["libze_intel_vpu.so.1", "libze_intel_
 /// The loader's own variable: a comma-separated list that replaces its search for drivers.
 pub(super) const DRIVER_LIST: &str = "ZE_ENABLE_ALT_DRIVERS";
 
+/// Current loaders open this layer whether or not it is asked for.
+const TRACING_LAYER: &str = "libze_tracing_layer.so.1";
+
 #[derive(Default)]
 pub(super) struct Search {
     /// The names that drivers were looked for under.
@@ -22,6 +25,8 @@ pub(super) struct Search {
     /// Whether they are the user's.
     pub(super) listed: bool,
     pub(super) loader: Option<LibraryFile>,
+    /// The loader's directory, if the dynamic linker might take its layers from another.
+    pub(super) layer_directory: Option<PathBuf>,
     /// Each file once, in the order of their names.
     pub(super) drivers: Vec<LibraryFile>,
     /// Files that have the right name and cannot be used, each with the reason.
@@ -61,6 +66,12 @@ impl Search {
         }
         let mut found = wanted.into_iter().map(|(_, found)| found);
         search.loader = found.next().flatten();
+        let directory = search.loader.as_ref().and_then(|loader| loader.path.parent());
+        search.layer_directory = (places.iter().find(|place| Some(&*place.directory) == directory))
+            .filter(|place| {
+                place.source == BUILT_IN || !place.directory.join(TRACING_LAYER).exists()
+            })
+            .map(|place| place.directory.clone());
         for driver in found.flatten() {
             if !search.drivers.iter().any(|earlier| earlier.is_at(&driver.path)) {
                 search.drivers.push(driver);

@@ -43,6 +43,8 @@ const fn after_origin(path: &[u8]) -> Option<&[u8]> {
     }
 }
 
+pub(super) const BUILT_IN: &str = "built in";
+
 /// One entry of the search path. It is searched only if it is absolute.
 pub(super) struct Place {
     pub(super) directory: PathBuf,
@@ -83,7 +85,7 @@ impl SearchPath {
             }
         }
         if let Some(directory) = self.built_in {
-            add("built in", self.expand_origin(directory.as_bytes()));
+            add(BUILT_IN, self.expand_origin(directory.as_bytes()));
         }
         let multiarch = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
         for lib in ["lib", &multiarch, "lib64"] {

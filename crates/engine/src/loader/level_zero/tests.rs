@@ -77,6 +77,19 @@ fn the_loader_and_a_driver_are_each_taken_from_the_first_place_that_has_one() {
 }
 
 #[test]
+fn layers_are_confined_unless_the_dynamic_linker_will_find_the_loaders_own() {
+    let machine = Machine::new();
+    let layer_directory = || machine.search("@/alone", "").layer_directory;
+    for (directory, confined) in [("usr/lib", false), ("prefix/lib", true)] {
+        machine.install(directory, LOADER);
+        machine.install(directory, "libze_tracing_layer.so.1");
+        assert_eq!(layer_directory(), confined.then(|| machine.path(directory)));
+    }
+    machine.install("alone", LOADER);
+    assert_eq!(layer_directory(), Some(machine.path("alone")));
+}
+
+#[test]
 fn every_known_driver_is_listed_with_gpus_first() {
     let machine = Machine::new();
     let npus = NPU_DRIVERS.map(|name| machine.install("a", name));

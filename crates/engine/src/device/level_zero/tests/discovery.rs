@@ -93,6 +93,20 @@ fn the_driver_that_was_found_is_loaded_and_not_one_beside_the_loader() {
 }
 
 #[test]
+fn a_loader_without_layers_does_not_pick_up_those_of_an_older_one() {
+    let [old, current] = &Loader::all_without_drivers()[..] else { return };
+    Emulation::new().level_zero(old, &LevelZero::with_cards(1)).run(|installed| {
+        for name in [LOADER, "libstdc++.so.6"] {
+            fs::copy(current.directory.join(name), installed.directory().join(name)).unwrap();
+        }
+        let alone = installed.directory().join(LOADER);
+        prepare();
+        assert_eq!((names().len(), &probe().library), (1, &Some(alone)));
+        assert!(!is_mapped("libze_tracing_layer"));
+    });
+}
+
+#[test]
 fn a_driver_in_the_working_directory_is_never_loaded() {
     for loader in Loader::all_without_drivers() {
         Emulation::new().level_zero_loader(&loader).env("LD_LIBRARY_PATH", "").run(|installed| {
