@@ -14,16 +14,19 @@ use crate::memory::{Error, Result, error};
 pub enum BackendKind {
     /// Between processes on one host: mapped memory, or cross-memory system calls.
     Ipc,
+    /// Through UCX, which is opened at run time. Unless it is asked for, it needs an RDMA NIC.
+    Ucx,
 }
 
 impl BackendKind {
     /// Every backend, in order of preference.
-    pub const ALL: &[Self] = &[Self::Ipc];
+    pub const ALL: &[Self] = &[Self::Ipc, Self::Ucx];
 
     /// The name in upper case, such as `IPC`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ipc => "IPC",
+            Self::Ucx => "UCX",
         }
     }
 }

@@ -6,6 +6,7 @@ mod region;
 mod settings;
 
 mod ipc;
+mod ucx;
 
 use std::sync::Arc;
 
@@ -23,5 +24,6 @@ use crate::memory::Result;
 pub(crate) fn start(kind: BackendKind, settings: &Settings) -> Result<Arc<dyn Backend>> {
     match kind {
         BackendKind::Ipc => Ok(Arc::new(ipc::Ipc)),
+        BackendKind::Ucx => Ok(Arc::new(ucx::Ucx::new(settings))),
     }
 }

@@ -1,0 +1,136 @@
+//! What UCX is told, beyond its own defaults and environment.
+
+use std::ffi::CString;
+use std::path::Path;
+use std::{env, ptr};
+
+use super::library::Ucp;
+use super::sys::{self, Handle};
+use crate::backend::{Settings, Whereabouts};
+use crate::memory::{Result, bail};
+
+pub(super) const RDMA_DEVICES: &str = "/sys/class/infiniband";
+const PREFIX: &str = "UCX_";
+/// UCX probes a quiet peer this many times within the agent's time-out.
+const PROBES_PER_TIMEOUT: u32 = 8;
+
+/// Which network devices a peer calls for, if the user named none.
+#[derive(Clone, Copy)]
+pub(super) enum Scope {
+    Loopback,
+    Network,
+}
+
+impl From<Whereabouts> for Scope {
+    fn from(peer: Whereabouts) -> Self {
+        match peer {
+            Whereabouts::Network { theirs, .. } if !theirs.is_loopback() => Self::Network,
+            _ => Self::Loopback,
+        }
+    }
+}
+
+pub(super) struct Config {
+    ucp: &'static Ucp,
+    pub(super) handle: Handle,
+}
+
+impl Config {
+    /// Our defaults give way to the environment, and that to the agent's options.
+    pub(super) fn new(ucp: &'static Ucp, settings: &Settings, scope: Scope) -> Result<Self> {
+        let mut handle = Handle::default();
+        // SAFETY: both names are optional, and the call stores one handle.
+        let status = unsafe { (ucp.api.ucp_config_read)(ptr::null(), ptr::null(), &mut handle) };
+        ucp.check(status, "read its UCX_* environment variables")?;
+        let config = Self { ucp, handle };
+        for (name, value) in defaults(settings, scope) {
+            if env::var_os(format!("{PREFIX}{name}")).is_none() {
+                config.set(name, &value)?;
+            }
+        }
+        if !settings.nics.is_empty() {
+            settings.nics.iter().try_for_each(|name| check_device(name))?;
+            config.set("NET_DEVICES", &settings.nics.join(","))?;
+        }
+        for (key, value) in &settings.parameters {
+            key.strip_prefix(PREFIX).map_or(Ok(()), |name| config.set(name, value))?;
+        }
+        Ok(config)
+    }
+
+    fn set(&self, name: &str, value: &str) -> Result<()> {
+        if let (Ok(name), Ok(value)) = (CString::new(name), CString::new(value))
+            // SAFETY: the configuration is live, and the call copies both strings.
+            && unsafe { (self.ucp.api.ucp_config_modify)(self.handle, name.as_ptr(), value.as_ptr()) }
+                == sys::UCS_OK
+        {
+            return Ok(());
+        }
+        let (version, setting) = (self.ucp.version, format!("{PREFIX}{name}={value}"));
+        bail!(InvalidInput, "{version} rejects {setting:?}; `ucx_info -cf` lists what it accepts")
+    }
+}
+
+impl Drop for Config {
+    fn drop(&mut self) {
+        // SAFETY: a context keeps its own copy.
+        unsafe { (self.ucp.api.ucp_config_release)(self.handle) };
+    }
+}
+
+fn defaults(settings: &Settings, scope: Scope) -> Vec<(&'static str, String)> {
+    let probe_interval = settings.timeout / PROBES_PER_TIMEOUT;
+    let mut defaults = vec![
+        // Without this, endpoints that report a dead peer pass shared memory over for TCP.
+        ("MM_ERROR_HANDLING", "y".into()),
+        ("KEEPALIVE_INTERVAL", format!("{}ms", probe_interval.as_millis().clamp(100, 20_000))),
+        // Regions are registered once anyway, and the cache would keep keys valid after that ends.
+        ("RCACHE_ENABLE", "n".into()),
+    ];
+    if let Scope::Loopback = scope {
+        defaults.push(("NET_DEVICES", "lo".into()));
+    }
+    defaults
+}
+
+/// UCX itself only warns of a device that does not exist, and goes on without it.
+fn check_device(name: &str) -> Result<()> {
+    // SAFETY: the call only reads the string.
+    let is_interface = |name: CString| unsafe { libc::if_nametoindex(name.as_ptr()) } != 0;
+    let exists = match name.split_once(':') {
+        Some((device, port)) => {
+            !port.is_empty() && Path::new(&format!("{RDMA_DEVICES}/{device}/ports/{port}")).exists()
+        }
+        None => CString::new(name).is_ok_and(is_interface),
+    };
+    if !exists {
+        bail!(
+            Unavailable,
+            "UCX has no device {name:?}; name an interface such as eth0, or an RDMA port such as \
+             mlx5_0:1"
+        );
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::AgentOptions;
+
+    #[test]
+    fn only_a_peer_on_another_host_opens_more_than_loopback() {
+        let AgentOptions { timeout, listen, nics, backend_parameters, .. } =
+            AgentOptions::default();
+        let settings = Settings { timeout, listen, nics, parameters: backend_parameters };
+        let keeps_to_loopback = |peer: Whereabouts| {
+            defaults(&settings, peer.into()).contains(&("NET_DEVICES", "lo".into()))
+        };
+        let at = |address: &str| {
+            let address = address.parse().unwrap();
+            Whereabouts::Network { ours: address, theirs: address }
+        };
+        assert!(keeps_to_loopback(Whereabouts::SameHost) && keeps_to_loopback(at("::1")));
+        assert!(!keeps_to_loopback(at("192.0.2.1")));
+    }
+}

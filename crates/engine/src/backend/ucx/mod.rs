@@ -1,0 +1,96 @@
+//! Through UCX's protocol layer, UCP: puts and gets over whichever transports it chooses.
+
+mod config;
+mod connection;
+mod context;
+mod device_memory;
+mod endpoint;
+mod library;
+mod notifications;
+mod registry;
+mod responder;
+mod sys;
+mod transports;
+mod worker;
+
+use std::sync::Arc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use self::config::{RDMA_DEVICES, Scope};
+use self::connection::UcxConnection;
+use self::context::{Context, Mapping};
+use self::library::Ucp;
+use self::registry::Registry;
+use self::responder::{ResponderId, Responders};
+use super::{
+    Backend, BackendKind, Borrower, Connection, LaneSettings, LoanId, Parcel, PeerLink, Settings,
+    Whereabouts,
+};
+use crate::memory::{Result, TryOnce, bail};
+
+pub(super) struct Ucx {
+    settings: Settings,
+    responders: Arc<Responders>,
+    /// By [`Scope`].
+    contexts: [TryOnce<Arc<Context>>; 2],
+}
+
+#[derive(Serialize, Deserialize)]
+enum Call {
+    Open,
+    Key(LoanId),
+    Close(ResponderId),
+}
+
+impl Call {
+    fn make<T: DeserializeOwned>(&self, peer: &dyn PeerLink) -> Result<T> {
+        Ok(peer.call(BackendKind::Ucx, Parcel::new(self, None)?)?.open()?.0)
+    }
+}
+
+impl Ucx {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let contexts = [const { TryOnce::new() }; _];
+        Self { settings: settings.clone(), responders: Arc::default(), contexts }
+    }
+
+    fn registry(&self, peer: Whereabouts) -> Result<Registry> {
+        let scope = Scope::from(peer);
+        let open = || Context::open(Ucp::get()?, &self.settings, scope);
+        let context = self.contexts[scope as usize].get_or_try_init(open)?.clone();
+        Ok(Registry { context, responders: self.responders.clone() })
+    }
+}
+
+impl Backend for Ucx {
+    fn connect(&self, peer: Arc<dyn PeerLink>, lane: LaneSettings) -> Result<Box<dyn Connection>> {
+        // Without RDMA the built-in backends do better, so the library is not even loaded.
+        let has_rdma_device =
+            || std::fs::read_dir(RDMA_DEVICES).is_ok_and(|mut all| all.next().is_some());
+        if !lane.asked_for_by_name && !has_rdma_device() {
+            bail!(Unavailable, "this host has no RDMA device");
+        }
+        let registry = self.registry(peer.whereabouts())?;
+        let connection = UcxConnection::open(registry, peer, self.settings.timeout)?;
+        if !lane.asked_for_by_name && !connection.transports.has_rdma() {
+            bail!(Unavailable, "it reaches the peer without RDMA, over {}", connection.transports);
+        }
+        Ok(Box::new(connection))
+    }
+
+    fn serve(&self, request: Parcel, from: Arc<dyn Borrower>) -> Result<Parcel> {
+        let registry = self.registry(from.whereabouts())?;
+        match request.open()?.0 {
+            Call::Open => Parcel::new(&self.responders.open(&registry.context, &from)?, None),
+            Call::Key(loan) => {
+                Parcel::new(&registry.with_mapping(&*from.loan(loan)?, Mapping::pack_key)?, None)
+            }
+            Call::Close(id) => {
+                self.responders.close(id, &from);
+                Parcel::new(&(), None)
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! Which transports UCX chose for an endpoint.
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, c_char};
+use std::fmt::{self, Display};
+use std::sync::Mutex;
+
+use super::endpoint::Endpoint;
+use super::sys;
+use crate::memory::lock;
+
+/// No version gives an endpoint more.
+const MAX_LANES: usize = 64;
+
+/// Each is a transport and its device, such as `rc_mlx5/mlx5_0:1`.
+pub(super) struct Transports(Vec<String>);
+
+impl Transports {
+    pub(super) fn of(endpoint: &Endpoint) -> Self {
+        Self::new(query(endpoint).unwrap_or_else(|| lanes_in(&printed_info(endpoint))))
+    }
+
+    pub(super) fn new(lanes: Vec<String>) -> Self {
+        Self(without_repeats(lanes))
+    }
+
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|lane| lane.split('/').next())
+    }
+
+    pub(super) fn has(&self, transport: &str) -> bool {
+        self.names().any(|name| name == transport)
+    }
+
+    /// Whether a NIC reads and writes memory by itself.
+    pub(super) fn has_rdma(&self) -> bool {
+        self.names().any(|name| matches!(name.split('_').next(), Some("rc" | "dc" | "srd")))
+    }
+
+    /// For the name of a route, such as `sysv+posix`.
+    pub(super) fn method(&self) -> &'static str {
+        static KNOWN: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+        if self.0.is_empty() {
+            return "unknown";
+        }
+        let (method, mut known) = (without_repeats(self.names()).join("+"), lock(&KNOWN));
+        let method = known.get(&*method).copied().unwrap_or_else(|| method.leak());
+        known.insert(method);
+        method
+    }
+}
+
+impl Display for Transports {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.as_slice() {
+            [] => formatter.write_str("transports that it does not name"),
+            lanes => formatter.write_str(&lanes.join(", ")),
+        }
+    }
+}
+
+fn without_repeats<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
+}
+
+/// `None` from a version that does not know the question, and leaves the entries alone.
+fn query(endpoint: &Endpoint) -> Option<Vec<String>> {
+    let mut entries = [sys::TransportEntry::default(); MAX_LANES];
+    let mut attr = sys::EpAttr {
+        field_mask: sys::UCP_EP_ATTR_FIELD_TRANSPORTS,
+        unused: [0; _],
+        entries: entries.as_mut_ptr(),
+        num_entries: MAX_LANES as u32,
+        entry_size: size_of::<sys::TransportEntry>(),
+    };
+    // SAFETY: the call fills at most the entries that it is given.
+    let status = unsafe { (endpoint.worker.ucp.api.ucp_ep_query)(endpoint.handle, &mut attr) };
+    // SAFETY: the names are C strings that live as long as the endpoint.
+    let text = |name: *const c_char| (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
+    let lanes = entries.iter().map_while(|entry| {
+        let (transport, device) = (text(entry.transport_name)?, text(entry.device_name)?);
+        Some(format!("{}/{}", transport.to_string_lossy(), device.to_string_lossy()))
+    });
+    Some(lanes.collect::<Vec<_>>()).filter(|lanes| status == sys::UCS_OK && !lanes.is_empty())
+}
+
+fn printed_info(endpoint: &Endpoint) -> String {
+    let mut text = vec![0u8; 64 << 10];
+    // SAFETY: the stream writes within `text`, and is closed before that is read.
+    unsafe {
+        let stream = libc::fmemopen(text.as_mut_ptr().cast(), text.len(), c"w".as_ptr());
+        if !stream.is_null() {
+            (endpoint.worker.ucp.api.ucp_ep_print_info)(endpoint.handle, stream);
+            libc::fclose(stream);
+        }
+    }
+    CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into()
+}
+
+/// Version 1.13 prints a line such as `#  lane[0]:  2:tcp/lo.0 md[1] -> ...` for each.
+fn lanes_in(info: &str) -> Vec<String> {
+    let lane = |line: &str| {
+        let mut words = line.split_whitespace().skip_while(|word| !word.starts_with("lane["));
+        let (_index, resource) = words.nth(1)?.split_once(':')?;
+        let (resource, _path) = resource.rsplit_once('.')?;
+        Some(resource.into())
+    };
+    info.lines().filter_map(lane).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lanes_are_named_once_and_rdma_is_told_from_the_rest() {
+        let printed = "# peer: node:12\n\
+            #   lane[0]:  7:rc_mlx5/mlx5_0:1.0 md[4]  -> md[4]/ib/sysdev[255] rma#0 am\n\
+            #   lane[1]:  7:rc_mlx5/mlx5_0:1.1 md[4]  -> md[4]/ib/sysdev[255] rma_bw#0\n\
+            #   lane[2]: 11:rc_mlx5/mlx5_1:1.0 md[5]  -> md[5]/ib/sysdev[255] rma_bw#1\n\
+            #   lane[3]:  1:tcp/eth0.5.0 md[1]        -> md[1]/tcp/sysdev[255] keepalive\n";
+        let transports = Transports::new(lanes_in(printed));
+        assert_eq!(transports.to_string(), "rc_mlx5/mlx5_0:1, rc_mlx5/mlx5_1:1, tcp/eth0.5");
+        assert_eq!(transports.method(), "rc_mlx5+tcp");
+        assert!(transports.has_rdma());
+
+        let emulated = Transports::new(vec!["ud_verbs/mlx5_0:1".into(), "tcp/lo".into()]);
+        assert!(!emulated.has_rdma());
+    }
+}
