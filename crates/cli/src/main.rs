@@ -1,4 +1,40 @@
-mod report;
+//! The `lanebench` program. It uses only the engine's public API.
+
+// Each module imports only those above it.
 mod settings;
 
-fn main() {}
+mod report;
+
+mod plan;
+
+mod worker;
+
+mod measure;
+
+mod rank;
+
+mod group;
+
+mod conformance;
+
+mod command;
+
+use std::process::ExitCode;
+
+use command::{CommandLine, Failure};
+
+fn main() -> ExitCode {
+    // SAFETY: the process has no other thread yet.
+    unsafe { lanebench_engine::prepare_process() };
+
+    let command_line: CommandLine =
+        settings::parse(std::env::args_os()).unwrap_or_else(|usage| usage.exit());
+    let (status, message) = match command_line.execute() {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Failed(error)) => (1, format!("{error:#}")),
+        Err(Failure::Usage(error)) => (2, format!("{error:#}")),
+        Err(Failure::Interrupted) => (130, "interrupted".into()),
+    };
+    report::complain(&message);
+    ExitCode::from(status)
+}

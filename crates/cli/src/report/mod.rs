@@ -2,7 +2,9 @@
 
 mod csv;
 mod destination;
+mod diagnostic;
 mod environment;
+mod inventory;
 mod live;
 mod output;
 mod result;
@@ -12,8 +14,10 @@ mod tests;
 mod text;
 
 pub(crate) use csv::Column;
+pub(crate) use diagnostic::{complain, warn};
 pub(crate) use environment::Environment;
+pub(crate) use inventory::Inventory;
 pub(crate) use live::LiveReport;
 pub(crate) use output::{Document, Output};
 pub(crate) use result::{Descriptors, Latency, Pair, Route, Row, RunResult, SCHEMA, Status};
-pub(crate) use text::printable;
+pub(crate) use text::{indented, printable};

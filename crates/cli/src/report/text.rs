@@ -23,15 +23,24 @@ pub(crate) fn printable(text: &str) -> String {
 
 /// Printable lines, broken between words, with all but the first indented.
 pub(super) fn paragraph(text: &str) -> String {
+    wrap("", "  ", text)
+}
+
+/// A paragraph that starts after `label`, and stays to the right of it.
+pub(crate) fn indented(label: &str, text: &str) -> String {
+    wrap(label, &" ".repeat(label.chars().count()), text)
+}
+
+fn wrap(first: &str, others: &str, text: &str) -> String {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split_whitespace().map(printable) {
         match lines.last_mut() {
-            None => lines.push(word),
+            None => lines.push(format!("{first}{word}")),
             Some(line) if line.chars().count() + 1 + word.chars().count() <= WIDTH => {
                 line.push(' ');
                 line.push_str(&word);
             }
-            Some(_) => lines.push(format!("  {word}")),
+            Some(_) => lines.push(format!("{others}{word}")),
         }
     }
     lines.join("\n") + "\n"

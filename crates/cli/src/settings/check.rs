@@ -6,6 +6,7 @@ use anyhow::{Result, bail, ensure};
 use humantime::format_duration;
 use lanebench_engine::{GpuCopy, HostMemory, Staging};
 
+use super::quantity::parse_time;
 use super::{Choice, Gpu, Local, SegType, Shape, Workload, format_size};
 
 const MAX_THREADS: usize = 1024;
@@ -13,6 +14,8 @@ const MAX_DEPTH: usize = 4096;
 const MAX_BATCH: usize = 1 << 22;
 /// Over all threads and pipeline slots. Each takes memory, however small its block is.
 const MAX_DESCRIPTORS: usize = 1 << 26;
+/// Any less, and a healthy process that waits for a core would count as frozen.
+const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
@@ -47,15 +50,22 @@ fn ranges(workload: &Workload) -> Result<()> {
              --{what}"
         );
     }
-    for (what, time) in [("--duration", workload.duration), ("--timeout", workload.timeout)] {
-        ensure!(
-            !time.is_zero() && time <= MAX_TIME,
-            "{what} is {}; it must be above zero and at most {}",
-            format_duration(time),
-            format_duration(MAX_TIME)
-        );
-    }
-    Ok(())
+    time("--duration", workload.duration, Duration::from_nanos(1))?;
+    time("--timeout", workload.timeout, MIN_TIMEOUT).map(drop)
+}
+
+/// For the `--timeout` of other subcommands than `run`.
+pub(crate) fn parse_timeout(text: &str) -> Result<Duration> {
+    time("--timeout", parse_time(text)?, MIN_TIMEOUT)
+}
+
+fn time(what: &str, time: Duration, least: Duration) -> Result<Duration> {
+    let [shown, from, to] = [time, least, MAX_TIME].map(format_duration);
+    ensure!(
+        (least..=MAX_TIME).contains(&time),
+        "{what} is {shown}; it must be from {from} to {to}"
+    );
+    Ok(time)
 }
 
 /// Everything in flight at once needs a place of its own in the buffer.

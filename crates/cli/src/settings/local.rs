@@ -44,6 +44,12 @@ impl Gpu {
         list.get(position).copied().unwrap_or(Self::Index(position))
     }
 
+    pub(crate) fn index(self) -> usize {
+        match self {
+            Self::Index(index) | Self::Id(DeviceId { index, .. }) => index,
+        }
+    }
+
     /// Gives an index its vendor. This may open vendor libraries, so only ranks call it.
     pub(crate) fn resolve(self, provider: Choice<Vendor>) -> lanebench_engine::Result<DeviceId> {
         match self {

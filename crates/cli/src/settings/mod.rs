@@ -15,16 +15,17 @@ mod syntax;
 mod tests;
 mod workload;
 
-use clap::Args;
+use clap::{Args, Parser};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use check::parse_timeout;
 pub(crate) use choice::{Choice, name_of};
 pub(crate) use local::{Gpu, Local};
 pub(crate) use output::OutputOptions;
 pub(crate) use quantity::{format_size, format_size_roughly};
 pub(crate) use sweep::Shape;
 pub(crate) use syntax::parse;
-pub(crate) use workload::{Addresses, Layout, Mode, SegType, WorkerType, Workload};
+pub(crate) use workload::{Addresses, Layout, SegType, WorkerType, Workload};
 
 // The sections of the help.
 const COMMON: &str = "Common";
@@ -76,9 +77,18 @@ impl Settings {
         &self.local
     }
 
-    /// The settings of `lanebench run FLAGS`.
+    /// The settings of `lanebench run FLAGS`, for flags that the program itself puts together.
+    pub(crate) fn parse(flags: &str) -> anyhow::Result<Self> {
+        #[derive(Parser)]
+        struct Run {
+            #[command(flatten)]
+            flags: Flags,
+        }
+        parse::<Run>(["run"].into_iter().chain(flags.split_whitespace()))?.flags.try_into()
+    }
+
     #[cfg(test)]
     pub(crate) fn from_flags(flags: &str) -> Self {
-        tests::settings(flags).unwrap()
+        Self::parse(flags).unwrap()
     }
 }

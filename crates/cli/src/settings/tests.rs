@@ -3,6 +3,7 @@ use std::time::Duration;
 use clap::Parser;
 use lanebench_engine::{DeviceId, Op, Vendor};
 
+use super::workload::Mode;
 use super::*;
 
 #[derive(Parser)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
-use lanebench_engine::{BackendKind, GpuCopy, HostMemory, Op, Staging};
+use lanebench_engine::{AllocOptions, BackendKind, GpuCopy, HostMemory, Op, Staging};
 use serde::{Deserialize, Serialize};
 
 use super::choice::{Choice, auto_or, one_of};
@@ -139,6 +139,14 @@ impl Workload {
     /// Whether either side's memory is of this kind.
     pub(crate) fn uses(&self, kind: SegType) -> bool {
         self.initiator_seg_type == kind || self.target_seg_type == kind
+    }
+
+    pub(crate) fn alloc_options(&self) -> AllocOptions {
+        let mut options = AllocOptions::default();
+        options.host_memory = self.host_memory;
+        options.huge_pages = self.use_hugepages;
+        options.vmm = self.enable_vmm;
+        options
     }
 }
 

@@ -1,0 +1,73 @@
+//! One file for each subcommand.
+
+mod devices;
+mod overhead;
+mod run;
+mod selftest;
+
+use std::time::Duration;
+
+use anyhow::Error;
+use clap::{Parser, Subcommand};
+
+use crate::group::{Interrupted, catch_interrupts};
+use crate::rank;
+
+/// Measures how fast data moves between GPUs and hosts, and checks that it arrives intact.
+#[derive(Parser)]
+#[command(name = "lanebench", version)]
+pub(crate) struct CommandLine {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Sweep block and batch sizes over one path
+    Run(Box<run::Run>),
+
+    /// Show the libraries, devices and backends that were found, and why others were not
+    Devices(devices::Devices),
+
+    /// Check that every path of this machine moves the right bytes
+    Selftest(selftest::Selftest),
+
+    /// Print the timed loop's own cost, in nanoseconds for each request
+    #[command(hide = true)]
+    Overhead,
+
+    #[command(name = rank::SUBCOMMAND, hide = true)]
+    Rank {
+        #[arg(value_parser = humantime::parse_duration)]
+        timeout: Duration,
+    },
+}
+
+/// Why a command did not succeed.
+pub(crate) enum Failure {
+    /// Found before anything was started.
+    Usage(Error),
+    Failed(Error),
+    Interrupted,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        if error.is::<Interrupted>() { Self::Interrupted } else { Self::Failed(error) }
+    }
+}
+
+impl CommandLine {
+    pub(crate) fn execute(self) -> Result<(), Failure> {
+        if !matches!(self.command, Command::Rank { .. }) {
+            catch_interrupts()?;
+        }
+        match self.command {
+            Command::Run(run) => run.execute(),
+            Command::Devices(devices) => devices.execute(),
+            Command::Selftest(selftest) => selftest.execute(),
+            Command::Overhead => Ok(overhead::print()?),
+            Command::Rank { timeout } => Ok(rank::serve(timeout)?),
+        }
+    }
+}

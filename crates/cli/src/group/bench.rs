@@ -1,0 +1,116 @@
+//! Connected ranks, and the steps that they take together.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+use lanebench_engine::{DeviceInfo, Op};
+
+use super::Group;
+use super::child::Launch;
+use crate::measure::{Job, Tally};
+use crate::plan::{End, Plan, Stream};
+use crate::rank::{Command, Phase, Reply, Started};
+use crate::settings::Settings;
+use crate::worker::Described;
+
+pub(crate) struct Bench {
+    group: Group,
+    pub(super) plan: Plan,
+    /// By rank.
+    pub(super) started: Vec<Started>,
+}
+
+/// What the streams did in one phase.
+pub(crate) struct Driven {
+    pub(crate) tallies: Vec<Tally>,
+    /// What was wrong with the notifications, if anything.
+    pub(crate) fault: Option<String>,
+}
+
+/// Takes apart replies that must all be of one kind.
+macro_rules! expect {
+    ($replies:expr, $kind:path) => {
+        $replies
+            .into_iter()
+            .map(|reply| match reply {
+                $kind(value) => Ok(value),
+                other => bail!("a rank answered out of turn with {other:?}"),
+            })
+            .collect::<Result<Vec<_>>>()?
+    };
+}
+
+impl Bench {
+    /// Starts the ranks on this host, has them allocate, and connects them.
+    pub(crate) fn start(settings: &Settings, plan: Plan) -> Result<Self> {
+        let launches = plan.ranks.iter().map(|rank| Launch::of_rank(settings, rank));
+        let mut group = Group::spawn(launches, settings.workload().timeout)?;
+        let replies = group.ask(|rank| Command::Start {
+            settings: Box::new(settings.clone()),
+            rank: plan.ranks[rank].clone(),
+            streams: plan.streams_of(rank).collect(),
+        })?;
+        let started = expect!(replies, Reply::Started);
+        group.ask(|rank| {
+            let own = plan.streams_of(rank).filter(|stream| stream.initiator.rank == rank);
+            let peers: BTreeSet<_> = own.map(|stream| stream.target.rank).collect();
+            Command::Connect(
+                peers.into_iter().map(|peer| (peer, started[peer].metadata.clone())).collect(),
+            )
+        })?;
+        Ok(Self { group, plan, started })
+    }
+
+    pub(crate) fn devices(&self) -> impl Iterator<Item = &DeviceInfo> {
+        self.started.iter().flat_map(|started| &started.devices)
+    }
+
+    /// Prepares a job's requests, and describes the first.
+    pub(crate) fn load(&mut self, job: &Job) -> Result<Described> {
+        let described = expect!(self.group.ask(|_| Command::Load(job.clone()))?, Reply::Loaded);
+        described.into_iter().flatten().next().context("no rank posts requests")
+    }
+
+    /// Gives the sources new bytes, and poisons the destinations.
+    pub(crate) fn paint(&mut self, seed: u64) -> Result<()> {
+        self.group.ask(|_| Command::Paint(seed)).map(drop)
+    }
+
+    pub(crate) fn drive(&mut self, phase: Phase) -> Result<Driven> {
+        let tallies = expect!(self.group.ask(|_| Command::Drive(phase))?, Reply::Tallies).concat();
+        let fault = self.check(&tallies, |stream| stream.target, Command::Settle)?;
+        Ok(Driven { tallies, fault })
+    }
+
+    /// What is wrong with the destinations, if anything, after the one phase since the painting.
+    pub(crate) fn verify(&mut self, op: Op, tallies: &[Tally]) -> Result<Option<String>> {
+        let destination =
+            |stream: &Stream| op.source_and_destination(stream.initiator, stream.target).1;
+        self.check(tallies, destination, Command::Verify)
+    }
+
+    /// Tells the rank at one end of each stream how many requests it had, and returns the first
+    /// complaint.
+    fn check(
+        &mut self,
+        tallies: &[Tally],
+        checker: impl Fn(&Stream) -> End,
+        command: fn(Vec<(usize, u64)>) -> Command,
+    ) -> Result<Option<String>> {
+        let mut sent = vec![Vec::new(); self.plan.ranks.len()];
+        for tally in tallies {
+            let stream = self.plan.streams.get(tally.stream).context("a rank made up a stream")?;
+            sent[checker(stream).rank].push((tally.stream, tally.requests));
+        }
+        let verdicts = expect!(self.group.ask(|rank| command(sent[rank].clone()))?, Reply::Verdict);
+        let mut named = verdicts.into_iter().enumerate();
+        Ok(named.find_map(|(rank, wrong)| Some(format!("{}: {}", self.group.name(rank), wrong?))))
+    }
+
+    /// Ends the ranks in good order. Dropping a bench kills them instead.
+    pub(crate) fn finish(mut self) -> Result<()> {
+        self.group.ask(|_| Command::Disconnect)?;
+        self.group.finish();
+        Ok(())
+    }
+}

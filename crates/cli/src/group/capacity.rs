@@ -1,0 +1,73 @@
+//! Refuses buffers that the host cannot hold, since the kernel would answer by killing something.
+
+use std::fs::read_to_string;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use crate::plan::RankPlan;
+use crate::settings::{SegType, Workload, format_size_roughly};
+
+/// `ranks` are those that run on this host.
+pub(crate) fn check_host_memory(workload: &Workload, ranks: &[RankPlan]) -> Result<()> {
+    // Huge pages come from a pool of their own, and asking for too many fails cleanly.
+    let available = if workload.use_hugepages { None } else { available_bytes(Path::new("/")) };
+    let Some(available) = available else { return Ok(()) };
+    let on_host = ranks.iter().filter(|rank| rank.seg_type(workload) == SegType::Dram);
+    let sizes = on_host.flat_map(|rank| &rank.buffers).map(|buffer| buffer.size as u64);
+    let needed = sizes.fold(0, u64::saturating_add);
+    ensure!(
+        needed <= available,
+        "the buffers need {} of host memory, but {} is available; lower --total_buffer_size, or the \
+         block size, batch size, threads or depth",
+        format_size_roughly(needed),
+        format_size_roughly(available)
+    );
+    Ok(())
+}
+
+/// The least of what the kernel has free and what this process's control groups allow.
+fn available_bytes(root: &Path) -> Option<u64> {
+    let meminfo = read_to_string(root.join("proc/meminfo")).unwrap_or_default();
+    let free = meminfo.lines().find_map(|line| {
+        let kibibytes = line.strip_prefix("MemAvailable:")?.strip_suffix("kB")?;
+        kibibytes.trim().parse::<u64>().ok()?.checked_mul(1024)
+    });
+    let groups = read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
+    let limits =
+        groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
+            ("", group) => Some(("sys/fs/cgroup", group, "memory.max")),
+            ("memory", group) => Some(("sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
+            _ => None,
+        });
+    let limits = limits.flat_map(|(mount, group, file)| {
+        Path::new(group).ancestors().filter_map(move |group| {
+            read_to_string(root.join(mount).join(group).join(file)).ok()?.trim().parse().ok()
+        })
+    });
+    limits.chain(free).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_tightest_of_free_memory_and_the_enclosing_control_groups_counts() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: &str, text: &str| {
+            let path = root.path().join(path);
+            std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+            std::fs::write(path, text).unwrap();
+            available_bytes(root.path())
+        };
+        assert_eq!(write("proc/self/cgroup", "4:memory:/old\n0::/job/step\n"), None);
+        assert_eq!(
+            write("proc/meminfo", "MemFree: 1 kB\nMemAvailable:    100 kB\n"),
+            Some(102_400)
+        );
+        assert_eq!(write("sys/fs/cgroup/job/step/memory.max", "max\n"), Some(102_400));
+        assert_eq!(write("sys/fs/cgroup/job/memory.max", "5000\n"), Some(5000));
+        assert_eq!(write("sys/fs/cgroup/memory/old/memory.limit_in_bytes", "400\n"), Some(400));
+    }
+}

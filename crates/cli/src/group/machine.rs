@@ -1,0 +1,55 @@
+//! What this machine offers. Each library is tried in a process of its own.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use lanebench_engine::{BackendKind, ProviderInfo, Vendor};
+
+use super::child::Launch;
+use super::{Group, Interrupted};
+use crate::rank::{Command, Probe, Reply};
+
+pub(crate) struct Machine {
+    /// In order of preference.
+    pub(crate) providers: Vec<(Vendor, ProviderInfo)>,
+    /// Each with the reason why it is not available, if it is not.
+    pub(crate) backends: Vec<(BackendKind, Option<String>)>,
+}
+
+impl Machine {
+    /// A library that crashes or hangs counts as unavailable, for that reason.
+    pub(crate) fn probe(timeout: Duration) -> Result<Self> {
+        let mut machine = Self { providers: Vec::new(), backends: Vec::new() };
+        for &vendor in Vendor::ALL {
+            let info = match ask(Probe::Vendor(vendor), timeout)? {
+                Reply::Provider(info) => info,
+                Reply::Verdict(problem) => {
+                    let mut info = ProviderInfo::default();
+                    info.problem = problem;
+                    info
+                }
+                other => bail!("a probe answered with {other:?}"),
+            };
+            machine.providers.push((vendor, info));
+        }
+        for &kind in BackendKind::ALL {
+            match ask(Probe::Backend(kind), timeout)? {
+                Reply::Verdict(problem) => machine.backends.push((kind, problem)),
+                other => bail!("a probe answered with {other:?}"),
+            }
+        }
+        Ok(machine)
+    }
+}
+
+fn ask(probe: Probe, timeout: Duration) -> Result<Reply> {
+    let mut group = Group::spawn([Launch::named("the process that tried it".into())], timeout)?;
+    match group.ask(|_| Command::Probe(probe)) {
+        Ok(mut replies) => {
+            group.finish();
+            Ok(replies.remove(0))
+        }
+        Err(failure) if failure.is::<Interrupted>() => Err(failure),
+        Err(failure) => Ok(Reply::Verdict(Some(format!("{failure:#}")))),
+    }
+}

@@ -1,0 +1,124 @@
+//! The steps of one row, and the figures that come of them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Bench;
+use crate::measure::{Job, Length, Tally, interval, latency};
+use crate::plan::{Requests, Walk, mix};
+use crate::rank::Phase;
+use crate::report::{Descriptors, Pair, Row};
+use crate::settings::{Shape, Workload, name_of};
+
+/// A row whose speed varies by more than this share of itself is marked.
+const UNSTABLE_SPREAD: f64 = 0.1;
+
+/// A failed verification is a row that says so, and no error.
+pub(crate) fn measure_row(
+    bench: &mut Bench,
+    workload: &Workload,
+    shape: Shape,
+    index: usize,
+) -> Result<Row> {
+    let walk = Walk::of_row(workload, shape, bench.plan.span);
+    let described = bench.load(&Job::of_workload(workload, Requests::Walk(walk)))?;
+    let seed = mix(workload.seed, index as u64);
+    if index == 0 {
+        // Memory that was never written can be faster to copy than real data.
+        bench.paint(!seed)?;
+    }
+
+    let (quarter, whole_ring) = (workload.duration / 4, walk.count as u64);
+    let warm_up = bench.drive(phase(workload.warmup_iter, quarter, whole_ring))?;
+    let plain = bench.drive(Phase { yardstick: true, ..phase(None, quarter, whole_ring) })?.tallies;
+    // New bytes and fresh poison: nothing that came before can satisfy the check.
+    bench.paint(seed)?;
+    let timed = bench.drive(phase(workload.num_iter, workload.duration, 1))?;
+    let mut failure = warm_up.fault.or(timed.fault);
+    if workload.check_consistency && failure.is_none() {
+        failure = bench.verify(workload.op_type, &timed.tallies)?;
+    }
+
+    let (tallies, request_bytes) = (timed.tallies, (shape.block * shape.batch) as u64);
+    let (requests, seconds) = (requests_of(&tallies), interval(&tallies));
+    let bandwidth = |requests| failure.is_none().then(|| gb_s(requests * request_bytes, seconds));
+    let copy_limit = (plain.len() == tallies.len())
+        .then(|| gb_s(requests_of(&plain) * request_bytes, interval(&plain)));
+    let working_set =
+        tallies.iter().map(|tally| tally.requests.min(whole_ring) * request_bytes).sum();
+    let cache = bench.started.iter().filter_map(|rank| rank.cache_bytes).max();
+    let spread = tallies.iter().filter_map(|tally| tally.spread).reduce(f64::max);
+    let preparing_ns: u64 = tallies.iter().map(|tally| tally.preparing_ns).sum();
+    let pairs =
+        requests_by_pair(bench, &tallies).into_iter().map(|((initiator, target), requests)| Pair {
+            initiator,
+            target,
+            bytes: requests * request_bytes,
+            bandwidth_gb_s: bandwidth(requests),
+        });
+    Ok(Row {
+        worker: name_of(workload.worker_type),
+        backend: described.backend,
+        op: workload.op_type,
+        block_size: shape.block,
+        batch_size: shape.batch,
+        threads: workload.num_threads,
+        pipeline_depth: workload.pipeline_depth,
+        requests,
+        bytes: requests * request_bytes,
+        seconds,
+        bandwidth_gb_s: bandwidth(requests),
+        limit_gb_s: copy_limit.or_else(|| link_limit(bench).filter(|_| described.route.staged)),
+        working_set,
+        fits_in_cache: cache.is_some_and(|cache| working_set <= cache),
+        latency_us: latency(&tallies)?,
+        prepare_us: workload.recreate_xfer.then(|| preparing_ns as f64 / 1e3 / requests as f64),
+        descriptors: Descriptors { requested: shape.batch, merged: described.merged_descriptors },
+        verified: if failure.is_some() {
+            Some(false)
+        } else {
+            workload.check_consistency.then_some(true)
+        },
+        pairs: pairs.collect(),
+        failure,
+        spread,
+        unstable: spread.is_some_and(|spread| spread > UNSTABLE_SPREAD),
+        route: described.route,
+    })
+}
+
+/// `count` requests if the user gave a number, or else as many as fill `time`.
+fn phase(count: Option<u64>, time: Duration, each_at_least: u64) -> Phase {
+    let length = match count {
+        Some(requests) => Length { requests, time: Duration::ZERO },
+        None => Length { requests: 0, time },
+    };
+    Phase { length, each_at_least, yardstick: false }
+}
+
+fn requests_of(tallies: &[Tally]) -> u64 {
+    tallies.iter().map(|tally| tally.requests).sum()
+}
+
+fn gb_s(bytes: u64, seconds: f64) -> f64 {
+    bytes as f64 / seconds / 1e9
+}
+
+fn requests_by_pair(bench: &Bench, tallies: &[Tally]) -> BTreeMap<(usize, usize), u64> {
+    let (plan, mut pairs) = (&bench.plan, BTreeMap::new());
+    for tally in tallies {
+        let stream = plan.streams[tally.stream];
+        let pair = (plan.device_at(stream.initiator), plan.device_at(stream.target));
+        *pairs.entry(pair).or_default() += tally.requests;
+    }
+    pairs
+}
+
+/// Staged bytes cross the PCIe link of each device on their way, so the slowest bounds them.
+fn link_limit(bench: &Bench) -> Option<f64> {
+    let rates: Option<Vec<f64>> =
+        bench.started.iter().flat_map(|rank| rank.links_gb_s.clone()).collect();
+    rates?.into_iter().reduce(f64::min)
+}

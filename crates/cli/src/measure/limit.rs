@@ -1,0 +1,76 @@
+//! The plain copy that a row is compared with. The timed loop drives it like any lane.
+
+use anyhow::Result;
+use lanebench_engine::{Buffer, Descriptor, Op, PlainCopy};
+
+use super::{Job, Length, Tally, Watch, drive};
+use crate::plan::{Requests, Ring, Stream, Walk};
+use crate::settings::{Layout, SegType, Workload};
+use crate::worker::{Lane, Poster};
+
+pub(crate) struct Yardstick {
+    ring: Ring,
+    job: Job,
+    copy: PlainCopy,
+}
+
+impl Yardstick {
+    /// `None` where no plain copy stands for the stream's path.
+    pub(crate) fn new(
+        lane: &mut dyn Lane,
+        local: &Buffer,
+        stream: &Stream,
+        workload: &Workload,
+        row: Walk,
+    ) -> Result<Option<Self>> {
+        let on_host = !workload.uses(SegType::Vram);
+        // One driver call for each block would measure the calls, and not the hardware.
+        let walk =
+            if on_host && row.layout == Layout::Scattered { row } else { row.as_single_blocks() };
+        let job = Job::plain(workload.op_type, Requests::Walk(walk));
+        let mut ring = Ring::new(&job.requests, stream);
+        if let Some(copy) = lane.plain_copy()? {
+            return Ok(Some(Self { ring, job, copy }));
+        }
+
+        // The target's buffer is out of reach, so each block goes half way round our own slice.
+        let (block, start) = (walk.shape.block, stream.initiator.offset);
+        let slots = stream.span / block;
+        if !on_host || slots < 2 {
+            return Ok(None);
+        }
+        ring.redirect(|local| start + ((local - start) / block + slots / 2) % slots * block);
+        Ok(Some(Self { ring, job, copy: PlainCopy::between(local, local)? }))
+    }
+
+    pub(crate) fn measure(
+        &mut self,
+        stream: usize,
+        length: Length,
+        watch: &Watch,
+    ) -> Result<Tally> {
+        let mut poster = Copier { copy: &mut self.copy, ring: &self.ring, op: self.job.op };
+        drive(&mut poster, &self.ring, &self.job, stream, length, watch)
+    }
+}
+
+struct Copier<'a> {
+    copy: &'a mut PlainCopy,
+    ring: &'a Ring,
+    op: Op,
+}
+
+impl Poster for Copier<'_> {
+    fn prepare(&mut self, _slot: usize, _op: Op, _descriptors: &[Descriptor]) -> Result<()> {
+        Ok(())
+    }
+
+    fn post(&mut self, slot: usize, _notification: Option<&[u8]>) -> Result<bool> {
+        self.copy.copy(self.op, self.ring.request(slot))?;
+        Ok(true)
+    }
+
+    fn poll(&mut self, _slot: usize) -> Result<bool> {
+        Ok(true)
+    }
+}

@@ -1,0 +1,19 @@
+//! The one timed loop, and what is checked and compared around it.
+
+mod drive;
+mod job;
+mod limit;
+mod notifications;
+mod pattern;
+mod tally;
+mod verify;
+mod watchdog;
+
+pub(crate) use drive::{Length, drive};
+pub(crate) use job::Job;
+pub(crate) use limit::Yardstick;
+pub(crate) use notifications::Counter;
+pub(crate) use pattern::Pattern;
+pub(crate) use tally::{Tally, interval, latency};
+pub(crate) use verify::{first_wrong_byte, poison, verify};
+pub(crate) use watchdog::{Watch, Watchdog};

@@ -1,0 +1,57 @@
+//! Notices a thread that has stopped making progress, even one that is stuck inside a driver.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::time::Duration;
+
+#[derive(Default)]
+pub(crate) struct Watchdog(Mutex<Vec<Watched>>);
+
+struct Watched {
+    what: &'static str,
+    pulse: Weak<Pulse>,
+    patience: Duration,
+    still_for: Duration,
+}
+
+/// On a cache line of its own, since the timed loop writes to it.
+#[repr(align(128))]
+struct Pulse(AtomicBool);
+
+/// Work that is watched until this is dropped.
+pub(crate) struct Watch(Arc<Pulse>);
+
+impl Watch {
+    #[inline]
+    pub(crate) fn pulse(&self) {
+        self.0.0.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Watchdog {
+    pub(crate) fn watch(&self, what: &'static str, patience: Duration) -> Watch {
+        let pulse = Arc::new(Pulse(AtomicBool::new(true)));
+        let watched =
+            Watched { what, pulse: Arc::downgrade(&pulse), patience, still_for: Duration::ZERO };
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(watched);
+        Watch(pulse)
+    }
+
+    /// Says what has stalled, if anything. The caller tells how much time has passed, so that a
+    /// pause of the whole process does not count.
+    pub(crate) fn look(&self, passed: Duration) -> Option<String> {
+        let mut stall = None;
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).retain_mut(|watched| {
+            let Some(pulse) = watched.pulse.upgrade() else { return false };
+            let moved = pulse.0.swap(false, Ordering::Relaxed);
+            watched.still_for = if moved { Duration::ZERO } else { watched.still_for + passed };
+            if watched.still_for >= watched.patience {
+                let patience = humantime::format_duration(watched.patience);
+                stall =
+                    Some(format!("timed out: {} made no progress for {patience}", watched.what));
+            }
+            true
+        });
+        stall
+    }
+}

@@ -1,0 +1,182 @@
+//! Which ranks there are, what they allocate, and who moves data to whom.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::ring::MAX_REQUESTS;
+use crate::settings::{Addresses, Gpu, Local, SegType, Settings, Shape, Workload};
+
+/// Follows each slice. No descriptor names it, so it shows a write past the last block.
+const GUARD_BYTES: usize = 4096;
+
+const CACHES_PER_BUFFER: usize = 4;
+/// Also stands in for an unknown cache, and for that of a GPU, which only ranks can ask about.
+const MIN_GPU_BUFFER: usize = 256 << 20;
+/// An initiator maps its target's buffer beside its own, and should stay below 1 GiB.
+const MAX_DEFAULT_BUFFER: usize = 384 << 20;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    /// Initiators come first.
+    pub(crate) ranks: Vec<RankPlan>,
+    /// In the order of their ids.
+    pub(crate) streams: Vec<Stream>,
+    /// The bytes that each stream has to itself on either side.
+    pub(crate) span: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RankPlan {
+    pub(crate) index: usize,
+    pub(crate) side: Side,
+    pub(crate) buffers: Vec<BufferPlan>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Side {
+    Initiator,
+    Target,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct BufferPlan {
+    /// Which of its side's devices holds it.
+    pub(crate) device: usize,
+    pub(crate) size: usize,
+}
+
+/// What one thread does: it moves data between a slice of its own rank's memory and one of a peer's.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Stream {
+    pub(crate) id: usize,
+    /// Among the threads of its pair of buffers.
+    pub(crate) thread: usize,
+    pub(crate) initiator: End,
+    pub(crate) target: End,
+    pub(crate) span: usize,
+}
+
+/// Where a slice starts.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct End {
+    pub(crate) rank: usize,
+    pub(crate) buffer: usize,
+    pub(crate) offset: usize,
+}
+
+impl Plan {
+    pub(crate) fn new(workload: &Workload, host_cache_bytes: Option<u64>) -> Self {
+        let threads = workload.num_threads;
+        let span = match workload.total_buffer_size {
+            Some(total) => total / threads,
+            None => default_span(workload, host_cache_bytes),
+        };
+        // Saturating: an absurd size is refused later, by what cannot hold it.
+        let stride = span.div_ceil(GUARD_BYTES).saturating_add(1).saturating_mul(GUARD_BYTES);
+        let buffers = vec![BufferPlan { device: 0, size: stride.saturating_mul(threads) }];
+        let rank = |index, side| RankPlan { index, side, buffers: buffers.clone() };
+        let streams = (0..threads).map(|thread| {
+            let end = |rank| End { rank, buffer: 0, offset: stride.saturating_mul(thread) };
+            Stream { id: thread, thread, initiator: end(0), target: end(1), span }
+        });
+        let ranks = vec![rank(0, Side::Initiator), rank(1, Side::Target)];
+        Self { ranks, streams: streams.collect(), span }
+    }
+
+    /// The streams in which a rank takes part, at either end.
+    pub(crate) fn streams_of(&self, rank: usize) -> impl Iterator<Item = Stream> {
+        let takes_part =
+            move |stream: &Stream| [stream.initiator.rank, stream.target.rank].contains(&rank);
+        self.streams.iter().copied().filter(takes_part)
+    }
+
+    /// Which of its side's devices a slice is on.
+    pub(crate) fn device_at(&self, end: End) -> usize {
+        self.ranks[end.rank].buffers[end.buffer].device
+    }
+}
+
+impl Stream {
+    /// The bytes of one of its slices, with the guard.
+    pub(crate) fn guarded(&self, end: End) -> Range<usize> {
+        end.offset..end.offset + self.span + GUARD_BYTES
+    }
+}
+
+impl RankPlan {
+    /// What messages call it.
+    pub(crate) fn name(&self) -> String {
+        let side = if self.side == Side::Initiator { "initiator" } else { "target" };
+        format!("rank {} ({side})", self.index)
+    }
+
+    /// The device of each buffer, or none if the rank's memory is DRAM.
+    pub(crate) fn gpus(&self, settings: &Settings) -> impl Iterator<Item = Gpu> {
+        let Local { initiator_gpus, target_gpus, .. } = settings.local();
+        let list = if self.side == Side::Initiator { initiator_gpus } else { target_gpus };
+        let on_gpus = self.seg_type(settings.workload()) == SegType::Vram;
+        self.buffers.iter().filter(move |_| on_gpus).map(|buffer| Gpu::at(list, buffer.device))
+    }
+
+    pub(crate) fn seg_type(&self, workload: &Workload) -> SegType {
+        match self.side {
+            Side::Initiator => workload.initiator_seg_type,
+            Side::Target => workload.target_seg_type,
+        }
+    }
+}
+
+/// Enough to defeat the caches, and no more than the run can reach.
+fn default_span(workload: &Workload, host_cache_bytes: Option<u64>) -> usize {
+    let Shape { block, batch } = workload.sweep.largest();
+    let (request, threads) = (block * batch, workload.num_threads);
+    let in_flight = request * workload.pipeline_depth;
+    if workload.addresses == Addresses::Fixed {
+        return in_flight;
+    }
+    let mut total =
+        host_cache_bytes.map_or(MIN_GPU_BUFFER, |cache| cache as usize * CACHES_PER_BUFFER);
+    if workload.uses(SegType::Vram) {
+        total = total.max(MIN_GPU_BUFFER);
+    }
+    let reachable =
+        workload.num_iter.map_or(MAX_REQUESTS, |count| (count as usize).div_ceil(threads));
+    let wanted = total.min(MAX_DEFAULT_BUFFER) / threads;
+    wanted.min(request.saturating_mul(reachable.min(MAX_REQUESTS))).max(in_flight)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(flags: &str, cache_mib: u64) -> Plan {
+        Plan::new(Settings::from_flags(flags).workload(), Some(cache_mib << 20))
+    }
+
+    #[test]
+    fn the_default_buffer_defeats_the_cache_but_is_no_larger_than_the_run_needs() {
+        for (flags, cache_mib, span) in [
+            ("", 32, 128 << 20),
+            ("", 1024, 384 << 20),
+            ("", 1, 64 << 20),
+            ("--num_threads 4 --block_size 1M", 32, 32 << 20),
+            ("--block_size 1G --pipeline_depth 2", 32, 2 << 30),
+            ("--block_size 64", 32, 4 << 20),
+            ("--block_size 4K --num_iter 10", 32, 40 << 10),
+            ("--block_size 4K --addresses fixed --pipeline_depth 3", 32, 12 << 10),
+            ("--target_seg_type VRAM", 8, 256 << 20),
+            ("--total_buffer_size 1G --num_threads 2", 32, 512 << 20),
+        ] {
+            assert_eq!(plan(flags, cache_mib).span, span, "{flags}");
+        }
+    }
+
+    #[test]
+    fn each_thread_has_an_aligned_slice_and_a_guard_to_itself() {
+        let plan = plan("--num_threads 3 --block_size 1000 --total_buffer_size 15000", 32);
+        let offsets: Vec<_> = plan.streams.iter().map(|stream| stream.target.offset).collect();
+        assert_eq!((plan.span, offsets), (5000, vec![0, 12288, 24576]));
+        assert_eq!(plan.ranks[1].buffers[0].size, 36864);
+    }
+}

@@ -1,0 +1,191 @@
+//! The requests that a stream posts, over and over.
+
+use lanebench_engine::Descriptor;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use serde::{Deserialize, Serialize};
+
+use super::{Stream, mix};
+use crate::settings::{Addresses, Layout, Shape, Workload};
+
+pub(super) const MAX_REQUESTS: usize = 65_536;
+/// Keeps the lists of a ring of tiny blocks to some hundred megabytes.
+const MAX_DESCRIPTORS: usize = 1 << 22;
+
+/// Describes a ring, with offsets that count from the start of a stream's slices.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Requests {
+    Walk(Walk),
+    Listed(Vec<Vec<Descriptor>>),
+}
+
+/// Requests of one shape, which use each slot for a block at most once.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Walk {
+    pub(crate) shape: Shape,
+    pub(crate) layout: Layout,
+    pub(crate) count: usize,
+    pub(crate) seed: u64,
+}
+
+impl Walk {
+    /// The ring of one row. `span` holds a request for each place in the pipeline.
+    pub(crate) fn of_row(workload: &Workload, shape: Shape, span: usize) -> Self {
+        let fitting = span / (shape.block * shape.batch);
+        let count = match workload.addresses {
+            Addresses::Fixed => 0,
+            Addresses::Rotating => {
+                fitting.min(MAX_REQUESTS).min(MAX_DESCRIPTORS / workload.num_threads / shape.batch)
+            }
+        };
+        Self {
+            shape,
+            layout: workload.layout,
+            count: count.max(workload.pipeline_depth),
+            seed: workload.seed,
+        }
+    }
+
+    /// The same number of bytes in each request, as one block.
+    pub(crate) fn as_single_blocks(self) -> Self {
+        let shape = Shape { block: self.shape.block * self.shape.batch, batch: 1 };
+        Self { shape, layout: Layout::Contiguous, ..self }
+    }
+
+    fn descriptors(self, stream: &Stream) -> Vec<Descriptor> {
+        let (len, blocks) = (self.shape.block, self.count * self.shape.batch);
+        let block = |(local, remote)| Descriptor { local: local * len, remote: remote * len, len };
+        match self.layout {
+            Layout::Contiguous => (0..blocks).map(|slot| block((slot, slot))).collect(),
+            Layout::Scattered => {
+                let mut random = SmallRng::seed_from_u64(mix(self.seed, stream.id as u64));
+                let mut shuffle =
+                    || rand::seq::index::sample(&mut random, stream.span / len, blocks);
+                shuffle().into_iter().zip(shuffle()).map(block).collect()
+            }
+        }
+    }
+}
+
+/// One stream's requests, with offsets that count from the start of its buffers.
+pub(crate) struct Ring {
+    descriptors: Vec<Descriptor>,
+    /// Where each request starts, and where the last one ends.
+    bounds: Vec<usize>,
+}
+
+impl Ring {
+    pub(crate) fn new(requests: &Requests, stream: &Stream) -> Self {
+        let (mut descriptors, bounds) = match requests {
+            Requests::Walk(walk) => (
+                walk.descriptors(stream),
+                (0..=walk.count).map(|index| index * walk.shape.batch).collect(),
+            ),
+            Requests::Listed(lists) => {
+                let ends = lists.iter().scan(0, |end, list| {
+                    *end += list.len();
+                    Some(*end)
+                });
+                (lists.concat(), [0].into_iter().chain(ends).collect())
+            }
+        };
+        for descriptor in &mut descriptors {
+            descriptor.local += stream.initiator.offset;
+            descriptor.remote += stream.target.offset;
+        }
+        Self { descriptors, bounds }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bounds.len() - 1
+    }
+
+    #[inline]
+    pub(crate) fn request(&self, slot: usize) -> &[Descriptor] {
+        &self.descriptors[self.bounds[slot]..self.bounds[slot + 1]]
+    }
+
+    /// Derives each block's remote offset from its local one.
+    pub(crate) fn redirect(&mut self, remote: impl Fn(usize) -> usize) {
+        for descriptor in &mut self.descriptors {
+            descriptor.remote = remote(descriptor.local);
+        }
+    }
+
+    /// All that `posts` requests have moved, starting from the first.
+    pub(crate) fn reached_by(&self, posts: u64) -> &[Descriptor] {
+        &self.descriptors[..self.bounds[posts.min(self.len() as u64) as usize]]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::plan::Plan;
+    use crate::settings::Settings;
+
+    fn rings(flags: &str) -> (Plan, Vec<Ring>) {
+        let settings = Settings::from_flags(flags);
+        let workload = settings.workload();
+        let plan = Plan::new(workload, None);
+        let requests = Requests::Walk(Walk::of_row(workload, workload.sweep.largest(), plan.span));
+        let rings = plan.streams.iter().map(|stream| Ring::new(&requests, stream)).collect();
+        (plan, rings)
+    }
+
+    proptest! {
+        #![proptest_config(crate::plan::seeded())]
+
+        #[test]
+        fn blocks_are_disjoint_stay_in_their_slice_and_cover_it(
+            (block, batch, depth, threads) in (1..200usize, 1..9usize, 1..4usize, 1..4usize),
+            spare in 0..5000usize,
+            layout in prop::sample::select(&["contiguous", "scattered"]),
+            seed: u64,
+        ) {
+            let total = block * batch * depth * threads + spare;
+            let (plan, rings) = rings(&format!(
+                "--block_size {block} --batch_size {batch} --pipeline_depth {depth} --seed {seed} \
+                 --num_threads {threads} --total_buffer_size {total} --layout {layout}"
+            ));
+            for (stream, ring) in plan.streams.iter().zip(&rings) {
+                prop_assert!(ring.len() >= depth && (ring.len() + 1) * block * batch > plan.span);
+                prop_assert!((0..ring.len()).all(|slot| ring.request(slot).len() == batch));
+                let (mut local, mut remote) = (HashSet::new(), HashSet::new());
+                for descriptor in ring.reached_by(u64::MAX) {
+                    prop_assert_eq!(descriptor.len, block);
+                    for (seen, offset) in [
+                        (&mut local, descriptor.local - stream.initiator.offset),
+                        (&mut remote, descriptor.remote - stream.target.offset),
+                    ] {
+                        prop_assert!(offset % block == 0 && offset + block <= plan.span);
+                        prop_assert!(seen.insert(offset));
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn scattering_depends_on_the_seed_and_differs_between_the_sides() {
+        let scattered = |seed: u64| {
+            let flags =
+                format!("--layout scattered --block_size 1K --total_buffer_size 1M --seed {seed}");
+            rings(&flags).1[0].reached_by(u64::MAX).to_vec()
+        };
+        assert_eq!(scattered(1), scattered(1));
+        assert_ne!(scattered(1), scattered(2));
+        assert!(scattered(1).iter().filter(|block| block.local == block.remote).count() < 10);
+    }
+
+    #[test]
+    fn a_ring_is_capped_and_a_fixed_one_has_a_request_for_each_place_in_the_pipeline() {
+        assert_eq!(rings("--block_size 1 --total_buffer_size 1M").1[0].len(), MAX_REQUESTS);
+        let fixed = "--block_size 1K --total_buffer_size 1M --addresses fixed --pipeline_depth 3";
+        assert_eq!(rings(fixed).1[0].len(), 3);
+    }
+}

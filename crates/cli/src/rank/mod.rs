@@ -1,0 +1,13 @@
+//! A child process that does what its supervisor says. Only ranks load vendor libraries, so a
+//! crash or a hang in one is a message and not the end of the results.
+
+mod driver;
+mod member;
+mod probe;
+mod process;
+mod protocol;
+
+pub(crate) use process::{SUBCOMMAND, serve};
+pub(crate) use protocol::{
+    Command, Event, Phase, Probe, Reply, Started, read_message, write_message,
+};

@@ -1,0 +1,22 @@
+//! Finds out what this machine offers.
+
+use anyhow::Result;
+use lanebench_engine::{Agent, BackendKind, LaneOptions};
+
+use super::{Probe, Reply};
+
+pub(super) fn answer(probe: Probe) -> Reply {
+    match probe {
+        Probe::Vendor(vendor) => Reply::Provider(vendor.probe().clone()),
+        Probe::Backend(kind) => Reply::Verdict(open_lane(kind).err().map(|why| format!("{why:#}"))),
+    }
+}
+
+/// A backend is available if an agent can reach itself through it.
+fn open_lane(kind: BackendKind) -> Result<()> {
+    let agent = Agent::new("itself")?;
+    let mut options = LaneOptions::default();
+    options.backend = Some(kind);
+    agent.connect(&agent.metadata())?.lane_with(&options)?;
+    Ok(())
+}

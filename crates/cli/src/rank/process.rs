@@ -1,0 +1,144 @@
+//! The life of a rank: it obeys commands, shows that it lives, and never outlasts its supervisor.
+
+use std::io::BufReader;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, TryRecvError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{self, PTracer, Signal};
+
+use super::member::Member;
+use super::{Command, Event, Reply, probe, read_message, write_message};
+use crate::measure::{Watch, Watchdog};
+
+/// The hidden subcommand that makes a process a rank. Its standard input is a socket.
+pub(crate) const SUBCOMMAND: &str = "rank";
+
+const BEATS_PER_TIMEOUT: u32 = 16;
+/// Starting a driver or allocating may take far longer than a transfer, but not for ever.
+const TIMEOUTS_PER_STEP: u32 = 60;
+
+struct Supervisor(Mutex<UnixStream>);
+
+impl Supervisor {
+    fn tell(&self, event: &Event) {
+        // If it has gone, the reading thread ends this process.
+        let _ = write_message(&*self.0.lock().unwrap_or_else(PoisonError::into_inner), event);
+    }
+}
+
+/// Must be called before the process has threads.
+pub(crate) fn serve(timeout: Duration) -> Result<()> {
+    // This reaches even a rank that is stopped.
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    if let Some(parent) = process::getppid() {
+        // Where Yama restricts ptrace, this lets the other ranks copy to our private memory.
+        let _ = process::set_ptracer(PTracer::ProcessID(parent));
+    }
+    let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    socket.local_addr().context("only lanebench itself starts ranks")?;
+    let commands = read_commands(socket.try_clone()?)?;
+    let (supervisor, watchdog) = (Arc::new(Supervisor(socket.into())), Arc::<Watchdog>::default());
+    keep_beating(supervisor.clone(), watchdog.clone(), timeout / BEATS_PER_TIMEOUT)?;
+
+    let mut rank = Rank { member: None, watchdog, patience: timeout * TIMEOUTS_PER_STEP };
+    loop {
+        let outcome = match rank.next_command(&commands) {
+            Ok(Command::Exit) => return Ok(()),
+            Ok(command) => rank.obey(command),
+            Err(failure) => Err(failure),
+        };
+        supervisor.tell(
+            &outcome.map_or_else(|failure| Event::Failed(format!("{failure:#}")), Event::Reply),
+        );
+    }
+}
+
+fn read_commands(socket: UnixStream) -> Result<mpsc::Receiver<Command>> {
+    let (sender, commands) = mpsc::channel();
+    thread::Builder::new().name("commands".into()).spawn(move || {
+        let mut socket = BufReader::new(socket);
+        while let Ok(Some(command)) = read_message(&mut socket) {
+            let _ = sender.send(command);
+        }
+        // The supervisor has gone. Exit handlers could wait for a driver that is stuck.
+        let _ = process::kill_process(process::getpid(), Signal::KILL);
+    })?;
+    Ok(commands)
+}
+
+fn keep_beating(
+    supervisor: Arc<Supervisor>,
+    watchdog: Arc<Watchdog>,
+    interval: Duration,
+) -> Result<()> {
+    thread::Builder::new().name("heartbeat".into()).spawn(move || {
+        loop {
+            supervisor.tell(&watchdog.look(interval).map_or(Event::Beat, Event::Failed));
+            thread::sleep(interval);
+        }
+    })?;
+    Ok(())
+}
+
+struct Rank {
+    member: Option<Member>,
+    watchdog: Arc<Watchdog>,
+    patience: Duration,
+}
+
+impl Rank {
+    fn watch(&self) -> Watch {
+        self.watchdog.watch("a call into a driver or library", self.patience)
+    }
+
+    /// Receives notifications meanwhile, if some are expected.
+    fn next_command(&mut self, commands: &mpsc::Receiver<Command>) -> Result<Command> {
+        if self.member.as_ref().is_some_and(Member::is_listening) {
+            let watch = self.watch();
+            while let Some(member) = &mut self.member {
+                match commands.try_recv() {
+                    Err(TryRecvError::Empty) => member.listen(&watch)?,
+                    other => return Ok(other?),
+                }
+            }
+        }
+        Ok(commands.recv()?)
+    }
+
+    fn obey(&mut self, command: Command) -> Result<Reply> {
+        let watch = self.watch();
+        let done = |()| Reply::Done;
+        match (command, &mut self.member) {
+            (Command::Probe(what), _) => Ok(probe::answer(what)),
+            (Command::Start { settings, rank, streams }, None) => {
+                let (member, started) = Member::start(*settings, rank, streams, &watch)?;
+                self.member = Some(member);
+                Ok(Reply::Started(started))
+            }
+            (Command::Connect(peers), Some(member)) => member.connect(&peers, &watch).map(done),
+            (Command::Load(job), Some(member)) => member.load(job, &watch).map(Reply::Loaded),
+            (Command::Paint(seed), Some(member)) => member.paint(seed, &watch).map(done),
+            (Command::Drive(phase), Some(member)) => {
+                // A phase may be as long as the user likes, and its threads are watched one by one.
+                drop(watch);
+                member.drive(phase, &self.watchdog).map(Reply::Tallies)
+            }
+            (Command::Settle(sent), Some(member)) => {
+                member.settle(&sent, &watch).map(Reply::Verdict)
+            }
+            (Command::Verify(sent), Some(member)) => {
+                member.verify(&sent, &watch).map(Reply::Verdict)
+            }
+            (Command::Disconnect, Some(member)) => {
+                member.disconnect();
+                Ok(Reply::Done)
+            }
+            _ => bail!("the supervisor sent a command out of turn"),
+        }
+    }
+}

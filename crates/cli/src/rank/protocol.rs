@@ -1,0 +1,106 @@
+//! What a supervisor and a rank say to each other: lines of JSON. Each command gets one reply.
+
+use std::io::{BufRead, Read, Write};
+
+use anyhow::{Result, ensure};
+use lanebench_engine::{BackendKind, DeviceInfo, ProviderInfo, Vendor};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::measure::{Job, Length, Tally};
+use crate::plan::{RankPlan, Stream};
+use crate::settings::Settings;
+use crate::worker::Described;
+
+const MAX_MESSAGE_LEN: u64 = 64 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Command {
+    Probe(Probe),
+    /// Starts the worker and allocates.
+    Start {
+        settings: Box<Settings>,
+        rank: RankPlan,
+        streams: Vec<Stream>,
+    },
+    /// Has the metadata of the ranks to which this one's streams lead.
+    Connect(Vec<(usize, Vec<u8>)>),
+    /// Prepares the requests of a job.
+    Load(Job),
+    /// Paints the job's sources from a seed, and poisons its destinations.
+    Paint(u64),
+    /// Runs the streams that start here, and listens to those that end here until `Settle`.
+    Drive(Phase),
+    /// Has the number of requests that each stream posted. Checks their notifications.
+    Settle(Vec<(usize, u64)>),
+    /// Has the same. Checks the destinations.
+    Verify(Vec<(usize, u64)>),
+    Disconnect,
+    Exit,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Probe {
+    Vendor(Vendor),
+    Backend(BackendKind),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Phase {
+    /// Its requests are shared out among the threads of a pair.
+    pub(crate) length: Length,
+    /// Every thread posts at least this many requests.
+    pub(crate) each_at_least: u64,
+    /// Runs the plain copy in place of the job.
+    pub(crate) yardstick: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Event {
+    /// A sign of life, sent however long a command takes.
+    Beat,
+    Reply(Reply),
+    /// The rank cannot go on.
+    Failed(String),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Reply {
+    Done,
+    Provider(ProviderInfo),
+    Started(Started),
+    /// The first request of the rank's first stream, if one starts here.
+    Loaded(Option<Described>),
+    Tallies(Vec<Tally>),
+    /// What a check found to be wrong, if anything.
+    Verdict(Option<String>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Started {
+    pub(crate) metadata: Vec<u8>,
+    pub(crate) devices: Vec<DeviceInfo>,
+    /// The largest cache in front of the rank's buffers.
+    pub(crate) cache_bytes: Option<u64>,
+    /// The rate of each device's PCIe link.
+    pub(crate) links_gb_s: Vec<Option<f64>>,
+}
+
+pub(crate) fn write_message(mut to: impl Write, message: &impl Serialize) -> Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    Ok(to.write_all(&line)?)
+}
+
+/// `None` at the end of the stream.
+pub(crate) fn read_message<T: DeserializeOwned>(from: &mut impl BufRead) -> Result<Option<T>> {
+    let mut line = Vec::new();
+    if from.take(MAX_MESSAGE_LEN).read_until(b'\n', &mut line)? == 0 {
+        return Ok(None);
+    }
+    ensure!(
+        line.ends_with(b"\n"),
+        "a message was cut short, or is longer than {MAX_MESSAGE_LEN} bytes"
+    );
+    Ok(Some(serde_json::from_slice(&line)?))
+}

@@ -1,0 +1,142 @@
+//! What `devices` found. Scripts rely on the names in its JSON: add, but never rename.
+
+use lanebench_engine::{BackendKind, DeviceInfo, ProviderInfo, Vendor};
+use serde::Serialize;
+
+use super::text::{indented, printable};
+use super::{Column, Document, SCHEMA};
+use crate::settings::format_size_roughly;
+
+#[derive(Serialize)]
+pub(crate) struct Inventory {
+    schema: u32,
+    /// Who supplies VRAM unless `--vram_provider` says otherwise.
+    vram_provider: Option<Vendor>,
+    providers: Vec<Provider>,
+    devices: Vec<DeviceInfo>,
+    backends: Vec<Availability>,
+}
+
+#[derive(Serialize)]
+struct Availability {
+    name: &'static str,
+    available: bool,
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Provider {
+    #[serde(flatten)]
+    availability: Availability,
+    library: Option<String>,
+    version: Option<String>,
+    drivers: Vec<String>,
+    searched: Vec<String>,
+    notes: Vec<String>,
+}
+
+impl Availability {
+    fn new(name: &'static str, reason: Option<String>) -> Self {
+        Self { name, available: reason.is_none(), reason }
+    }
+
+    fn render(&self) -> String {
+        let state =
+            self.reason.as_ref().map_or("available".into(), |why| format!("not available: {why}"));
+        indented(&format!("  {:<12}", self.name), &state)
+    }
+}
+
+impl Provider {
+    fn render(&self, verbose: bool) -> String {
+        let version = self.version.as_ref().map(|version| format!(", version {version}"));
+        let library = self
+            .library
+            .iter()
+            .map(|path| format!("library {path}{}", version.as_deref().unwrap_or_default()));
+        let drivers = self.drivers.iter().map(|path| format!("driver {path}"));
+        let searched =
+            self.searched.iter().filter(|_| verbose).map(|place| format!("searched {place}"));
+        let details = library.chain(drivers).chain(self.notes.iter().cloned()).chain(searched);
+        details.fold(self.availability.render(), |text, detail| {
+            text + &indented(&" ".repeat(14), &detail)
+        })
+    }
+}
+
+impl Inventory {
+    pub(crate) fn new(
+        providers: Vec<(Vendor, ProviderInfo)>,
+        backends: Vec<(BackendKind, Option<String>)>,
+    ) -> Self {
+        let devices: Vec<_> = providers.iter().flat_map(|(_, info)| info.devices.clone()).collect();
+        let providers = providers.into_iter().map(|(vendor, info)| Provider {
+            availability: Availability::new(vendor.name(), info.problem),
+            library: info.library.map(|path| path.display().to_string()),
+            version: info.version,
+            drivers: info.drivers.iter().map(|path| path.display().to_string()).collect(),
+            searched: info.searched,
+            notes: info.notes,
+        });
+        Self {
+            schema: SCHEMA,
+            vram_provider: devices.first().map(|device| device.id.vendor),
+            providers: providers.collect(),
+            devices,
+            backends: backends
+                .into_iter()
+                .map(|(kind, why)| Availability::new(kind.name(), why))
+                .collect(),
+        }
+    }
+
+    pub(crate) fn render(&self, verbose: bool) -> String {
+        let providers: String =
+            self.providers.iter().map(|provider| provider.render(verbose)).collect();
+        let backends: String = self.backends.iter().map(Availability::render).collect();
+        let devices = match self.vram_provider {
+            None => "Devices\n  None, so only DRAM can be measured.\n".into(),
+            Some(vendor) => {
+                format!("Devices (VRAM means {vendor} by default)\n{}", device_table(&self.devices))
+            }
+        };
+        format!("Providers\n{providers}\n{devices}\nBackends\n{backends}")
+    }
+}
+
+fn device_table(devices: &[DeviceInfo]) -> String {
+    let line = |[id, memory, pci, integrated, dma_buf, name]: [&str; 6]| {
+        format!("  {id:<14} {memory:>9}  {pci:<13} {integrated:<11} {dma_buf:<8} {name}\n")
+    };
+    let yes_or_no = |fact| if fact { "yes" } else { "no" };
+    let rows = devices.iter().map(|device| {
+        let part = device.parent.map(|parent| format!(" (part of {parent})")).unwrap_or_default();
+        line([
+            &device.id.to_string(),
+            &device.memory_bytes.map_or("-".into(), format_size_roughly),
+            &printable(device.pci_address.as_deref().unwrap_or("-")),
+            yes_or_no(device.integrated),
+            yes_or_no(device.dma_buf),
+            &(printable(&device.name) + &part),
+        ])
+    });
+    line(["Id", "Memory", "PCI address", "Integrated", "dma-buf", "Name"])
+        + &rows.collect::<String>()
+}
+
+impl Document for Inventory {
+    type Record = DeviceInfo;
+
+    const COLUMNS: &[Column<DeviceInfo>] = &[
+        ("id", |device| device.id.to_string().into()),
+        ("name", |device| device.name.as_str().into()),
+        ("memory_bytes", |device| device.memory_bytes.into()),
+        ("pci_address", |device| device.pci_address.as_deref().into()),
+        ("integrated", |device| device.integrated.into()),
+        ("dma_buf", |device| device.dma_buf.into()),
+    ];
+
+    fn records(&self) -> &[DeviceInfo] {
+        &self.devices
+    }
+}

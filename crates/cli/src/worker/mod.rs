@@ -1,0 +1,76 @@
+//! What a row measures: a transfer library, behind one interface for the loop and the verifier.
+
+mod faulty;
+mod native;
+
+use anyhow::Result;
+pub(crate) use faulty::Fault;
+use lanebench_engine::{Buffer, Descriptor, Location, Op, PlainCopy};
+use serde::{Deserialize, Serialize};
+
+use crate::plan::Stream;
+use crate::report::Route;
+use crate::settings::{Settings, WorkerType};
+
+/// Starts the library that the settings name, for the rank called `name`.
+pub(crate) fn start(settings: &Settings, name: &str) -> Result<Box<dyn Worker>> {
+    match settings.workload().worker_type {
+        WorkerType::Native => Ok(Box::new(native::Native::start(settings, name)?)),
+    }
+}
+
+/// One rank's instance of a library.
+pub(crate) trait Worker {
+    /// Allocates and registers the rank's next buffer.
+    fn allocate(&mut self, location: Location, size: usize) -> Result<Buffer>;
+
+    /// What other ranks need to reach all the buffers.
+    fn metadata(&mut self) -> Result<Vec<u8>>;
+
+    fn connect(&mut self, rank: usize, metadata: &[u8]) -> Result<()>;
+
+    /// Opens the lane of a stream that starts here and leads to a connected rank.
+    fn lane(&mut self, stream: &Stream) -> Result<Box<dyn Lane>>;
+
+    /// Passes on the notifications that have arrived, without waiting.
+    fn receive(&mut self, deliver: &mut dyn FnMut(&[u8])) -> Result<()>;
+
+    /// Lets go of the other ranks' memory. The lanes have been dropped.
+    fn disconnect(&mut self);
+}
+
+/// What the timed loop drives: numbered slots, each of which holds a request.
+pub(crate) trait Poster: Send {
+    /// Builds the request of a slot, in place of any that was there. Slots are first filled in order.
+    fn prepare(&mut self, slot: usize, op: Op, descriptors: &[Descriptor]) -> Result<()>;
+
+    /// Starts a request that is not in flight. Returns true if it is complete already.
+    fn post(&mut self, slot: usize, notification: Option<&[u8]>) -> Result<bool>;
+
+    /// Whether the bytes of a posted request are at their destination. Never waits.
+    fn poll(&mut self, slot: usize) -> Result<bool>;
+
+    /// Registers the local memory anew, for the requests that are prepared from now on.
+    fn reregister(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// One thread's path to another rank.
+pub(crate) trait Lane: Poster {
+    /// Drops the requests of all slots.
+    fn clear(&mut self);
+
+    /// What became of the request in a slot.
+    fn describe(&self, slot: usize) -> Result<Described>;
+
+    /// A plain copy between the lane's own two buffers, if this process can address both.
+    fn plain_copy(&mut self) -> Result<Option<PlainCopy>>;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Described {
+    pub(crate) backend: String,
+    pub(crate) route: Route,
+    pub(crate) merged_descriptors: usize,
+}

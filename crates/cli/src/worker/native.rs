@@ -1,0 +1,161 @@
+//! Our own engine.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use lanebench_engine::{
+    Agent, AgentOptions, AllocOptions, Buffer, Descriptor, LaneOptions, Location, Op, Peer,
+    PlainCopy, Region, RemoteRegion, Ticket, Transfer,
+};
+
+use super::{Described, Lane, Poster, Worker};
+use crate::plan::{End, Stream};
+use crate::report::Route;
+use crate::settings::Settings;
+
+pub(super) struct Native {
+    /// By rank and buffer, so that all threads share one mapping.
+    remotes: HashMap<(usize, usize), RemoteRegion>,
+    peers: HashMap<usize, Peer>,
+    regions: Vec<Arc<Region>>,
+    agent: Arc<Agent>,
+    allocation: AllocOptions,
+    lanes: LaneOptions,
+}
+
+impl Native {
+    pub(super) fn start(settings: &Settings, name: &str) -> Result<Self> {
+        let workload = settings.workload();
+        let mut options = AgentOptions::default();
+        options.timeout = workload.timeout;
+
+        let mut lanes = LaneOptions::default();
+        lanes.backend = workload.backend.named();
+        lanes.gpu_copy = workload.gpu_copy;
+        lanes.staging = workload.staging;
+
+        Ok(Self {
+            remotes: HashMap::new(),
+            peers: HashMap::new(),
+            regions: Vec::new(),
+            agent: Arc::new(Agent::with_options(name, &options)?),
+            allocation: workload.alloc_options(),
+            lanes,
+        })
+    }
+}
+
+impl Worker for Native {
+    fn allocate(&mut self, location: Location, size: usize) -> Result<Buffer> {
+        let buffer = Buffer::allocate_with(location, size, &self.allocation)?;
+        self.regions.push(Arc::new(self.agent.register(&buffer)?));
+        Ok(buffer)
+    }
+
+    fn metadata(&mut self) -> Result<Vec<u8>> {
+        Ok(self.agent.metadata())
+    }
+
+    fn connect(&mut self, rank: usize, metadata: &[u8]) -> Result<()> {
+        self.peers.insert(rank, self.agent.connect(metadata)?);
+        Ok(())
+    }
+
+    fn lane(&mut self, stream: &Stream) -> Result<Box<dyn Lane>> {
+        let End { rank, buffer, .. } = stream.target;
+        let peer = self.peers.get(&rank).context("the target is not connected")?;
+        let remote = match self.remotes.get(&(rank, buffer)) {
+            Some(remote) => remote.clone(),
+            None => {
+                peer.region(*peer.region_ids().get(buffer).context("the target lacks a buffer")?)?
+            }
+        };
+        self.remotes.insert((rank, buffer), remote.clone());
+        Ok(Box::new(NativeLane {
+            slots: Vec::new(),
+            lane: peer.lane_with(&self.lanes)?,
+            remote,
+            local: self.regions[stream.initiator.buffer].clone(),
+            agent: self.agent.clone(),
+        }))
+    }
+
+    fn receive(&mut self, deliver: &mut dyn FnMut(&[u8])) -> Result<()> {
+        self.agent.receive(Duration::ZERO, |notification| deliver(notification.payload))?;
+        Ok(())
+    }
+
+    fn disconnect(&mut self) {
+        self.remotes.clear();
+        self.peers.clear();
+    }
+}
+
+struct NativeLane {
+    slots: Vec<Slot>,
+    lane: lanebench_engine::Lane,
+    remote: RemoteRegion,
+    local: Arc<Region>,
+    agent: Arc<Agent>,
+}
+
+struct Slot {
+    transfer: Transfer,
+    posted: Option<Ticket>,
+}
+
+impl Poster for NativeLane {
+    fn prepare(&mut self, slot: usize, op: Op, descriptors: &[Descriptor]) -> Result<()> {
+        let transfer = self.lane.prepare(op, &self.local, &self.remote, descriptors)?;
+        let fresh = Slot { transfer, posted: None };
+        match self.slots.get_mut(slot) {
+            Some(old) => *old = fresh,
+            None => self.slots.push(fresh),
+        }
+        Ok(())
+    }
+
+    fn post(&mut self, slot: usize, notification: Option<&[u8]>) -> Result<bool> {
+        let Slot { transfer, posted } = &mut self.slots[slot];
+        let ticket = match notification {
+            Some(payload) => self.lane.post_and_notify(transfer, payload)?,
+            None => self.lane.post(transfer)?,
+        };
+        let complete = self.lane.poll(ticket)?;
+        if !complete {
+            *posted = Some(ticket);
+        }
+        Ok(complete)
+    }
+
+    fn poll(&mut self, slot: usize) -> Result<bool> {
+        Ok(self.lane.poll(self.slots[slot].posted.context("the request was never posted")?)?)
+    }
+
+    fn reregister(&mut self) -> Result<()> {
+        self.local = Arc::new(self.agent.register(self.local.buffer())?);
+        Ok(())
+    }
+}
+
+impl Lane for NativeLane {
+    fn clear(&mut self) {
+        self.slots.clear();
+    }
+
+    fn describe(&self, slot: usize) -> Result<Described> {
+        let transfer = &self.slots.get(slot).context("no request was prepared")?.transfer;
+        let lanebench_engine::Route { backend, name, staged, reason, .. } = transfer.route();
+        Ok(Described {
+            backend: backend.to_string(),
+            route: Route { name, staged, reason },
+            merged_descriptors: transfer.merged_descriptors(),
+        })
+    }
+
+    fn plain_copy(&mut self) -> Result<Option<PlainCopy>> {
+        Ok(self.lane.plain_copy(&self.local, &self.remote)?)
+    }
+}
