@@ -83,6 +83,8 @@ fn defaults(settings: &Settings, scope: Scope) -> Vec<(&'static str, String)> {
     let mut defaults = vec![
         // Without this, endpoints that report a dead peer pass shared memory over for TCP.
         ("MM_ERROR_HANDLING", "y".into()),
+        // While rendezvous is on, such endpoints also give up zero-copy over TCP and CMA.
+        ("RNDV_THRESH", "inf".into()),
         ("KEEPALIVE_INTERVAL", format!("{}ms", probe_interval.as_millis().clamp(100, 20_000))),
         // Regions are registered once anyway, and the cache would keep keys valid after that ends.
         ("RCACHE_ENABLE", "n".into()),
