@@ -63,7 +63,7 @@ pub use agent::{
     Agent, AgentOptions, Lane, LaneOptions, Notification, Peer, Region, RegionId, RemoteRegion,
     Route, Staging, Ticket, Transfer,
 };
-pub use backend::{BackendKind, MAX_NOTIFICATION_LEN};
+pub use backend::{BackendKind, MAX_NOTIFICATION_LEN, Traffic};
 
 pub use device::{
     AllocOptions, Buffer, DeviceInfo, GpuCopy, HostMemory, PlainCopy, ProviderInfo,

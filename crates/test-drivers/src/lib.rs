@@ -18,5 +18,5 @@ pub mod prerequisite;
 
 pub use driver::{Faults, PeerFault};
 pub use gpu::{GpuConfig, Stall};
-pub use harness::{Emulation, Installed, check_header, this_test};
+pub use harness::{Emulation, Host, Installed, Network, check_header, this_test};
 pub use neuron::NeuronConfig;

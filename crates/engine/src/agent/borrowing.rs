@@ -4,31 +4,43 @@
 //! began earlier has finished. Lanes only publish two counters for this, and share no lock.
 
 use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use rustix::process::Pid;
 
-use super::control::{Channel, Message, Request};
+use super::control::{self, Channel, ClientId, Key, Message, Purpose, Request};
 use super::shared::Shared;
 use crate::backend::{BackendKind, Loan, LoanId, Parcel, PeerLink, RemoteMemory, Whereabouts};
-use crate::memory::{Result, lock};
+use crate::memory::{Context, Result, lock};
 
 /// A connection to a lender. It lasts as long as any peer, lane or mapping that came from it.
 pub(super) struct Session {
     pub(super) shared: Arc<Shared>,
     pub(super) channel: Arc<Channel>,
+    /// The lender's key, and its number for us.
+    key: Key,
+    client: ClientId,
     next_loan: AtomicU64,
     loans: Mutex<HashMap<LoanId, Weak<Loan>>>,
     lanes: Mutex<Vec<Weak<Activity>>>,
 }
 
 impl Session {
-    pub(super) fn new(shared: Arc<Shared>, channel: Arc<Channel>) -> Arc<Self> {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        channel: Arc<Channel>,
+        key: Key,
+        client: ClientId,
+    ) -> Arc<Self> {
         let next_loan = AtomicU64::new(0);
         Arc::new(Self {
             shared,
             channel,
+            key,
+            client,
             next_loan,
             loans: Mutex::default(),
             lanes: Mutex::default(),
@@ -65,6 +77,14 @@ impl Session {
 }
 
 impl PeerLink for Session {
+    fn name(&self) -> &str {
+        self.channel.name()
+    }
+
+    fn is_lost(&self) -> bool {
+        self.channel.check().is_err()
+    }
+
     fn pid(&self) -> Option<Pid> {
         self.channel.pid()
     }
@@ -75,6 +95,24 @@ impl PeerLink for Session {
 
     fn call(&self, kind: BackendKind, Parcel { body, fd }: Parcel) -> Result<Parcel> {
         self.channel.request(Request::Backend { kind, body }, fd)?.wait()
+    }
+
+    fn dial(
+        &self,
+        kind: BackendKind,
+        request: Parcel,
+        from: IpAddr,
+        to: SocketAddr,
+    ) -> Result<OwnedFd> {
+        let (name, timeout) = (self.name(), self.channel.timeout());
+        let dial = || {
+            let socket = control::tcp::connect(Some(from), to, timeout)?;
+            let channel = Channel::new(socket, name, timeout, self.shared.waker.clone());
+            let purpose = Purpose::Backend { client: self.client, kind, body: request.body };
+            control::introduce(&channel, &self.key, purpose)?;
+            channel.clone_socket()
+        };
+        dial().context(format_args!("cannot connect from {from} to peer {name:?}"))
     }
 }
 

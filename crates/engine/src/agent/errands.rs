@@ -18,7 +18,14 @@ use crate::memory::{Context, Result};
 const REVOCATION_POLL: Duration = Duration::from_millis(2);
 
 pub(super) enum Errand {
-    Serve { client: Arc<Client>, id: u64, request: Request, fd: Option<OwnedFd> },
+    Serve {
+        client: Arc<Client>,
+        id: u64,
+        request: Request,
+        fd: Option<OwnedFd>,
+    },
+    /// A new connection for a backend. Its peer learns of a refusal by its closing.
+    HandOver(Arc<Client>, Request, OwnedFd),
     Release(Arc<Client>, LoanId),
     Depart(Arc<Client>),
     GiveBack(Revocation),
@@ -65,6 +72,9 @@ impl Errands {
                 };
                 // This fails only if the peer has gone.
                 let _ = client.channel.send(&Message::Reply { id, result }, fd);
+            }
+            Errand::HandOver(client, request, socket) => {
+                drop(self.serve(&client, request, Some(socket)))
             }
             Errand::Release(client, loan) => {
                 self.copier.forget_pool(&client, Some(loan));

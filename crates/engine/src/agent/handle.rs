@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::borrowing::Session;
-use super::control::{self, Address, Channel, Listener};
+use super::control::{self, Address, Channel, Listeners, Purpose};
 use super::metadata::Metadata;
 use super::service::{self, Introduced};
 use super::shared::Shared;
@@ -49,9 +49,9 @@ impl Agent {
         if options.timeout < Duration::from_millis(1) {
             bail!(InvalidInput, "the time-out must be 1ms or more, not {:?}", options.timeout);
         }
-        let shared = Shared::new(name, options.settings())?;
-        let (listener, address) = Listener::bind()?;
-        let introductions = service::spawn(shared.clone(), listener)?;
+        let (listeners, address) = Listeners::bind(options.listen)?;
+        let shared = Shared::new(name, options.settings(), listeners)?;
+        let introductions = service::spawn(shared.clone())?;
         Ok(Self { shared, address, introductions })
     }
 
@@ -84,8 +84,11 @@ impl Agent {
         let Shared { name, settings: Settings { timeout, .. }, waker, .. } = &*self.shared;
         let channel =
             Channel::new(theirs.address.connect(*timeout)?, &theirs.name, *timeout, waker.clone());
-        let reader = control::introduce(&channel, &theirs.key, name)?;
-        let session = Session::new(self.shared.clone(), channel.clone());
+        let (reader, client) =
+            control::introduce(&channel, &theirs.key, Purpose::Control(name.clone()))?;
+        channel.close_when_cut()?;
+        let session =
+            Session::new(self.shared.clone(), channel.clone(), theirs.key.clone(), client);
         let introduced = Introduced { channel, reader, session: Arc::downgrade(&session) };
         self.introductions
             .send(introduced)

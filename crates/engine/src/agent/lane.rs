@@ -13,7 +13,7 @@ use super::staging::Stager;
 use super::transfer::{LaneId, Prepared, Work};
 use super::window::Window;
 use super::{LaneOptions, Region, RemoteRegion, Ticket, Transfer};
-use crate::backend::{Connection, MAX_NOTIFICATION_LEN};
+use crate::backend::{Connection, MAX_NOTIFICATION_LEN, Traffic};
 use crate::device::{PlainCopy, Submitted, Token};
 use crate::memory::{Backoff, Descriptor, Error, Op, Result, bail, error};
 
@@ -160,6 +160,11 @@ impl Lane {
             Way::Staged(_) => None,
         };
         mapped.map(|mapped| PlainCopy::between(local.buffer(), &mapped)).transpose()
+    }
+
+    /// The bytes that have arrived through each of the lane's network connections. Only TCP tells.
+    pub fn traffic(&self) -> Vec<Traffic> {
+        self.active.connection.traffic()
     }
 
     fn check_regions(&self, local: &Region, remote: &RemoteRegion) -> Result<()> {

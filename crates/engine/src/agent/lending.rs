@@ -1,12 +1,13 @@
 //! The lender's side: which regions are registered, and which peers have them on loan.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, Weak};
 
 use rustix::process::Pid;
 
 use super::RegionId;
-use super::control::{Channel, Message};
+use super::control::{Channel, ClientId, Message};
 use super::shared::Shared;
 use super::staging;
 use crate::backend::{Borrower, LoanId, LocalMemory, Mailbox, Whereabouts};
@@ -20,7 +21,8 @@ const MAX_POOLS: usize = 1024;
 pub(super) struct Ledger {
     next_id: u64,
     regions: BTreeMap<RegionId, Arc<LocalMemory>>,
-    clients: Vec<Weak<Client>>,
+    next_client: ClientId,
+    clients: HashMap<ClientId, Weak<Client>>,
     /// Cloned into each loan, to count them until their memory has really been let go.
     loan_count: Arc<()>,
     pool_count: Arc<()>,
@@ -52,11 +54,15 @@ impl Ledger {
     }
 
     fn recall(&self, wanted: impl Fn(&Lent) -> bool) {
-        for client in self.clients.iter().filter_map(Weak::upgrade) {
+        for client in self.clients.values().filter_map(Weak::upgrade) {
             for (&loan, _) in lock(&client.loans).iter().filter(|(_, lent)| wanted(lent)) {
                 client.channel.tell(&Message::Revoke(loan));
             }
         }
+    }
+
+    pub(super) fn client(&self, id: ClientId) -> Option<Arc<Client>> {
+        self.clients.get(&id)?.upgrade()
     }
 
     pub(super) fn has_loans(&self) -> bool {
@@ -66,6 +72,7 @@ impl Ledger {
 
 /// A peer that has proved that it holds this agent's key.
 pub(super) struct Client {
+    pub(super) id: ClientId,
     pub(super) name: String,
     pub(super) channel: Arc<Channel>,
     shared: Arc<Shared>,
@@ -82,11 +89,12 @@ struct Lent {
 
 impl Client {
     pub(super) fn admit(shared: &Arc<Shared>, name: String, channel: Arc<Channel>) -> Arc<Self> {
-        let client =
-            Arc::new(Self { name, channel, shared: shared.clone(), loans: Mutex::default() });
         let mut ledger = lock(&shared.ledger);
-        ledger.clients.retain(|client| client.strong_count() > 0);
-        ledger.clients.push(Arc::downgrade(&client));
+        ledger.next_client += 1;
+        let (id, shared) = (ledger.next_client, shared.clone());
+        let client = Arc::new(Self { id, name, channel, shared, loans: Mutex::default() });
+        ledger.clients.retain(|_, client| client.strong_count() > 0);
+        ledger.clients.insert(id, Arc::downgrade(&client));
         client
     }
 
@@ -156,6 +164,10 @@ impl Borrower for Client {
     fn loan(&self, id: LoanId) -> Result<Arc<LocalMemory>> {
         let memory = lock(&self.loans).get(&id).map(|lent| lent.memory.clone());
         memory.ok_or_else(|| error!(Revoked, "the region is not on loan"))
+    }
+
+    fn listen_at(&self, ip: IpAddr) -> Result<SocketAddr> {
+        self.shared.listeners.listen_at(ip).inspect(|_| self.shared.waker.wake())
     }
 
     fn add_mailbox(&self, mailbox: Box<dyn Mailbox>) {

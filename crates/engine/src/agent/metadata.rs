@@ -48,3 +48,38 @@ impl Metadata {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::memory::ErrorKind;
+
+    fn sample() -> Vec<u8> {
+        let address = serde_json::json!({"unix": "lanebench-0", "tcp": "[fd00::1]:4000"});
+        let agent = serde_json::json!({"name": "a", "address": address, "key": vec![123; 32], "regions": [1, 2]});
+        serde_json::to_vec(&Envelope { lanebench_protocol: PROTOCOL, agent }).unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn damaged_metadata_is_read_consistently_or_refused_without_quoting_the_key(
+            damage in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![b'0'..=b'9', any::<u8>()]), 0..3),
+        ) {
+            let mut bytes = sample();
+            for (at, byte) in &damage {
+                *at.get_mut(&mut bytes) = *byte;
+            }
+            match Metadata::decode(&bytes) {
+                Ok(read) => prop_assert_eq!(Metadata::decode(&read.encode()).unwrap().encode(), read.encode()),
+                Err(refusal) => {
+                    prop_assert!(!damage.is_empty() && refusal.kind() == ErrorKind::InvalidInput);
+                    prop_assert!(!refusal.to_string().contains("123"));
+                }
+            }
+        }
+    }
+}

@@ -11,6 +11,7 @@ mod handle;
 mod inbox;
 mod lane;
 mod lending;
+mod link;
 mod merge;
 mod metadata;
 mod options;

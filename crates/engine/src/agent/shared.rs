@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
-use super::control::{Key, Waker};
+use super::control::{Key, Listeners, Waker};
 use super::inbox::Inbox;
 use super::lending::Ledger;
 use crate::backend::{self, Backend, BackendKind, Settings};
@@ -13,6 +13,7 @@ pub(super) struct Shared {
     pub(super) name: String,
     pub(super) key: Key,
     pub(super) settings: Settings,
+    pub(super) listeners: Listeners,
     pub(super) waker: Arc<Waker>,
     pub(super) ledger: Mutex<Ledger>,
     pub(super) inbox: Inbox,
@@ -22,11 +23,12 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(name: &str, settings: Settings) -> Result<Arc<Self>> {
+    pub(super) fn new(name: &str, settings: Settings, listeners: Listeners) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             name: name.into(),
             key: Key::generate()?,
             settings,
+            listeners,
             waker: Arc::new(Waker::new()?),
             ledger: Mutex::default(),
             inbox: Inbox::default(),

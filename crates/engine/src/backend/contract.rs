@@ -4,14 +4,14 @@
 //! the order of notifications, staging and lifetimes are the agent's job.
 
 use std::any::Any;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::process::Pid;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
 use super::{BackendKind, LaneSettings, LoanId, LocalMemory, RemoteMemory};
 use crate::device::{Batch, Buffer, Submitted, Token};
@@ -19,6 +19,18 @@ use crate::memory::{Descriptor, Op, Result, bail, error};
 
 /// The longest payload of a notification, in bytes.
 pub const MAX_NOTIFICATION_LEN: usize = 4096;
+
+/// What one network connection of a [`Lane`](crate::Lane) has carried.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Traffic {
+    /// The address of this end.
+    pub local: String,
+    /// The address of the peer's end.
+    pub remote: String,
+    /// The payload of completed reads and writes.
+    pub bytes: u64,
+}
 
 /// One agent's instance of a transport.
 pub(crate) trait Backend: Send + Sync {
@@ -55,7 +67,8 @@ pub(crate) trait Connection: Send {
     /// Never blocks.
     fn progress(&mut self, finished: &mut Vec<Token>) -> Result<()>;
 
-    /// Sends a notification after those sent before. Returns false if the receiver has no room.
+    /// Sends a notification after those sent before. Returns false if the receiver has no room, and
+    /// the next call then has the same payload.
     fn notify(&mut self, payload: &[u8]) -> Result<bool>;
 
     /// Waits for or cancels all posted work. If this fails, the connection and all that its work
@@ -65,6 +78,10 @@ pub(crate) trait Connection: Send {
     /// The remote region as a buffer of this process, if `route` mapped it.
     fn mapping(&mut self, _local: &LocalMemory, _remote: &RemoteMemory) -> Option<Buffer> {
         None
+    }
+
+    fn traffic(&self) -> Vec<Traffic> {
+        Vec::new()
     }
 }
 
@@ -106,6 +123,11 @@ pub(crate) enum Whereabouts {
 
 /// The control channel to a peer whose metadata this agent loaded.
 pub(crate) trait PeerLink: Send + Sync {
+    fn name(&self) -> &str;
+
+    /// Whether the peer is gone or silent.
+    fn is_lost(&self) -> bool;
+
     /// The peer's process as this one numbers it, if it can be seen from here.
     fn pid(&self) -> Option<Pid>;
 
@@ -113,6 +135,16 @@ pub(crate) trait PeerLink: Send + Sync {
 
     /// Sends a request to the peer's [`Backend::serve`], and waits for the answer.
     fn call(&self, backend: BackendKind, request: Parcel) -> Result<Parcel>;
+
+    /// Opens a TCP connection to an address from the peer's [`Borrower::listen_at`], on which both
+    /// sides prove the key. The peer's [`Backend::serve`] gets `request` with the other end.
+    fn dial(
+        &self,
+        backend: BackendKind,
+        request: Parcel,
+        from: IpAddr,
+        to: SocketAddr,
+    ) -> Result<OwnedFd>;
 }
 
 /// A peer that loaded this agent's metadata.
@@ -127,6 +159,9 @@ pub(crate) trait Borrower: Send + Sync {
 
     /// A region that it has on loan.
     fn loan(&self, id: LoanId) -> Result<Arc<LocalMemory>>;
+
+    /// Where it can [`dial`](PeerLink::dial) this agent at `ip`.
+    fn listen_at(&self, ip: IpAddr) -> Result<SocketAddr>;
 
     /// Makes notifications from it reach the application.
     fn add_mailbox(&self, mailbox: Box<dyn Mailbox>);

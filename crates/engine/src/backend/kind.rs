@@ -16,17 +16,20 @@ pub enum BackendKind {
     Ipc,
     /// Through UCX, which is opened at run time. Unless it is asked for, it needs an RDMA NIC.
     Ucx,
+    /// Plain sockets, which need no library.
+    Tcp,
 }
 
 impl BackendKind {
     /// Every backend, in order of preference.
-    pub const ALL: &[Self] = &[Self::Ipc, Self::Ucx];
+    pub const ALL: &[Self] = &[Self::Ipc, Self::Ucx, Self::Tcp];
 
     /// The name in upper case, such as `IPC`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ipc => "IPC",
             Self::Ucx => "UCX",
+            Self::Tcp => "TCP",
         }
     }
 }

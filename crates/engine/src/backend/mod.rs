@@ -6,14 +6,15 @@ mod region;
 mod settings;
 
 mod ipc;
+mod tcp;
 mod ucx;
 
 use std::sync::Arc;
 
-pub use contract::MAX_NOTIFICATION_LEN;
 pub(crate) use contract::{
     Backend, Borrower, Connection, Mailbox, Parcel, Path, PeerLink, Whereabouts,
 };
+pub use contract::{MAX_NOTIFICATION_LEN, Traffic};
 pub use kind::BackendKind;
 pub(crate) use region::{Loan, LoanId, LocalMemory, RemoteMemory};
 pub(crate) use settings::{LaneSettings, Settings};
@@ -25,5 +26,6 @@ pub(crate) fn start(kind: BackendKind, settings: &Settings) -> Result<Arc<dyn Ba
     match kind {
         BackendKind::Ipc => Ok(Arc::new(ipc::Ipc)),
         BackendKind::Ucx => Ok(Arc::new(ucx::Ucx::new(settings))),
+        BackendKind::Tcp => Ok(Arc::new(tcp::Tcp::start(settings)?)),
     }
 }

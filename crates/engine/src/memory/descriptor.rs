@@ -36,6 +36,17 @@ pub struct Descriptor {
     pub len: usize,
 }
 
+impl Descriptor {
+    /// Removes up to `len` bytes from the start, and returns them.
+    pub(crate) fn split_off_front(&mut self, len: usize) -> Self {
+        let front = Self { len: len.min(self.len), ..*self };
+        self.local += front.len;
+        self.remote += front.len;
+        self.len -= front.len;
+        front
+    }
+}
+
 /// Fails unless `len` bytes at `offset` lie within `size` bytes.
 #[inline]
 pub(crate) fn check_range(offset: usize, len: usize, size: usize) -> Result<()> {

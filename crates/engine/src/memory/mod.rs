@@ -3,6 +3,7 @@
 mod descriptor;
 mod error;
 mod location;
+mod random;
 mod sync;
 
 pub(crate) use descriptor::check_range;
@@ -11,4 +12,5 @@ pub(crate) use error::{Context, bail, error};
 pub use error::{Error, ErrorKind, Result};
 pub use location::{DeviceId, Location, Vendor};
 pub(crate) use location::{MemoryInfo, Uuid};
+pub(crate) use random::random;
 pub(crate) use sync::{Backoff, TryOnce, lock};

@@ -2,8 +2,10 @@
 
 mod emulation;
 mod header;
+mod network;
 mod rerun;
 
 pub use emulation::{Emulation, Installed};
 pub use header::check_header;
+pub use network::{Host, Network};
 pub use rerun::this_test;

@@ -19,15 +19,20 @@ pub fn this_test() -> Command {
     command
 }
 
+/// Fails unless the process that gave `output` ran a test, and passed it.
+pub(super) fn judge(output: &Output) {
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    eprint!("{stdout}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(output.status.success(), "the test's child process failed: {}", output.status);
+    assert!(stdout.contains("running 1 test"), "the child process did not find the test");
+}
+
 impl Emulation {
     /// Runs `body` in a child process that finds these drivers, and fails if it does, or if it
     /// leaves a violation. The child runs the test from its start, skipping other bodies.
     pub fn run(self, body: impl FnOnce(&Installed)) {
         if let Some((output, _installed)) = self.output(body) {
-            let stdout = String::from_utf8_lossy(&output.stdout);
-            eprint!("{stdout}{}", String::from_utf8_lossy(&output.stderr));
-            assert!(output.status.success(), "the test's child process failed: {}", output.status);
-            assert!(stdout.contains("running 1 test"), "the child process did not find the test");
+            judge(&output);
         }
     }
 

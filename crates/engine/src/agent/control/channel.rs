@@ -13,7 +13,7 @@ use rustix::process::Pid;
 
 use super::frame::Frame;
 use super::socket::{peer_pid, whereabouts};
-use super::{Message, Request};
+use super::{Message, Request, tcp};
 use crate::backend::{Parcel, Whereabouts};
 use crate::memory::{Context, Error, Result, bail, error, lock};
 
@@ -93,6 +93,20 @@ impl Channel {
 
     pub(crate) fn whereabouts(&self) -> Whereabouts {
         self.whereabouts
+    }
+
+    /// For a connection that stays a control channel.
+    pub(crate) fn close_when_cut(&self) -> Result<()> {
+        match self.whereabouts {
+            Whereabouts::SameHost => Ok(()),
+            Whereabouts::Network { .. } => tcp::close_when_cut(self.as_fd(), self.timeout)
+                .context("cannot turn on keep-alive probes"),
+        }
+    }
+
+    /// For a connection that a backend takes over.
+    pub(crate) fn clone_socket(&self) -> Result<OwnedFd> {
+        self.socket.try_clone().context("cannot duplicate a socket")
     }
 
     /// Fails if the peer is gone or silent.

@@ -104,6 +104,11 @@ impl FrameReader {
         Ok(len > 0)
     }
 
+    /// The bytes that have been read and are no whole message yet.
+    pub(crate) fn waiting(&self) -> usize {
+        self.bytes.len()
+    }
+
     /// The next message, if all of it has been read.
     pub(crate) fn next(&mut self) -> Result<Option<(Message, Option<OwnedFd>)>> {
         let Some((header, rest)) = self.bytes.split_first_chunk() else { return Ok(None) };

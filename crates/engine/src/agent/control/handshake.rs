@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 use hmac::{Hmac, KeyInit, Mac};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::rand::{GetRandomFlags, getrandom};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
-use super::{Channel, FrameReader, Message};
-use crate::memory::{Context, Result, bail, error};
+use super::{Channel, ClientId, FrameReader, Message, Purpose};
+use crate::memory::{Context, Result, bail, error, random};
 
 type Nonce = [u8; 16];
 
@@ -41,15 +40,6 @@ impl Key {
     }
 }
 
-pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
-    // The kernel never cuts short a request for up to 256 bytes.
-    const { assert!(N <= 256) };
-    let mut bytes = [0; N];
-    rustix::io::retry_on_intr(|| getrandom(&mut bytes, GetRandomFlags::empty()))
-        .context("cannot get random bytes")?;
-    Ok(bytes)
-}
-
 /// The lender's half.
 pub(crate) struct Challenge(Nonce);
 
@@ -60,19 +50,22 @@ impl Challenge {
         Ok(Self(nonce))
     }
 
-    /// Welcomes the borrower if `answer` is its proof, and returns its name.
-    pub(crate) fn judge(&self, channel: &Channel, key: &Key, answer: Message) -> Result<String> {
-        let Message::Proof { name, nonce, mac } = answer else {
+    /// Checks that `answer` is a borrower's proof. Returns what it wants, and our own proof.
+    pub(crate) fn judge(&self, key: &Key, answer: Message) -> Result<(Purpose, Vec<u8>)> {
+        let Message::Proof { purpose, nonce, mac } = answer else {
             bail!(PeerLost, "it did not answer the challenge");
         };
         key.verify("borrower", &self.0, &nonce, &mac)?;
-        channel.send(&Message::Welcome { mac: key.prove("lender", &self.0, &nonce)? }, None)?;
-        Ok(name)
+        Ok((purpose, key.prove("lender", &self.0, &nonce)?))
     }
 }
 
 /// The borrower's half, run on the caller's thread. The reader holds whatever came after it.
-pub(crate) fn introduce(channel: &Channel, key: &Key, name: &str) -> Result<FrameReader> {
+pub(crate) fn introduce(
+    channel: &Channel,
+    key: &Key,
+    purpose: Purpose,
+) -> Result<(FrameReader, ClientId)> {
     let mut reader = FrameReader::default();
     let mut receive = || receive(&mut reader, channel.as_fd(), channel.timeout());
     let Message::Challenge { nonce: theirs } = receive()? else {
@@ -80,10 +73,12 @@ pub(crate) fn introduce(channel: &Channel, key: &Key, name: &str) -> Result<Fram
     };
     let nonce = random()?;
     let mac = key.prove("borrower", &theirs, &nonce)?;
-    channel.send(&Message::Proof { name: name.into(), nonce, mac }, None)?;
-    let Message::Welcome { mac } = receive()? else { bail!(PeerLost, "it sent no welcome") };
+    channel.send(&Message::Proof { purpose, nonce, mac }, None)?;
+    let Message::Welcome { mac, client } = receive()? else {
+        bail!(PeerLost, "it sent no welcome")
+    };
     key.verify("lender", &theirs, &nonce, &mac)?;
-    Ok(reader)
+    Ok((reader, client))
 }
 
 fn receive(reader: &mut FrameReader, socket: BorrowedFd<'_>, timeout: Duration) -> Result<Message> {

@@ -17,13 +17,14 @@ pub(crate) enum Message {
     },
     /// From the borrower.
     Proof {
-        name: String,
+        purpose: Purpose,
         nonce: [u8; 16],
         mac: Vec<u8>,
     },
     /// From the lender, which so proves that it holds the key too.
     Welcome {
         mac: Vec<u8>,
+        client: ClientId,
     },
 
     Ping,
@@ -42,6 +43,18 @@ pub(crate) enum Message {
     Revoke(LoanId),
     /// The borrower will never touch the region again.
     Release(LoanId),
+}
+
+/// A lender's number for a borrower.
+pub(crate) type ClientId = u64;
+
+/// What a new connection is for.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Purpose {
+    /// The control channel of the agent of this name.
+    Control(String),
+    /// After the welcome, the socket goes to a backend with this request from a known borrower.
+    Backend { client: ClientId, kind: BackendKind, body: serde_json::Value },
 }
 
 /// What a borrower asks of a lender.

@@ -5,9 +5,10 @@ mod frame;
 mod handshake;
 mod message;
 mod socket;
+pub(super) mod tcp;
 
 pub(super) use channel::{Channel, Pending, Waker};
 pub(super) use frame::FrameReader;
-pub(super) use handshake::{Challenge, Key, introduce, random};
-pub(super) use message::{Message, Request, StageOrder};
-pub(super) use socket::{Address, Listener};
+pub(super) use handshake::{Challenge, Key, introduce};
+pub(super) use message::{ClientId, Message, Purpose, Request, StageOrder};
+pub(super) use socket::{Address, Listeners};

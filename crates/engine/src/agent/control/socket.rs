@@ -1,7 +1,8 @@
 //! Where agents listen, and how they connect.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::net::sockopt::{self, Timeout};
@@ -9,33 +10,61 @@ use rustix::net::{self, AddressFamily, SocketAddrAny, SocketAddrUnix, SocketFlag
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
-use super::random;
+use super::tcp;
 use crate::backend::Whereabouts;
-use crate::memory::{Context, Result, error};
+use crate::memory::{Context, Result, bail, lock, random};
 
-/// How to reach a [`Listener`].
+/// How to reach an agent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Address {
     /// A name in the abstract namespace, which leaves no file behind.
     unix: String,
+    tcp: Option<SocketAddr>,
 }
 
 pub(crate) struct Listener {
     socket: OwnedFd,
+    tcp: Option<SocketAddr>,
+}
+
+/// All of an agent's listening sockets. Whoever connects to any of them must prove the key.
+pub(crate) struct Listeners(Mutex<Vec<Arc<Listener>>>);
+
+impl Listeners {
+    pub(crate) fn bind(ip: Option<IpAddr>) -> Result<(Self, Address)> {
+        let unix = format!("lanebench-{:032x}", u128::from_ne_bytes(random()?));
+        let bind = || {
+            let socket = unix_socket(SocketFlags::NONBLOCK)?;
+            net::bind(&socket, &SocketAddrUnix::new_abstract_name(unix.as_bytes())?)?;
+            net::listen(&socket, libc::SOMAXCONN).map(|()| socket)
+        };
+        let socket = bind().context("cannot open the control socket")?;
+        let listeners = Self(Mutex::new(vec![Arc::new(Listener { socket, tcp: None })]));
+        let tcp = ip.map(|ip| listeners.listen_at(ip)).transpose()?;
+        Ok((listeners, Address { unix, tcp }))
+    }
+
+    /// The one port that the agent has at `ip`, which the first call opens.
+    pub(crate) fn listen_at(&self, ip: IpAddr) -> Result<SocketAddr> {
+        let mut listeners = lock(&self.0);
+        if let Some(open) = listeners.iter().filter_map(|open| open.tcp).find(|at| at.ip() == ip) {
+            return Ok(open);
+        }
+        let (socket, address) = tcp::listen(ip)?;
+        listeners.push(Arc::new(Listener { socket, tcp: Some(address) }));
+        Ok(address)
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Listener>> {
+        lock(&self.0).clone()
+    }
+
+    pub(crate) fn close(&self) {
+        lock(&self.0).clear();
+    }
 }
 
 impl Listener {
-    pub(crate) fn bind() -> Result<(Self, Address)> {
-        let address =
-            Address { unix: format!("lanebench-{:032x}", u128::from_ne_bytes(random()?)) };
-        let bind = || {
-            let socket = unix_socket(SocketFlags::NONBLOCK)?;
-            net::bind(&socket, &SocketAddrUnix::new_abstract_name(address.unix.as_bytes())?)?;
-            net::listen(&socket, libc::SOMAXCONN).map(|()| socket)
-        };
-        Ok((Self { socket: bind().context("cannot open the control socket")? }, address))
-    }
-
     pub(crate) fn accept(&self) -> rustix::io::Result<OwnedFd> {
         net::accept_with(&self.socket, SocketFlags::CLOEXEC)
     }
@@ -48,6 +77,7 @@ impl AsFd for Listener {
 }
 
 impl Address {
+    /// The Unix socket comes first, since only it can carry file descriptors.
     pub(crate) fn connect(&self, timeout: Duration) -> Result<OwnedFd> {
         let socket = unix_socket(SocketFlags::empty()).context("cannot open a socket")?;
         let connect = || {
@@ -56,13 +86,15 @@ impl Address {
             let address = SocketAddrUnix::new_abstract_name(self.unix.as_bytes())?;
             rustix::io::retry_on_intr(|| net::connect(&socket, &address))
         };
-        connect().map_err(|errno| {
-            error!(
+        match (connect(), self.tcp) {
+            (Ok(()), _) => Ok(socket),
+            (Err(_), Some(address)) => tcp::connect(None, address, timeout),
+            (Err(errno), None) => bail!(
                 PeerLost,
-                "it has exited, or is on another host or in another network namespace ({errno})"
-            )
-        })?;
-        Ok(socket)
+                "it has exited, or is on another host or in another network namespace and was \
+                 given no address to listen on ({errno})"
+            ),
+        }
     }
 }
 

@@ -26,14 +26,9 @@ pub(super) fn cut(descriptors: &[Descriptor]) -> Vec<Vec<Piece>> {
                 chunks.push(std::mem::take(&mut chunk));
                 used = 0;
             }
-            let len = rest.len.min(chunk_bytes - used);
-            chunk.push(Piece { block: Descriptor { len, ..rest }, packed_at: used });
-            used += len;
-            rest = Descriptor {
-                local: rest.local + len,
-                remote: rest.remote + len,
-                len: rest.len - len,
-            };
+            let block = rest.split_off_front(chunk_bytes - used);
+            chunk.push(Piece { block, packed_at: used });
+            used += block.len;
         }
     }
     chunks.extend((!chunk.is_empty()).then_some(chunk));

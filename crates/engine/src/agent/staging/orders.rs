@@ -1,10 +1,9 @@
 //! The peer's part in staging: copies between its own region and the pool that it lent.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
-use crate::agent::control::StageOrder;
+use crate::agent::control::{ClientId, StageOrder};
 use crate::agent::lending::Client;
 use crate::agent::merge::check_and_merge;
 use crate::backend::{Borrower, LoanId};
@@ -13,8 +12,8 @@ use crate::memory::{Backoff, Result, bail};
 
 pub(crate) struct OrderCopier {
     timeout: Duration,
-    /// By the client's address and the pool's loan, so they last as long as the lane that orders.
-    queues: HashMap<(usize, LoanId), Queues>,
+    /// By the client and the pool's loan, so they last as long as the lane that orders.
+    queues: HashMap<(ClientId, LoanId), Queues>,
 }
 
 impl OrderCopier {
@@ -23,7 +22,7 @@ impl OrderCopier {
     }
 
     /// Returns once the bytes have arrived.
-    pub(crate) fn copy(&mut self, client: &Arc<Client>, order: &StageOrder) -> Result<()> {
+    pub(crate) fn copy(&mut self, client: &Client, order: &StageOrder) -> Result<()> {
         let (region, pool) = (client.loan(order.region)?, client.loan(order.pool)?);
         let mut descriptors = Vec::new();
         check_and_merge(
@@ -34,7 +33,7 @@ impl OrderCopier {
         )?;
         let bridge = Bridge::between(&region.buffer, &pool.buffer)?;
 
-        let key = (Arc::as_ptr(client).addr(), order.pool);
+        let key = (client.id, order.pool);
         let queues = self.queues.entry(key).or_insert_with(|| Queues::new(order.gpu_copy));
         let queue = queues.open(bridge.device)?;
         let batch = queues.at(queue).prepare(bridge.copies(order.op, &descriptors))?;
@@ -62,9 +61,9 @@ impl OrderCopier {
     }
 
     /// Closes the queues of a pool that is being released, or of all the client's pools.
-    pub(crate) fn forget_pool(&mut self, client: &Arc<Client>, pool: Option<LoanId>) {
-        let client = Arc::as_ptr(client).addr();
-        self.queues
-            .retain(|&(owner, loan), _| owner != client || pool.is_some_and(|pool| pool != loan));
+    pub(crate) fn forget_pool(&mut self, client: &Client, pool: Option<LoanId>) {
+        self.queues.retain(|&(owner, loan), _| {
+            owner != client.id || pool.is_some_and(|pool| pool != loan)
+        });
     }
 }

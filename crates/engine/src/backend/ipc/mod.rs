@@ -33,6 +33,9 @@ impl Backend for Ipc {
     }
 
     fn serve(&self, request: Parcel, from: Arc<dyn Borrower>) -> Result<Parcel> {
+        if from.whereabouts() != Whereabouts::SameHost {
+            bail!(Unavailable, "IPC serves only peers on this host");
+        }
         match request.open()? {
             (Request::Listen, file) => {
                 from.add_mailbox(Box::new(ring::Receiver::open(file)?));

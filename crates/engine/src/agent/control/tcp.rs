@@ -1,0 +1,76 @@
+//! TCP sockets, for control channels and for the connections that backends ask for.
+
+use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
+
+use crate::memory::{Context, Result, bail, error};
+
+/// After this many time-outs without a sign of the peer's *host*, a control channel closes and its
+/// loans end. The borrower stops posting after one.
+const TIMEOUTS_UNTIL_CUT: u32 = 3;
+/// The kernel's limit for the intervals of keep-alive probes.
+const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(32767);
+
+pub(super) fn listen(ip: IpAddr) -> Result<(OwnedFd, SocketAddr)> {
+    if ip.is_unspecified() {
+        bail!(InvalidInput, "cannot listen on {ip}: name one address that peers can connect to");
+    }
+    let listen = || {
+        let listener = TcpListener::bind((ip, 0))?;
+        listener.set_nonblocking(true)?;
+        // Accepted sockets inherit the options.
+        tune(listener.as_fd(), ip)?;
+        net::listen(&listener, libc::SOMAXCONN)?;
+        listener.local_addr().map(|address| (listener.into(), address))
+    };
+    listen().context(format_args!("cannot listen on {ip}, which must be an address of this host"))
+}
+
+pub(crate) fn connect(from: Option<IpAddr>, to: SocketAddr, timeout: Duration) -> Result<OwnedFd> {
+    if let Some(from) = from.filter(|from| from.is_ipv4() != to.is_ipv4()) {
+        bail!(Unavailable, "{from} cannot reach {}: use IPv4 or IPv6 on both sides", to.ip());
+    }
+    let family = if to.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)
+        .context("cannot open a socket")?;
+    if let Some(from) = from {
+        net::bind(&socket, &SocketAddr::new(from, 0))
+            .context(format_args!("cannot use {from}, which must be an address of this host"))?;
+    }
+    let connect = || {
+        tune(socket.as_fd(), to.ip())?;
+        sockopt::set_socket_timeout(&socket, Timeout::Send, Some(timeout))?;
+        rustix::io::retry_on_intr(|| net::connect(&socket, &to))
+    };
+    connect().map_err(|errno| match errno {
+        Errno::INPROGRESS | Errno::ALREADY => {
+            error!(TimedOut, "{to} did not answer within {timeout:?}; check routes and firewalls")
+        }
+        errno => error!(PeerLost, "cannot reach {to}: {errno}"),
+    })?;
+    Ok(socket)
+}
+
+fn tune(socket: BorrowedFd<'_>, ip: IpAddr) -> rustix::io::Result<()> {
+    if ip.is_loopback() {
+        // Loopback has no congestion, and an algorithm that paces, such as BBR, only adds timers.
+        let _ = sockopt::set_tcp_congestion(socket, "reno");
+    }
+    sockopt::set_tcp_nodelay(socket, true)
+}
+
+/// Makes the kernel close a control channel whose link is cut. A frozen peer's kernel still
+/// answers, so that peer keeps its loans, as it does on a Unix socket.
+pub(super) fn close_when_cut(socket: BorrowedFd<'_>, timeout: Duration) -> rustix::io::Result<()> {
+    let interval = timeout.clamp(Duration::from_secs(1), MAX_PROBE_INTERVAL);
+    sockopt::set_tcp_keepidle(socket, interval)?;
+    sockopt::set_tcp_keepintvl(socket, interval)?;
+    sockopt::set_socket_keepalive(socket, true)?;
+    let patience = timeout.max(interval).saturating_mul(TIMEOUTS_UNTIL_CUT).as_millis();
+    sockopt::set_tcp_user_timeout(socket, patience.min(i32::MAX as u128) as u32)
+}

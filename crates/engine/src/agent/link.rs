@@ -1,0 +1,133 @@
+//! One connection, as the service thread sees it.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Weak, mpsc};
+
+use super::borrowing::Session;
+use super::control::{Challenge, Channel, FrameReader, Message, Purpose, Request};
+use super::errands::Errand;
+use super::lending::Client;
+use super::shared::Shared;
+use crate::backend::Parcel;
+use crate::memory::{Result, bail, lock};
+
+/// A peer is silent after this many beats without a byte. Counting beats instead of time keeps a
+/// pause of this process from being blamed on the peer.
+pub(super) const BEATS_PER_TIMEOUT: u32 = 8;
+/// Several times the longest proof.
+const MAX_STRANGER_BYTES: usize = 8 << 10;
+
+pub(super) struct Link {
+    pub(super) channel: Arc<Channel>,
+    reader: FrameReader,
+    pub(super) role: Role,
+    quiet_beats: u32,
+}
+
+/// What the other end is to us.
+pub(super) enum Role {
+    Stranger(Challenge),
+    Borrower(Arc<Client>),
+    Lender(Weak<Session>),
+    /// The socket belongs to a backend now, and must not be read again.
+    HandedOver,
+}
+
+impl Link {
+    pub(super) fn new(channel: Arc<Channel>, reader: FrameReader, role: Role) -> Self {
+        Self { channel, reader, role, quiet_beats: 0 }
+    }
+
+    pub(super) fn is_stranger(&self) -> bool {
+        matches!(self.role, Role::Stranger(_))
+    }
+
+    pub(super) fn beat(&mut self) {
+        self.quiet_beats = self.quiet_beats.saturating_add(1);
+        match (&self.role, self.quiet_beats > BEATS_PER_TIMEOUT) {
+            (Role::Stranger(_), true) => self.channel.close("it never proved itself"),
+            (Role::Stranger(_), false) | (Role::HandedOver, _) => {}
+            (_, true) => self.channel.set_silent(true),
+            (_, false) => self.channel.tell(&Message::Ping),
+        }
+    }
+
+    pub(super) fn read(&mut self, shared: &Arc<Shared>, errands: &mpsc::Sender<Errand>) {
+        let mut read = || {
+            let open = self.reader.fill(self.channel.as_fd())?;
+            while let Some((message, fd)) = self.reader.next()? {
+                self.quiet_beats = 0;
+                self.channel.set_silent(false);
+                if let Some(errand) = self.handle(shared, message, fd)? {
+                    let _ = errands.send(errand);
+                }
+            }
+            if self.is_stranger() && self.reader.waiting() > MAX_STRANGER_BYTES {
+                bail!(PeerLost, "its proof is too long");
+            }
+            if !open {
+                bail!(PeerLost, "it has exited or closed the connection");
+            }
+            Ok(())
+        };
+        if let Err(why) = read() {
+            self.channel.close(why);
+        }
+    }
+
+    fn welcome(
+        &mut self,
+        shared: &Arc<Shared>,
+        purpose: Purpose,
+        mac: Vec<u8>,
+    ) -> Result<Option<Errand>> {
+        let (client, errand) = match purpose {
+            Purpose::Control(name) => {
+                self.channel.close_when_cut()?;
+                let client = Client::admit(shared, name, self.channel.clone());
+                self.role = Role::Borrower(client.clone());
+                (client.id, None)
+            }
+            Purpose::Backend { client: id, kind, body } => {
+                let Some(client) = lock(&shared.ledger).client(id) else {
+                    bail!(PeerLost, "it has no control channel");
+                };
+                self.role = Role::HandedOver;
+                let request = Request::Backend { kind, body };
+                (id, Some(Errand::HandOver(client, request, self.channel.clone_socket()?)))
+            }
+        };
+        self.channel.send(&Message::Welcome { mac, client }, None).map(|()| errand)
+    }
+
+    fn handle(
+        &mut self,
+        shared: &Arc<Shared>,
+        message: Message,
+        fd: Option<OwnedFd>,
+    ) -> Result<Option<Errand>> {
+        match (&self.role, message) {
+            (Role::Stranger(challenge), answer) => {
+                let (purpose, mac) = challenge.judge(&shared.key, answer)?;
+                return self.welcome(shared, purpose, mac);
+            }
+            (_, Message::Ping) => self.channel.tell(&Message::Pong),
+            (_, Message::Pong) => {}
+            (Role::Borrower(client), Message::Request { id, request }) => {
+                return Ok(Some(Errand::Serve { client: client.clone(), id, request, fd }));
+            }
+            (Role::Borrower(client), Message::Release(loan)) => {
+                return Ok(Some(Errand::Release(client.clone(), loan)));
+            }
+            (Role::Lender(_), Message::Reply { id, result }) => {
+                self.channel.deliver(id, result.map(|body| Parcel { body, fd }));
+            }
+            (Role::Lender(session), Message::Revoke(loan)) => {
+                let revocation = session.upgrade().and_then(|session| session.revoke(loan));
+                return Ok(revocation.map(Errand::GiveBack));
+            }
+            _ => bail!(PeerLost, "it sent a message out of turn"),
+        }
+        Ok(None)
+    }
+}

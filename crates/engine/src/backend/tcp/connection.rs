@@ -1,0 +1,214 @@
+//! One lane over TCP: the side that posts.
+
+use std::collections::VecDeque;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::batch::{Share, TcpBatch};
+use super::flow::Flow;
+use super::{LaneKey, Request, Tcp, notifications};
+use crate::backend::{
+    BackendKind, Connection, LoanId, LocalMemory, Parcel, Path, PeerLink, RemoteMemory, Traffic,
+};
+use crate::device::{Batch, Submitted, Token};
+use crate::memory::{Backoff, Descriptor, Location, Op, Result, bail, error, random};
+
+/// How many shares may be in flight. The queues have room for as many small ones.
+const MAX_AWAITED: usize = 1024;
+
+pub(super) struct TcpConnection {
+    peer: Arc<dyn PeerLink>,
+    // Closed before the streams, whose end makes the peer collect the last notifications.
+    notifications: notifications::Sender,
+    streams: Vec<Stream>,
+    next_stream: usize,
+    awaited: VecDeque<Awaited>,
+}
+
+/// A data connection.
+struct Stream {
+    socket: OwnedFd,
+    ends: (IpAddr, IpAddr),
+    outgoing: Flow,
+    incoming: Flow,
+    delivered_bytes: u64,
+}
+
+/// A share that is done once its stream has moved this many bytes each way.
+struct Awaited {
+    stream: usize,
+    sent: u64,
+    received: u64,
+    payload_bytes: u64,
+    /// On the last share of a post.
+    token: Option<Token>,
+}
+
+struct TcpPath {
+    reason: String,
+    local: usize,
+    loan: LoanId,
+}
+
+impl Path for TcpPath {
+    fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+impl TcpConnection {
+    pub(super) fn open(tcp: &Tcp, peer: Arc<dyn PeerLink>) -> Result<Self> {
+        let ours = tcp.nics.facing(peer.whereabouts());
+        let answer = peer.call(BackendKind::Tcp, Parcel::new(&Request::Addresses, None)?)?;
+        let (theirs, _): (Vec<SocketAddr>, _) = answer.open()?;
+        // The lists are paired by position, and the shorter one is used again.
+        let count = ours.len().max(theirs.len()) * tcp.connections;
+        let pairs: Vec<_> = ours.iter().cycle().zip(theirs.iter().cycle()).take(count).collect();
+        let Some(&first) = pairs.first() else { bail!(PeerLost, "the peer named no address") };
+
+        let lane = LaneKey::from_ne_bytes(random()?);
+        let dial = |request, (&from, &to): (&IpAddr, &SocketAddr)| {
+            peer.dial(BackendKind::Tcp, Parcel::new(&request, None)?, from, to)
+        };
+        let notifications = notifications::Sender::new(dial(Request::Notifications(lane), first)?);
+        let stream = |pair| Ok(Stream::new(dial(Request::Data(lane), pair)?, pair));
+        let streams = pairs.into_iter().map(stream).collect::<Result<_>>()?;
+        let awaited = VecDeque::with_capacity(MAX_AWAITED);
+        Ok(Self { peer, notifications, streams, next_stream: 0, awaited })
+    }
+
+    /// Shares are dealt in turn, also across posts, so that small ones use every stream too.
+    fn stream_for(&self, share: usize) -> usize {
+        (self.next_stream + share) % self.streams.len()
+    }
+
+    fn has_room(&self, shares: &[Share]) -> bool {
+        let fits = |(index, share): (usize, &Share)| {
+            let Stream { outgoing, incoming, .. } = &self.streams[self.stream_for(index)];
+            outgoing.has_room(share.outgoing.len()) && incoming.has_room(share.incoming.len())
+        };
+        self.awaited.is_empty()
+            || self.awaited.len() + shares.len() <= MAX_AWAITED
+                && shares.iter().enumerate().all(fits)
+    }
+}
+
+impl Stream {
+    fn new(socket: OwnedFd, (from, to): (&IpAddr, &SocketAddr)) -> Self {
+        let (outgoing, incoming) = Default::default();
+        Self { socket, ends: (*from, to.ip()), outgoing, incoming, delivered_bytes: 0 }
+    }
+}
+
+fn blame<T>(peer: &dyn PeerLink, outcome: io::Result<T>) -> Result<T> {
+    outcome.map_err(|cause| {
+        error!(PeerLost, "lost a TCP connection to peer {:?}: {cause}", peer.name())
+    })
+}
+
+impl Connection for TcpConnection {
+    fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>> {
+        if [local.buffer.location(), remote.info.location] != [Location::Host; 2] {
+            bail!(Unavailable, "TCP carries only host memory");
+        }
+        let reason = match &self.streams[..] {
+            [Stream { ends: (from, to), .. }] => format!("one connection, from {from} to {to}"),
+            streams => format!("{} connections share the bytes", streams.len()),
+        };
+        Ok(Box::new(TcpPath { reason, local: local.buffer.address(), loan: remote.loan.id }))
+    }
+
+    fn prepare(
+        &mut self,
+        path: &dyn Path,
+        op: Op,
+        descriptors: &[Descriptor],
+    ) -> Result<Box<dyn Batch>> {
+        let &TcpPath { local, loan, .. } = path.downcast()?;
+        let batch = TcpBatch::new(op, local, loan, descriptors, self.streams.len());
+        let pieces =
+            batch.shares.iter().map(|share| share.outgoing.len().max(share.incoming.len()));
+        // Room for two, so that the next post can queue behind one that runs.
+        let room = 2 * pieces.max().unwrap_or(0).max(MAX_AWAITED);
+        for stream in &mut self.streams {
+            stream.outgoing.reserve(room);
+            stream.incoming.reserve(room);
+        }
+        Ok(Box::new(batch))
+    }
+
+    unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted> {
+        let TcpBatch { shares } = batch.downcast()?;
+        if shares.is_empty() {
+            return Ok(Submitted::Done);
+        }
+        if !self.has_room(shares) {
+            return Ok(Submitted::Full);
+        }
+        for (index, share) in shares.iter().enumerate() {
+            let stream = self.stream_for(index);
+            let Stream { socket, outgoing, incoming, .. } = &mut self.streams[stream];
+            outgoing.extend(&share.outgoing);
+            incoming.extend(&share.incoming);
+            self.awaited.push_back(Awaited {
+                stream,
+                sent: outgoing.queued,
+                received: incoming.queued,
+                payload_bytes: share.payload_bytes,
+                token: (index + 1 == shares.len()).then_some(token),
+            });
+            // SAFETY: the caller keeps every posted batch, and its local region, alive.
+            blame(&*self.peer, unsafe { outgoing.send(socket.as_fd()) })?;
+        }
+        self.next_stream = self.stream_for(shares.len());
+        Ok(Submitted::Queued)
+    }
+
+    fn progress(&mut self, finished: &mut Vec<Token>) -> Result<()> {
+        for Stream { socket, outgoing, incoming, .. } in &mut self.streams {
+            // SAFETY: the pieces belong to posts that have not been reported, so they are alive.
+            let moved =
+                unsafe { outgoing.send(socket.as_fd()).and(incoming.receive(socket.as_fd())) };
+            blame(&*self.peer, moved)?;
+        }
+        while let Some(share) = self.awaited.front() {
+            let stream = &mut self.streams[share.stream];
+            // Both, or a peer that acknowledged early could make us send freed memory.
+            if stream.outgoing.moved < share.sent || stream.incoming.moved < share.received {
+                break;
+            }
+            stream.delivered_bytes += share.payload_bytes;
+            finished.extend(share.token);
+            self.awaited.pop_front();
+        }
+        Ok(())
+    }
+
+    fn notify(&mut self, payload: &[u8]) -> Result<bool> {
+        blame(&*self.peer, self.notifications.try_send(payload))
+    }
+
+    fn drain(&mut self, timeout: Duration) -> bool {
+        // Waiting keeps the bytes of a closed lane from arriving later. Memory is safe either way:
+        // the kernel touches it only during our calls, and the peer holds its own.
+        let (mut backoff, mut finished) = (Backoff::new(timeout), Vec::new());
+        while !self.awaited.is_empty()
+            && !self.peer.is_lost()
+            && self.progress(&mut finished).is_ok()
+            && backoff.pause()
+        {}
+        true
+    }
+
+    fn traffic(&self) -> Vec<Traffic> {
+        let traffic = |&Stream { ends: (from, to), delivered_bytes: bytes, .. }: &Stream| Traffic {
+            local: from.to_string(),
+            remote: to.to_string(),
+            bytes,
+        };
+        self.streams.iter().map(traffic).collect()
+    }
+}

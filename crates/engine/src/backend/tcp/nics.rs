@@ -1,0 +1,89 @@
+//! Turns the names of interfaces, and addresses, into the addresses that connections use.
+
+use std::ffi::CStr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::{io, ptr};
+
+use crate::backend::Whereabouts;
+use crate::memory::{Context, Result, bail};
+
+/// The addresses of each NIC that the application named. None of the lists is empty.
+pub(super) struct Nics(Vec<Vec<IpAddr>>);
+
+impl Nics {
+    pub(super) fn resolve(names: &[String]) -> Result<Self> {
+        names.iter().map(|name| addresses_of(name)).collect::<Result<_>>().map(Self)
+    }
+
+    /// One address for each NIC, of the control channel's family where there is a choice. Without
+    /// NICs, the address that the control channel has shown to work.
+    pub(super) fn facing(&self, peer: Whereabouts) -> Vec<IpAddr> {
+        let known = match peer {
+            Whereabouts::SameHost => Ipv4Addr::LOCALHOST.into(),
+            Whereabouts::Network { ours, .. } => ours,
+        };
+        if self.0.is_empty() {
+            return vec![known];
+        }
+        let pick = |addresses: &Vec<IpAddr>| {
+            addresses.iter().copied().min_by_key(|ip| ip.is_ipv4() != known.is_ipv4())
+        };
+        self.0.iter().filter_map(pick).collect()
+    }
+}
+
+fn addresses_of(name: &str) -> Result<Vec<IpAddr>> {
+    if let Ok(ip) = name.parse::<IpAddr>() {
+        if ip.is_unspecified() {
+            bail!(InvalidInput, "{ip} is not an address that a peer can connect to");
+        }
+        return Ok(vec![ip]);
+    }
+    let all = interface_addresses().context("cannot list the network interfaces")?;
+    let found: Vec<_> = all.iter().filter(|(owner, _)| owner == name).map(|(_, ip)| *ip).collect();
+    if found.is_empty() {
+        let mut names: Vec<_> = all.into_iter().map(|(name, _)| name).collect();
+        names.sort();
+        names.dedup();
+        bail!(
+            Unavailable,
+            "{name:?} is neither an IP address nor an interface that has one; those are: {}",
+            names.join(", ")
+        );
+    }
+    Ok(found)
+}
+
+fn interface_addresses() -> io::Result<Vec<(String, IpAddr)>> {
+    let (mut list, mut found) = (ptr::null_mut(), Vec::new());
+    // SAFETY: on success the call gives a linked list, whose names are C strings and whose addresses
+    // are null or as long as their family says. It is read before it is freed.
+    unsafe {
+        if libc::getifaddrs(&mut list) != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
+            let name = CStr::from_ptr(entry.ifa_name).to_string_lossy().into_owned();
+            found.extend(routable_ip(entry.ifa_addr).map(|ip| (name, ip)));
+        }
+        libc::freeifaddrs(list);
+    }
+    Ok(found)
+}
+
+/// # Safety
+/// `address` must be null, or point to a whole address of its family.
+unsafe fn routable_ip(address: *const libc::sockaddr) -> Option<IpAddr> {
+    // SAFETY: the caller's promise.
+    let ip: IpAddr = unsafe {
+        match address.as_ref()?.sa_family.into() {
+            libc::AF_INET => {
+                (*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes().into()
+            }
+            libc::AF_INET6 => (*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr.into(),
+            _ => return None,
+        }
+    };
+    // A link-local address means nothing without the peer's own name for the link.
+    (!matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())).then_some(ip)
+}

@@ -1,0 +1,113 @@
+//! The owner against a peer that holds the key, and sends anything.
+
+use std::io::{Read, Write};
+use std::net::{IpAddr, Shutdown, SocketAddr};
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use rustix::process::Pid;
+
+use super::*;
+use crate::backend::{LoanId, LocalMemory, Mailbox, Whereabouts};
+use crate::device::Buffer;
+
+const SIZE: usize = 64;
+
+/// Has loan 1 alone.
+struct Peer(Arc<LocalMemory>);
+
+impl Borrower for Peer {
+    fn loan(&self, id: LoanId) -> Result<Arc<LocalMemory>> {
+        if id == 1 { Ok(self.0.clone()) } else { bail!(Revoked, "not on loan") }
+    }
+
+    fn pid(&self) -> Option<Pid> {
+        None
+    }
+
+    fn whereabouts(&self) -> Whereabouts {
+        Whereabouts::SameHost
+    }
+
+    fn is_gone(&self) -> bool {
+        false
+    }
+
+    fn listen_at(&self, _: IpAddr) -> Result<SocketAddr> {
+        unreachable!()
+    }
+
+    fn add_mailbox(&self, _: Box<dyn Mailbox>) {}
+}
+
+/// Lends the middle third of a buffer of ones. Returns the answers to `stream`, and that third.
+fn respond_to(stream: &[u8]) -> (Vec<u8>, Vec<u8>) {
+    let whole = Buffer::allocate(Location::Host, 3 * SIZE).unwrap();
+    whole.fill(0, 3 * SIZE, 1).unwrap();
+    // SAFETY: the range lies in the owner, which gives out no reference.
+    let lent = unsafe {
+        Buffer::from_raw(Location::Host, whole.address() + SIZE, SIZE, false, whole.clone())
+    };
+    let (mut near, far) = UnixStream::pair().unwrap();
+    near.write_all(stream).unwrap();
+    near.shutdown(Shutdown::Write).unwrap();
+    run(far.into(), &Peer(LocalMemory::new(lent.unwrap())));
+
+    let (mut answers, mut after) = (Vec::new(), [[0; SIZE]; 3]);
+    // It ends with a reset if the owner left bytes unread.
+    let _ = near.read_to_end(&mut answers);
+    whole.read(0, after.as_flattened_mut()).unwrap();
+    assert_eq!([after[0], after[2]], [[1; SIZE]; 2], "bytes outside the region changed");
+    (answers, after[1].into())
+}
+
+fn write(loan: LoanId, ranges: &[Range<usize>]) -> Vec<u8> {
+    let payload = vec![2; ranges.iter().map(Range::len).sum()];
+    [frame::encode(Op::Write, loan, ranges), payload].concat()
+}
+
+fn write_then_read() -> Vec<u8> {
+    [write(1, &[0..2, 62..64]), frame::encode(Op::Read, 1, &[1..3, 61..63])].concat()
+}
+
+#[test]
+fn frames_are_answered_in_order() {
+    assert_eq!(respond_to(&write_then_read()).0, [ACKNOWLEDGEMENT, 2, 1, 1, 2]);
+}
+
+#[test]
+fn one_bad_range_or_loan_moves_no_byte_and_ends_the_connection() {
+    let too_many = vec![Range { start: 0, end: 1 }; MAX_RANGES + 1];
+    let bad: [(_, &[_]); 5] =
+        [(2, &[0..1, 1..2]), (1, &[0..1, 63..65]), (1, &[0..1, 5..5]), (1, &[]), (1, &too_many)];
+    for (loan, ranges) in bad {
+        for frame in [write(loan, ranges), frame::encode(Op::Read, loan, ranges)] {
+            let stream = [frame, write_then_read()].concat();
+            assert_eq!(respond_to(&stream), (Vec::new(), vec![1; SIZE]));
+        }
+    }
+}
+
+#[test]
+fn a_truncated_write_is_never_acknowledged() {
+    let stream = write(1, &[0..2, 62..64]);
+    for cut in 0..stream.len() {
+        assert_eq!(respond_to(&stream[..cut]).0, [0u8; 0]);
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn no_damage_to_a_stream_reaches_outside_the_region(
+        damage in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![0..70u8, any::<u8>()]), 1..4),
+    ) {
+        let mut stream = write_then_read().repeat(2);
+        for (at, byte) in damage {
+            *at.get_mut(&mut stream) = byte;
+        }
+        respond_to(&stream);
+    }
+}
