@@ -2,6 +2,7 @@
 
 mod devices;
 mod overhead;
+mod p2p;
 mod run;
 mod selftest;
 
@@ -28,6 +29,9 @@ enum Command {
 
     /// Show the libraries, devices and backends that were found, and why others were not
     Devices(devices::Devices),
+
+    /// Show which GPUs can reach each other: claimed, proved by a copy, and measured
+    P2p(p2p::P2p),
 
     /// Check that every path of this machine moves the right bytes
     Selftest(selftest::Selftest),
@@ -65,6 +69,7 @@ impl CommandLine {
         match self.command {
             Command::Run(run) => run.execute(),
             Command::Devices(devices) => devices.execute(),
+            Command::P2p(p2p) => p2p.execute(),
             Command::Selftest(selftest) => selftest.execute(),
             Command::Overhead => Ok(overhead::print()?),
             Command::Rank { timeout } => Ok(rank::serve(timeout)?),

@@ -50,6 +50,8 @@ impl Bench {
             rank: plan.ranks[rank].clone(),
             streams: plan.streams_of(rank).collect(),
         })?;
+        let (greeting, ranks) = (expect!(replies, Reply::Greeting).remove(0), plan.ranks.len());
+        let replies = group.ask(|_| Command::Allocate { greeting: greeting.clone(), ranks })?;
         let started = expect!(replies, Reply::Started);
         group.ask(|rank| {
             let own = plan.streams_of(rank).filter(|stream| stream.initiator.rank == rank);

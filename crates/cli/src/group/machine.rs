@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use lanebench_engine::{BackendKind, ProviderInfo, Vendor};
+use lanebench_engine::{BackendKind, DeviceId, PeerAccess, ProviderInfo, Vendor};
 
 use super::child::Launch;
 use super::{Group, Interrupted};
@@ -42,9 +42,21 @@ impl Machine {
     }
 }
 
+/// Asks the drivers about each ordered pair. A crash or a hang is the answer for all of them.
+pub(crate) fn peer_access(
+    pairs: &[(DeviceId, DeviceId)],
+    timeout: Duration,
+) -> Result<Vec<Result<PeerAccess, String>>> {
+    match ask(Probe::PeerAccess(pairs.to_vec()), timeout)? {
+        Reply::PeerAccess(answers) => Ok(answers),
+        Reply::Verdict(Some(failure)) => Ok(vec![Err(failure); pairs.len()]),
+        other => bail!("a probe answered with {other:?}"),
+    }
+}
+
 fn ask(probe: Probe, timeout: Duration) -> Result<Reply> {
     let mut group = Group::spawn([Launch::named("the process that tried it".into())], timeout)?;
-    match group.ask(|_| Command::Probe(probe)) {
+    match group.ask(|_| Command::Probe(probe.clone())) {
         Ok(mut replies) => {
             group.finish();
             Ok(replies.remove(0))

@@ -11,6 +11,6 @@ mod supervisor;
 pub(crate) use bench::Bench;
 pub(crate) use capacity::check_host_memory;
 pub(crate) use interrupt::{Interrupted, catch_interrupts};
-pub(crate) use machine::Machine;
+pub(crate) use machine::{Machine, peer_access};
 pub(crate) use row::measure_row;
 use supervisor::Group;

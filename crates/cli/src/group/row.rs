@@ -59,7 +59,7 @@ pub(crate) fn measure_row(
             bandwidth_gb_s: bandwidth(requests),
         });
     Ok(Row {
-        worker: name_of(workload.worker_type),
+        worker: name_of(workload.transport.worker_type),
         backend: described.backend,
         op: workload.op_type,
         block_size: shape.block,

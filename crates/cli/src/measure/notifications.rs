@@ -7,15 +7,15 @@ pub(super) fn payload(stream: usize, sequence: u64) -> [u8; 16] {
 
 /// Counts the notifications of one phase.
 pub(crate) struct Counter {
-    /// By stream id.
-    received: Vec<u64>,
+    /// The next sequence number, by stream id.
+    due: Vec<u64>,
     first_fault: Option<String>,
 }
 
 impl Counter {
     /// For streams whose ids are below `streams`.
     pub(crate) fn new(streams: usize) -> Self {
-        Self { received: vec![0; streams], first_fault: None }
+        Self { due: vec![0; streams], first_fault: None }
     }
 
     /// Returns the stream and sequence number of a notification that came in its turn.
@@ -23,38 +23,54 @@ impl Counter {
     pub(crate) fn count(&mut self, payload: &[u8]) -> Option<(usize, u64)> {
         let number = payload.try_into().map_or(u128::MAX, u128::from_le_bytes);
         let (stream, sequence) = (number as usize, (number >> 64) as u64);
-        match self.received.get_mut(stream) {
-            Some(next) if *next == sequence => {
-                *next += 1;
-                return Some((stream, sequence));
-            }
-            Some(&mut next) => {
-                self.blame(format!("notification {sequence} came when {next} was due"))
-            }
-            None => self.blame(format!("a notification of {} bytes was garbled", payload.len())),
+        let Some(next) = self.due.get_mut(stream) else {
+            self.blame(format!("a notification of {} bytes was garbled", payload.len()));
+            return None;
+        };
+        let due = std::mem::replace(next, sequence.saturating_add(1));
+        if sequence != due {
+            self.blame(format!("notification {sequence} came when {due} was due"));
+            return None;
         }
-        None
+        Some((stream, sequence))
     }
 
     pub(crate) fn blame(&mut self, fault: String) {
         self.first_fault.get_or_insert(fault);
     }
 
-    /// `None` while more may be on their way; otherwise what was wrong, if anything.
-    pub(crate) fn verdict(&self, sent: &[(usize, u64)]) -> Option<Option<String>> {
-        if self.first_fault.is_some() {
-            return Some(self.first_fault.clone());
-        }
-        match sent.iter().find(|&&(stream, count)| self.received[stream] != count) {
-            Some(&(stream, count)) if self.received[stream] < count => None,
-            Some(_) => Some(self.miscount(sent)),
-            None => Some(None),
-        }
+    /// Whether each stream's last notification has come, given how many it sent. Until then, one
+    /// could still stray into the next phase.
+    pub(crate) fn is_complete(&self, sent: &[(usize, u64)]) -> bool {
+        sent.iter().all(|&(stream, count)| self.due[stream] >= count)
     }
 
-    pub(crate) fn miscount(&self, sent: &[(usize, u64)]) -> Option<String> {
-        let &(stream, count) =
-            sent.iter().find(|&&(stream, count)| self.received[stream] != count)?;
-        Some(format!("{} notifications came for {count} requests", self.received[stream]))
+    /// What was wrong, if anything.
+    pub(crate) fn verdict(self, sent: &[(usize, u64)]) -> Option<String> {
+        let miscount = sent.iter().find(|&&(stream, count)| self.due[stream] != count);
+        let describe = |&(stream, count): &(usize, u64)| {
+            format!("{} notifications came for {count} requests", self.due[stream])
+        };
+        self.first_fault.or(miscount.map(describe))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_repeated_surplus_or_garbled_notification_is_a_fault() {
+        let verdict = |payloads: &[&[u8]]| {
+            let mut counter = Counter::new(1);
+            payloads.iter().for_each(|payload| _ = counter.count(payload));
+            counter.verdict(&[(0, 2)]).unwrap_or_default()
+        };
+        let [first, second, third] = [0, 1, 2].map(|sequence| payload(0, sequence));
+        assert_eq!(verdict(&[&first, &second]), "");
+        assert_eq!(verdict(&[&first]), "1 notifications came for 2 requests");
+        assert_eq!(verdict(&[&first, &second, &third]), "3 notifications came for 2 requests");
+        assert_eq!(verdict(&[&first, &first, &second]), "notification 0 came when 1 was due");
+        assert_eq!(verdict(&[b"what"]), "a notification of 4 bytes was garbled");
     }
 }

@@ -84,6 +84,26 @@ impl Plan {
         Self { ranks, streams: streams.collect(), span }
     }
 
+    /// Adds for each stream one that runs the opposite way at the same time, in slices of its own.
+    pub(crate) fn both_ways(mut self) -> Self {
+        let mirror = |end: End| End {
+            offset: end.offset + self.ranks[end.rank].buffers[end.buffer].size,
+            ..end
+        };
+        let opposites = self.streams.iter().map(|stream| Stream {
+            id: self.streams.len() + stream.id,
+            initiator: mirror(stream.target),
+            target: mirror(stream.initiator),
+            ..*stream
+        });
+        self.streams.extend(opposites.collect::<Vec<_>>());
+        self.ranks
+            .iter_mut()
+            .flat_map(|rank| &mut rank.buffers)
+            .for_each(|buffer| buffer.size *= 2);
+        self
+    }
+
     /// The streams in which a rank takes part, at either end.
     pub(crate) fn streams_of(&self, rank: usize) -> impl Iterator<Item = Stream> {
         let takes_part =

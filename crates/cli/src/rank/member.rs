@@ -20,12 +20,16 @@ pub(super) struct Member {
     drivers: Vec<Driver>,
     buffers: Vec<Buffer>,
     worker: Box<dyn Worker>,
+    /// One for each buffer, or none.
+    devices: Vec<DeviceInfo>,
     settings: Settings,
     rank: RankPlan,
     streams: Vec<Stream>,
     loaded: Option<Loaded>,
     /// Present from the start of a phase with notifications until it is settled.
     counter: Option<Counter>,
+    /// Whether the worker must be polled even when no notification is expected.
+    is_polled: bool,
 }
 
 struct Loaded {
@@ -39,34 +43,50 @@ struct Loaded {
 const NO_JOB: &str = "no job is loaded";
 
 impl Member {
-    pub(super) fn start(
-        settings: Settings,
-        rank: RankPlan,
-        streams: Vec<Stream>,
-        watch: &Watch,
-    ) -> Result<(Self, Started)> {
+    pub(super) fn start(settings: Settings, rank: RankPlan, streams: Vec<Stream>) -> Result<Self> {
         let devices = find_devices(&settings, &rank)?;
-        let mut worker = worker::start(&settings, &rank.name())?;
-        let mut buffers = Vec::new();
-        for (index, buffer) in rank.buffers.iter().enumerate() {
-            let location =
-                devices.get(index).map_or(Location::Host, |device| Location::Device(device.id));
-            buffers.push(worker.allocate(location, buffer.size)?);
+        Ok(Self {
+            drivers: Vec::new(),
+            buffers: Vec::new(),
+            worker: worker::start(&settings, &rank, &locations(&rank, &devices))?,
+            devices,
+            settings,
+            rank,
+            streams,
+            loaded: None,
+            counter: None,
+            is_polled: false,
+        })
+    }
+
+    pub(super) fn greeting(&mut self) -> Result<Vec<u8>> {
+        if self.rank.index == 0 { self.worker.greeting() } else { Ok(Vec::new()) }
+    }
+
+    pub(super) fn allocate(
+        &mut self,
+        greeting: &[u8],
+        ranks: usize,
+        watch: &Watch,
+    ) -> Result<Started> {
+        self.worker.join(greeting, ranks)?;
+        for (location, buffer) in
+            locations(&self.rank, &self.devices).into_iter().zip(&self.rank.buffers)
+        {
+            self.buffers.push(self.worker.allocate(location, buffer.size)?);
             watch.pulse();
         }
-        let device_cache = devices.iter().filter_map(|device| device.cache_bytes).max();
+        let is_target = self.streams.iter().any(|stream| stream.target.rank == self.rank.index);
+        self.is_polled = is_target && self.worker.needs_polling();
+
+        let device_cache = self.devices.iter().filter_map(|device| device.cache_bytes).max();
         let link = |device| Topology::system().placement(device).max_link.map(|link| link.gb_s());
-        let started = Started {
-            metadata: worker.metadata()?,
-            cache_bytes: if devices.is_empty() { host_cache_bytes() } else { device_cache },
-            links_gb_s: devices.iter().map(link).collect(),
-            devices,
-        };
-        let drivers = Vec::new();
-        Ok((
-            Self { drivers, buffers, worker, settings, rank, streams, loaded: None, counter: None },
-            started,
-        ))
+        Ok(Started {
+            metadata: self.worker.metadata()?,
+            cache_bytes: if self.devices.is_empty() { host_cache_bytes() } else { device_cache },
+            links_gb_s: self.devices.iter().map(link).collect(),
+            devices: self.devices.clone(),
+        })
     }
 
     pub(super) fn connect(&mut self, peers: &[(usize, Vec<u8>)], watch: &Watch) -> Result<()> {
@@ -128,18 +148,16 @@ impl Member {
     }
 
     pub(super) fn is_listening(&self) -> bool {
-        self.counter.is_some()
+        self.is_polled || self.counter.is_some()
     }
 
     /// Counts the notifications that have arrived. After a failure the rank listens no more.
     pub(super) fn listen(&mut self, watch: &Watch) -> Result<()> {
-        let (Some(counter), Some(loaded)) = (&mut self.counter, &self.loaded) else {
-            return Ok(());
-        };
         let mut idle = true;
         let received = self.worker.receive(&mut |payload| {
             idle = false;
-            if let Some((id, sequence)) = counter.count(payload)
+            if let (Some(counter), Some(loaded)) = (&mut self.counter, &self.loaded)
+                && let Some((id, sequence)) = counter.count(payload)
                 && loaded.job.inspect_on_notify
                 && let Some(wrong) = loaded.inspect(&self.buffers, id, sequence, watch)
             {
@@ -150,7 +168,7 @@ impl Member {
         if idle {
             std::thread::yield_now();
         }
-        received.inspect_err(|_| self.counter = None)
+        received.inspect_err(|_| (self.counter, self.is_polled) = (None, false))
     }
 
     pub(super) fn settle(
@@ -158,18 +176,13 @@ impl Member {
         sent: &[(usize, u64)],
         watch: &Watch,
     ) -> Result<Option<String>> {
-        let began = Instant::now();
-        while let Some(counter) = &self.counter {
-            let overdue = began.elapsed() > self.settings.workload().timeout;
-            if let Some(verdict) =
-                counter.verdict(sent).or_else(|| overdue.then(|| counter.miscount(sent)))
-            {
-                self.counter = None;
-                return Ok(verdict);
-            }
+        let deadline = Instant::now() + self.settings.workload().timeout;
+        while self.counter.as_ref().is_some_and(|counter| !counter.is_complete(sent))
+            && Instant::now() < deadline
+        {
             self.listen(watch)?;
         }
-        Ok(None)
+        Ok(self.counter.take().and_then(|counter| counter.verdict(sent)))
     }
 
     pub(super) fn verify(&self, sent: &[(usize, u64)], watch: &Watch) -> Result<Option<String>> {
@@ -207,6 +220,13 @@ impl Loaded {
         first_wrong_byte(buffer, self.job.op, moved, pattern, watch)
             .unwrap_or_else(|failure| Some(failure.to_string()))
     }
+}
+
+fn locations(rank: &RankPlan, devices: &[DeviceInfo]) -> Vec<Location> {
+    let location = |index| {
+        devices.get(index).map_or(Location::Host, |gpu: &DeviceInfo| Location::Device(gpu.id))
+    };
+    (0..rank.buffers.len()).map(location).collect()
 }
 
 /// The device of each buffer, or none if the rank's memory is DRAM.

@@ -1,13 +1,19 @@
 //! Finds out what this machine offers.
 
 use anyhow::Result;
-use lanebench_engine::{Agent, BackendKind, LaneOptions};
+use lanebench_engine::{Agent, BackendKind, LaneOptions, Topology};
 
 use super::{Probe, Reply};
 
 pub(super) fn answer(probe: Probe) -> Reply {
     match probe {
         Probe::Vendor(vendor) => Reply::Provider(vendor.probe().clone()),
+        Probe::PeerAccess(pairs) => {
+            let ask = |(from, to)| {
+                Topology::system().peer_access(from, to).map_err(|why| why.to_string())
+            };
+            Reply::PeerAccess(pairs.into_iter().map(ask).collect())
+        }
         Probe::Backend(kind) => Reply::Verdict(open_lane(kind).err().map(|why| format!("{why:#}"))),
     }
 }

@@ -116,9 +116,11 @@ impl Rank {
         match (command, &mut self.member) {
             (Command::Probe(what), _) => Ok(probe::answer(what)),
             (Command::Start { settings, rank, streams }, None) => {
-                let (member, started) = Member::start(*settings, rank, streams, &watch)?;
-                self.member = Some(member);
-                Ok(Reply::Started(started))
+                let member = self.member.insert(Member::start(*settings, rank, streams)?);
+                member.greeting().map(Reply::Greeting)
+            }
+            (Command::Allocate { greeting, ranks }, Some(member)) => {
+                member.allocate(&greeting, ranks, &watch).map(Reply::Started)
             }
             (Command::Connect(peers), Some(member)) => member.connect(&peers, &watch).map(done),
             (Command::Load(job), Some(member)) => member.load(job, &watch).map(Reply::Loaded),

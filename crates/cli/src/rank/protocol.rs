@@ -3,7 +3,7 @@
 use std::io::{BufRead, Read, Write};
 
 use anyhow::{Result, ensure};
-use lanebench_engine::{BackendKind, DeviceInfo, ProviderInfo, Vendor};
+use lanebench_engine::{BackendKind, DeviceId, DeviceInfo, PeerAccess, ProviderInfo, Vendor};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -17,11 +17,16 @@ const MAX_MESSAGE_LEN: u64 = 64 << 20;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     Probe(Probe),
-    /// Starts the worker and allocates.
+    /// Finds the devices and starts the worker.
     Start {
         settings: Box<Settings>,
         rank: RankPlan,
         streams: Vec<Stream>,
+    },
+    /// Has the greeting of rank 0.
+    Allocate {
+        greeting: Vec<u8>,
+        ranks: usize,
     },
     /// Has the metadata of the ranks to which this one's streams lead.
     Connect(Vec<(usize, Vec<u8>)>),
@@ -39,10 +44,12 @@ pub(crate) enum Command {
     Exit,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Probe {
     Vendor(Vendor),
     Backend(BackendKind),
+    /// Whether each first device can access the second.
+    PeerAccess(Vec<(DeviceId, DeviceId)>),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -68,6 +75,8 @@ pub(crate) enum Event {
 pub(crate) enum Reply {
     Done,
     Provider(ProviderInfo),
+    PeerAccess(Vec<Result<PeerAccess, String>>),
+    Greeting(Vec<u8>),
     Started(Started),
     /// The first request of the rank's first stream, if one starts here.
     Loaded(Option<Described>),

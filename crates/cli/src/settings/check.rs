@@ -7,7 +7,7 @@ use humantime::format_duration;
 use lanebench_engine::{GpuCopy, HostMemory, Staging};
 
 use super::quantity::parse_time;
-use super::{Choice, Gpu, Local, SegType, Shape, Workload, format_size};
+use super::{Choice, Local, SegType, Shape, Workload, format_size, sides};
 
 const MAX_THREADS: usize = 1024;
 const MAX_DEPTH: usize = 4096;
@@ -23,7 +23,7 @@ pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
     sizes(workload)?;
     requests(workload)?;
     memory_kinds(workload, local)?;
-    gpus(workload, local)
+    sides::check(workload, local)
 }
 
 fn ranges(workload: &Workload) -> Result<()> {
@@ -134,29 +134,6 @@ fn memory_kinds(workload: &Workload, local: &Local) -> Result<()> {
         ("--target_gpus", !local.target_gpus.is_empty(), target),
     ] {
         ensure!(!given || met, "{flag} would have no effect; drop it, or set {other} to {kind}");
-    }
-    Ok(())
-}
-
-fn gpus(workload: &Workload, local: &Local) -> Result<()> {
-    let sides = [
-        ("--initiator_gpus", &local.initiator_gpus, workload.initiator_seg_type),
-        ("--target_gpus", &local.target_gpus, workload.target_seg_type),
-    ];
-    for (flag, list, _) in sides {
-        ensure!(list.len() <= 1, "{flag} names {} devices, but each side has one", list.len());
-    }
-    if let Choice::Named(provider) = local.vram_provider {
-        let mut on_gpus = sides.iter().filter(|(.., kind)| *kind == SegType::Vram);
-        let is_used = on_gpus.any(|(_, list, _)| match Gpu::at(list, 0) {
-            Gpu::Index(_) => true,
-            Gpu::Id(id) => id.vendor == provider,
-        });
-        ensure!(
-            is_used,
-            "--vram_provider {provider} would have no effect, as every GPU is named by another \
-             vendor's id; drop it"
-        );
     }
     Ok(())
 }

@@ -9,10 +9,12 @@ mod config;
 mod local;
 mod output;
 mod quantity;
+mod sides;
 mod sweep;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod transport;
 mod workload;
 
 use clap::{Args, Parser};
@@ -25,7 +27,8 @@ pub(crate) use output::OutputOptions;
 pub(crate) use quantity::{format_size, format_size_roughly};
 pub(crate) use sweep::Shape;
 pub(crate) use syntax::parse;
-pub(crate) use workload::{Addresses, Layout, SegType, WorkerType, Workload};
+pub(crate) use transport::WorkerType;
+pub(crate) use workload::{Addresses, Layout, SegType, Workload};
 
 // The sections of the help.
 const COMMON: &str = "Common";

@@ -3,7 +3,7 @@ use std::time::Duration;
 use clap::Parser;
 use lanebench_engine::{DeviceId, Op, Vendor};
 
-use super::workload::Mode;
+use super::sides::Mode;
 use super::*;
 
 #[derive(Parser)]
@@ -66,7 +66,7 @@ fn spelling_is_free() {
          --vram_provider LEVEL_ZERO --timeout 1.5s --layout Scattered",
     );
     let workload = settings.workload();
-    assert_eq!((workload.mode, workload.op_type), (Mode::Mg, Op::Read));
+    assert_eq!((workload.sides.mode, workload.op_type), (Mode::Mg, Op::Read));
     assert_eq!((workload.target_seg_type, workload.layout), (SegType::Vram, Layout::Scattered));
     assert_eq!(workload.sweep.largest().block, 1 << 20);
     assert_eq!(workload.timeout, Duration::from_millis(1500));
@@ -139,7 +139,7 @@ fn impossible_numbers_are_refused_with_the_numbers() {
         ("--num_iter 3 --num_threads 4", "at least 4"),
         ("--num_iter 18446744073709551615", "bytes in one row"),
         ("--duration 0s", "--duration is 0s"),
-        ("--timeout 9999years", "at most 7days"),
+        ("--timeout 9999years", "to 7days"),
         ("--duration 5", "with its unit"),
     ] {
         assert_refused(settings(flags), expected);

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use clap::{ArgAction, Args, ValueEnum};
-use lanebench_engine::{AllocOptions, BackendKind, GpuCopy, HostMemory, Op, Staging};
+use lanebench_engine::{AllocOptions, GpuCopy, HostMemory, Op, Staging};
 use serde::{Deserialize, Serialize};
 
-use super::choice::{Choice, auto_or, one_of};
+use super::choice::one_of;
 use super::quantity::{parse_count, parse_size, parse_time, time_as_text};
+use super::sides::Sides;
 use super::sweep::Sweep;
+use super::transport::Transport;
 use super::{COMMON, GPUS, MEMORY, PROCESSES, REQUESTS};
 
 /// What is moved, and how.
@@ -51,10 +53,9 @@ pub(crate) struct Workload {
     #[arg(value_parser = parse_count::<usize>)]
     pub(crate) pipeline_depth: usize,
 
-    /// Transport; one asked for by name is used, or the run fails
-    #[arg(long, help_heading = COMMON, value_name = "NAME", default_value = "auto")]
-    #[arg(value_parser = auto_or(BackendKind::ALL))]
-    pub(crate) backend: Choice<BackendKind>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) transport: Transport,
 
     /// Timed requests in each row, over all threads [default: as many as fill --duration]
     #[arg(long, help_heading = REQUESTS, value_name = "N", value_parser = parse_count::<u64>)]
@@ -120,13 +121,9 @@ pub(crate) struct Workload {
     #[arg(value_parser = one_of(&[Staging::Auto, Staging::Never, Staging::Always]))]
     pub(crate) staging: Staging,
 
-    /// The transfer library to measure
-    #[arg(long, help_heading = PROCESSES, value_name = "NAME", default_value = "native")]
-    pub(crate) worker_type: WorkerType,
-
-    /// One process for each device (SG), or for each side (MG)
-    #[arg(long, help_heading = PROCESSES, default_value = "SG")]
-    pub(crate) mode: Mode,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) sides: Sides,
 
     /// Longest silence from a peer, or stall of a transfer
     #[arg(long, help_heading = PROCESSES, value_name = "TIME", default_value = "10s")]
@@ -170,18 +167,4 @@ pub(crate) enum Layout {
 pub(crate) enum Addresses {
     Rotating,
     Fixed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum WorkerType {
-    Native,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "UPPERCASE")]
-#[value(rename_all = "UPPER")]
-pub(crate) enum Mode {
-    Sg,
-    Mg,
 }

@@ -8,19 +8,38 @@ pub(crate) use faulty::Fault;
 use lanebench_engine::{Buffer, Descriptor, Location, Op, PlainCopy};
 use serde::{Deserialize, Serialize};
 
-use crate::plan::Stream;
+use crate::plan::{RankPlan, Stream};
 use crate::report::Route;
 use crate::settings::{Settings, WorkerType};
 
-/// Starts the library that the settings name, for the rank called `name`.
-pub(crate) fn start(settings: &Settings, name: &str) -> Result<Box<dyn Worker>> {
-    match settings.workload().worker_type {
-        WorkerType::Native => Ok(Box::new(native::Native::start(settings, name)?)),
+/// Starts the library that the settings name, for a rank whose buffers will be at `locations`.
+pub(crate) fn start(
+    settings: &Settings,
+    rank: &RankPlan,
+    _locations: &[Location],
+) -> Result<Box<dyn Worker>> {
+    match settings.workload().transport.worker_type {
+        WorkerType::Native => Ok(Box::new(native::Native::start(settings, &rank.name())?)),
     }
 }
 
 /// One rank's instance of a library.
 pub(crate) trait Worker {
+    /// What the other ranks need from rank 0 before they can allocate.
+    fn greeting(&mut self) -> Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
+    /// Called on all of the `ranks` at once, with the greeting of rank 0.
+    fn join(&mut self, _greeting: &[u8], _ranks: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether peers get nowhere unless `receive` is called all the time.
+    fn needs_polling(&self) -> bool {
+        false
+    }
+
     /// Allocates and registers the rank's next buffer.
     fn allocate(&mut self, location: Location, size: usize) -> Result<Buffer>;
 

@@ -32,7 +32,7 @@ impl Native {
         options.timeout = workload.timeout;
 
         let mut lanes = LaneOptions::default();
-        lanes.backend = workload.backend.named();
+        lanes.backend = workload.transport.native_backend();
         lanes.gpu_copy = workload.gpu_copy;
         lanes.staging = workload.staging;
 

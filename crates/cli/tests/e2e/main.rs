@@ -1,0 +1,20 @@
+//! Tests of the program as users run it. They are one executable, so that it is linked only once.
+
+mod support;
+
+mod cuda;
+mod devices;
+mod faults;
+mod run;
+
+mod level_zero;
+mod neuron;
+mod rocm;
+mod staging;
+
+mod p2p;
+
+mod cluster;
+
+mod nixl;
+mod nvshmem;
