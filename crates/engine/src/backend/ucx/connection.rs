@@ -90,16 +90,16 @@ impl UcxConnection {
         let Opened { id, address, counters } = Call::Open.make(&*peer).context("at the peer")?;
         let far_end = FarEnd { peer, id };
         let endpoint = Endpoint::connect(worker, &address)?;
-        // Connecting goes on in the background, and may still fail or change the transports.
-        let connected = endpoint
-            .flush()
-            .and_then(|flush| endpoint.wait(timeout, || endpoint.is_complete(&flush)));
+        // SAFETY: this connection has one endpoint, and keeps the outbox for longer.
+        let mut notifications = unsafe { Sender::new(&endpoint, &counters, outbox.clone())? };
+        // Connecting goes on in the background, and only a round trip shows that it has ended on
+        // both sides. Version 1.13 aborts if a worker is destroyed before that.
+        let connected = endpoint.wait(timeout, || notifications.refresh(&endpoint));
         connected.map_err(|cause| error!(Unavailable, "UCX cannot connect: {cause}"))?;
         Ok(Self {
             requests: VecDeque::with_capacity(MAX_REQUESTS),
             keys: HashMap::new(),
-            // SAFETY: this connection has one endpoint, and keeps the outbox for longer.
-            notifications: unsafe { Sender::new(&endpoint, &counters, outbox.clone())? },
+            notifications,
             transports: Transports::of(&endpoint),
             far_end,
             endpoint,

@@ -100,8 +100,8 @@ impl Sender {
         Ok(self.arrived == self.sent && endpoint.is_complete(&self.fetching)?)
     }
 
-    /// Takes the counters from the last get if that has completed, and else starts one or waits.
-    fn refresh(&mut self, endpoint: &Endpoint) -> Result<()> {
+    /// Starts a get of the receiver's counters unless one is running. Returns true once it has ended.
+    pub(super) fn refresh(&mut self, endpoint: &Endpoint) -> Result<bool> {
         let fetched = &self.outbox.fetched;
         if self.fetching.is_none() {
             let (to, from) =
@@ -116,7 +116,7 @@ impl Sender {
             self.arrived = fetched.arrived.load(Ordering::Acquire);
             self.taken = fetched.taken.load(Ordering::Acquire);
         }
-        Ok(())
+        Ok(self.fetching.is_none())
     }
 }
 
