@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Bench;
-use crate::measure::{Job, Length, Tally, interval, latency};
+use crate::measure::{Job, Length, Tally, interval, latency, links};
 use crate::plan::{Requests, Walk, mix};
 use crate::rank::Phase;
 use crate::report::{Descriptors, Pair, Row};
@@ -82,6 +82,7 @@ pub(crate) fn measure_row(
             workload.check_consistency.then_some(true)
         },
         pairs: pairs.collect(),
+        links: links(tallies.iter().flat_map(|tally| &tally.traffic)),
         failure,
         spread,
         unstable: spread.is_some_and(|spread| spread > UNSTABLE_SPREAD),

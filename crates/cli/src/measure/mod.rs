@@ -6,6 +6,7 @@ mod limit;
 mod notifications;
 mod pattern;
 mod tally;
+mod traffic;
 mod verify;
 mod watchdog;
 
@@ -15,5 +16,6 @@ pub(crate) use limit::Yardstick;
 pub(crate) use notifications::Counter;
 pub(crate) use pattern::Pattern;
 pub(crate) use tally::{Tally, interval, latency};
+pub(crate) use traffic::{links, traffic_since};
 pub(crate) use verify::{first_wrong_byte, poison, verify};
 pub(crate) use watchdog::{Watch, Watchdog};

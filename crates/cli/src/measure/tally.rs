@@ -5,7 +5,7 @@ use hdrhistogram::Histogram;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use crate::report::Latency;
+use crate::report::{Latency, Link};
 
 /// Percentiles are within 1%, for latencies up to this many nanoseconds (an hour).
 const MAX_LATENCY: u64 = 3_600_000_000_000;
@@ -30,6 +30,8 @@ pub(crate) struct Tally {
     pub(crate) preparing_ns: u64,
     /// The relative standard deviation of the speed over the slices.
     pub(crate) spread: Option<f64>,
+    /// One entry for each network connection.
+    pub(crate) traffic: Vec<Link>,
     /// Latencies with their counts.
     latencies: Vec<(u64, u64)>,
     max_latency: u64,

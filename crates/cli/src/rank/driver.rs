@@ -7,7 +7,7 @@ use anyhow::{Result, anyhow, bail};
 use lanebench_engine::Buffer;
 
 use super::Phase;
-use crate::measure::{Job, Length, Tally, Watch, Watchdog, Yardstick, drive};
+use crate::measure::{Job, Length, Tally, Watch, Watchdog, Yardstick, drive, traffic_since};
 use crate::plan::{Requests, Ring, Stream};
 use crate::settings::Workload;
 use crate::worker::{Lane, Poster};
@@ -41,6 +41,14 @@ impl Driver {
                 poster.prepare(slot, job.op, ring.request(slot))
             })
         })
+    }
+
+    fn drive(&mut self, job: &Job, ring: &Ring, length: Length, watch: &Watch) -> Result<Tally> {
+        let (id, before) = (self.stream.id, self.lane.traffic());
+        let mut tally =
+            self.with_poster(job, |poster| drive(poster, ring, job, id, length, watch))?;
+        tally.traffic = traffic_since(&before, self.lane.traffic());
+        Ok(tally)
     }
 
     fn length(&self, phase: Phase, threads: usize) -> Length {
@@ -84,7 +92,7 @@ pub(super) fn run_phase<'a>(
         let watch = watchdog.watch("a transfer", workload.timeout);
         match yardstick {
             Some(mut yardstick) => yardstick.measure(id, length, &watch),
-            None => driver.with_poster(job, |poster| drive(poster, ring, job, id, length, &watch)),
+            None => driver.drive(job, ring, length, &watch),
         }
     };
     thread::scope(|scope| {

@@ -19,5 +19,5 @@ pub(crate) use environment::Environment;
 pub(crate) use inventory::Inventory;
 pub(crate) use live::LiveReport;
 pub(crate) use output::{Document, Output};
-pub(crate) use result::{Descriptors, Latency, Pair, Route, Row, RunResult, SCHEMA, Status};
+pub(crate) use result::{Descriptors, Latency, Link, Pair, Route, Row, RunResult, SCHEMA, Status};
 pub(crate) use text::{indented, printable};

@@ -63,6 +63,9 @@ pub(crate) struct Row {
     pub(crate) unstable: bool,
     pub(crate) route: Route,
     pub(crate) pairs: Vec<Pair>,
+    /// Empty unless the backend tells.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) links: Vec<Link>,
 }
 
 /// From the post of a request until its bytes are at the destination.
@@ -95,6 +98,14 @@ pub(crate) struct Pair {
     pub(crate) target: usize,
     pub(crate) bytes: u64,
     pub(crate) bandwidth_gb_s: Option<f64>,
+}
+
+/// The bytes that passed between two network addresses.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Link {
+    pub(crate) initiator: String,
+    pub(crate) target: String,
+    pub(crate) bytes: u64,
 }
 
 impl Document for RunResult {

@@ -1,7 +1,7 @@
 //! The table that people read, rendered a row at a time.
 
 use super::text::paragraph;
-use super::{Environment, Route, Row};
+use super::{Environment, Link, Route, Row};
 use crate::settings::{Addresses, Workload, format_size, format_size_roughly, name_of};
 
 struct Column {
@@ -98,6 +98,9 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
         text += &line(&|column| column.heading.into());
     }
     text += &line(&|column| (column.cell)(row));
+    if row.links.len() > 1 {
+        text.extend(row.links.iter().map(link));
+    }
     if let Some(failure) = &row.failure {
         text += &paragraph(&format!("Verification failed: {failure}"));
     }
@@ -114,6 +117,11 @@ pub(super) fn legend(rows: &[Row]) -> String {
 fn route(Route { name, staged, reason }: &Route) -> String {
     let staged = if *staged { ", staged through host memory" } else { "" };
     paragraph(&format!("Route: {name}{staged} ({reason})"))
+}
+
+fn link(Link { initiator, target, bytes }: &Link) -> String {
+    let share = format!("{} between {initiator} and {target}", format_size_roughly(*bytes));
+    format!("{:10}{}", "", paragraph(&share))
 }
 
 /// At least three significant digits, down to a millionth.

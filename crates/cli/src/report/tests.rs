@@ -35,6 +35,7 @@ fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
         spread: Some(0.01),
         unstable: false,
         route: Route { name: "ipc/memcpy".into(), staged: false, reason: "same host".into() },
+        links: Vec::new(),
         pairs: vec![Pair { initiator: 0, target: 0, bytes, bandwidth_gb_s: Some(speed) }],
     }
 }

@@ -9,10 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::GPUS;
 use super::choice::{Choice, auto_or};
+use super::nics::Nics;
 
 /// Which of its host's resources a rank uses.
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Local {
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) nics: Nics,
+
     /// Who supplies VRAM; auto takes the first that has a device
     #[arg(long, help_heading = GPUS, value_name = "NAME", default_value = "auto")]
     #[arg(value_parser = auto_or(Vendor::ALL))]

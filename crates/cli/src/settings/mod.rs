@@ -7,6 +7,7 @@ mod check;
 mod choice;
 mod config;
 mod local;
+mod nics;
 mod output;
 mod quantity;
 mod sides;

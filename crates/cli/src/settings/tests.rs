@@ -112,7 +112,7 @@ fn sizes_double_up_to_the_maximum_and_the_last_flag_wins() {
 #[test]
 fn gpus_are_indices_or_ids() {
     let flags = "--vram_provider rocm --initiator_gpus 2 --target_gpus 5 --target_gpus CUDA:1";
-    let Local { vram_provider, initiator_gpus, target_gpus } =
+    let Local { vram_provider, initiator_gpus, target_gpus, .. } =
         Settings::from_flags(&format!("{VRAM} {flags}")).local;
     let device = |list: &[Gpu]| Gpu::at(list, 0).resolve(vram_provider).unwrap();
     assert_eq!(device(&initiator_gpus), DeviceId { vendor: Vendor::Rocm, index: 2 });

@@ -9,7 +9,7 @@ use lanebench_engine::{Buffer, Descriptor, Location, Op, PlainCopy};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{RankPlan, Stream};
-use crate::report::Route;
+use crate::report::{Link, Route};
 use crate::settings::{Settings, WorkerType};
 
 /// Starts the library that the settings name, for a rank whose buffers will be at `locations`.
@@ -82,6 +82,11 @@ pub(crate) trait Lane: Poster {
 
     /// What became of the request in a slot.
     fn describe(&self, slot: usize) -> Result<Described>;
+
+    /// What each network connection has carried so far, if the library tells.
+    fn traffic(&self) -> Vec<Link> {
+        Vec::new()
+    }
 
     /// A plain copy between the lane's own two buffers, if this process can address both.
     fn plain_copy(&mut self) -> Result<Option<PlainCopy>>;

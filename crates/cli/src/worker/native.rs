@@ -7,12 +7,12 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use lanebench_engine::{
     Agent, AgentOptions, AllocOptions, Buffer, Descriptor, LaneOptions, Location, Op, Peer,
-    PlainCopy, Region, RemoteRegion, Ticket, Transfer,
+    PlainCopy, Region, RemoteRegion, Ticket, Traffic, Transfer,
 };
 
 use super::{Described, Lane, Poster, Worker};
 use crate::plan::{End, Stream};
-use crate::report::Route;
+use crate::report::{Link, Route};
 use crate::settings::Settings;
 
 pub(super) struct Native {
@@ -30,6 +30,7 @@ impl Native {
         let workload = settings.workload();
         let mut options = AgentOptions::default();
         options.timeout = workload.timeout;
+        settings.local().nics.apply(&mut options);
 
         let mut lanes = LaneOptions::default();
         lanes.backend = workload.transport.native_backend();
@@ -153,6 +154,12 @@ impl Lane for NativeLane {
             route: Route { name, staged, reason },
             merged_descriptors: transfer.merged_descriptors(),
         })
+    }
+
+    fn traffic(&self) -> Vec<Link> {
+        let link =
+            |Traffic { local, remote, bytes, .. }| Link { initiator: local, target: remote, bytes };
+        self.lane.traffic().into_iter().map(link).collect()
     }
 
     fn plain_copy(&mut self) -> Result<Option<PlainCopy>> {

@@ -6,6 +6,7 @@ mod cuda;
 mod devices;
 mod faults;
 mod run;
+mod tcp;
 
 mod level_zero;
 mod neuron;

@@ -1,0 +1,36 @@
+//! The flags that choose a rank's way onto the network.
+
+use clap::{ArgAction, Args, value_parser};
+use lanebench_engine::AgentOptions;
+use serde::{Deserialize, Serialize};
+
+const NETWORK: &str = "Network";
+
+#[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Nics {
+    /// NICs to use: interfaces or IP addresses for TCP, devices for LIBFABRIC and UCX
+    #[arg(long, help_heading = NETWORK, value_name = "NICS")]
+    #[arg(action = ArgAction::Set, value_delimiter = ',')]
+    device_list: Vec<String>,
+
+    /// TCP connections for each thread and NIC
+    #[arg(long, help_heading = NETWORK, value_name = "N", default_value = "1")]
+    #[arg(value_parser = value_parser!(u8).range(1..=64))]
+    tcp_connections: u8,
+}
+
+impl Nics {
+    /// Empty if the backend is to choose, which nixlbench spells `all`.
+    pub(crate) fn names(&self) -> Vec<String> {
+        match &self.device_list[..] {
+            [only] if only.is_empty() || only.eq_ignore_ascii_case("all") => Vec::new(),
+            names => names.iter().map(|name| name.trim().into()).collect(),
+        }
+    }
+
+    pub(crate) fn apply(&self, options: &mut AgentOptions) {
+        options.nics = self.names();
+        let parameters = &mut options.backend_parameters;
+        parameters.insert("tcp_connections".into(), self.tcp_connections.to_string());
+    }
+}
