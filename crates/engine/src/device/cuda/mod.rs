@@ -9,6 +9,8 @@ mod pin;
 mod queue;
 mod scratch;
 mod sys;
+#[cfg(test)]
+mod tests;
 mod tiling;
 mod vmm;
 
