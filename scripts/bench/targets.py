@@ -1,0 +1,89 @@
+"""The speed targets. docs/performance.md explains them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import measures
+from measures import Measure, bandwidth, constant, plain_copy
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    case: str
+    ours: Measure
+    against: str
+    theirs: Measure
+    needs: tuple[str, ...] = ()
+    """Names from `needs.py`."""
+    least: float | None = None
+    most: float | None = None
+    """Bounds on ours / theirs. With neither, the ratio is only reported."""
+
+
+GPU_TO_GPU = "--initiator_seg_type VRAM --target_seg_type VRAM"
+HOST_TO_GPU = "--target_seg_type VRAM"
+GPU_TO_HOST = "--initiator_seg_type VRAM"
+
+
+def shape(block: str, batch: int = 1, layout: str = "scattered") -> tuple[str, str]:
+    """A name and its flags."""
+    name = f"{block} x {batch}" + (f" {layout}" if batch > 1 else "")
+    return name, f"--block_size {block} --batch_size {batch} --layout {layout}"
+
+
+def beside_copy(name: str, case: str, flags: str, least: float, *needs: str) -> Target:
+    return Target(name, case, bandwidth(flags), "plain copy", plain_copy(flags), needs, least)
+
+
+def gpu() -> Iterator[Target]:
+    pages, flags = shape("16K", 4096)
+    yield beside_copy("G1", f"VRAM to VRAM, {pages}", f"{GPU_TO_GPU} {flags}", 0.85, "cuda")
+    rebuilt = f"{GPU_TO_GPU} {flags} --recreate_xfer"
+    yield beside_copy("G2", f"VRAM to VRAM, {pages}, rebuilt", rebuilt, 0.75, "cuda")
+    for path, sides in [("DRAM to VRAM", HOST_TO_GPU), ("VRAM to DRAM", GPU_TO_HOST)]:
+        yield beside_copy("G3", f"{path}, {pages}", f"{sides} {flags}", 0.85, "cuda")
+    for target, block, least in [("G4", "64M", 0.98), ("G4", "1G", 0.98), ("G5", "4K", 1 / 0.9)]:
+        case, flags = shape(block, layout="contiguous")
+        yield beside_copy(target, f"VRAM to VRAM, {case}", f"{GPU_TO_GPU} {flags}", least, "cuda")
+
+
+def gpu_copy_choice() -> Iterator[Target]:
+    """The kernel beside the copy engines, on both sides of each limit that `auto` uses."""
+    within = [("4K", 1), ("64M", 1), ("256M", 1), ("16K", 2), ("1M", 64), ("64M", 4), ("256M", 4)]
+    across = [("4K", 1), ("1M", 1), ("64M", 1), ("16K", 2), ("1M", 64), ("4M", 16), ("32M", 4)]
+    for path, sides, shapes in [
+        ("VRAM to VRAM", GPU_TO_GPU, within),
+        ("DRAM to VRAM", HOST_TO_GPU, across),
+        ("VRAM to DRAM", GPU_TO_HOST, across),
+    ]:
+        for case, flags in (shape(block, batch) for block, batch in shapes):
+            kernel, engine = (
+                bandwidth(f"{sides} {flags} --gpu_copy {how}") for how in ("kernel", "engine")
+            )
+            yield Target("K", f"{path}, {case}, kernel", kernel, "engines", engine, ("cuda",))
+
+
+def host() -> Iterator[Target]:
+    for case, flags in [
+        shape("64K", layout="contiguous"),
+        shape("1M", layout="contiguous"),
+        shape("64M", layout="contiguous"),
+        shape("4K", 1024, "contiguous"),
+        shape("4K", 16),
+        shape("4K", 1024),
+        shape("16K", 1024),
+    ]:
+        yield beside_copy("H1", f"IPC, {case}", flags, 0.9)
+
+
+def overhead() -> Iterator[Target]:
+    for name, case, ours, budget in [
+        ("O1", "the timed loop, for each request", measures.LOOP_COST, 100),
+        ("O2", "run with no flags, start to exit", measures.DEFAULT_RUN_TIME, 10),
+        ("O2", "run with no flags, largest process", measures.DEFAULT_RUN_MEMORY, 1024),
+    ]:
+        yield Target(name, case, ours, "budget", constant(budget, ours.unit), most=1)
+
+
+ALL = [*gpu(), *gpu_copy_choice(), *host(), *overhead()]
