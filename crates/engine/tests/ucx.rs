@@ -1,7 +1,7 @@
 //! The UCX backend against the oldest and the newest real library, over shared memory and TCP.
 
 use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -9,29 +9,25 @@ use lanebench_engine::{
     Agent, AgentOptions, BackendKind, Buffer, Descriptor, Error, ErrorKind, Lane, LaneOptions,
     Location, MAX_NOTIFICATION_LEN, Op, Region, RemoteRegion, Transfer,
 };
-use lanebench_test_drivers::{Emulation, GpuConfig, prerequisite, this_test};
+use lanebench_test_drivers::{Emulation, GpuConfig, this_test};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 const SIZE: usize = 4 << 20;
 const WHOLE: Descriptor = Descriptor { local: 0, remote: 0, len: SIZE };
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Holds a target's metadata in a process that is to be its initiator.
 const TARGET: &str = "LANEBENCH_TEST_TARGET";
+const BE_TARGET: &str = "LANEBENCH_TEST_BE_TARGET";
 
-/// Runs `body` in a process of its own for each version, with `drivers` installed.
-fn each_version_with(drivers: impl Fn() -> Emulation, body: impl Fn()) {
-    let debian = format!("/usr/lib/{}-linux-gnu", env::consts::ARCH);
-    for directory in [&debian, "ucx/lib"] {
-        let Some(library) = prerequisite::file(&format!("{directory}/libucp.so.0")) else {
-            continue;
-        };
-        let ucx = drivers().env("LD_LIBRARY_PATH", library.parent().unwrap());
-        ucx.env("UCX_NET_DEVICES", "lo").env("UCX_MODULES", "^efa").run(|_| body());
-    }
+/// Runs `body` in a process of its own for each version.
+fn each_version(body: impl Fn()) {
+    Emulation::each_ucx().for_each(|ucx| ucx.run(|_| body()));
 }
 
 fn each_version_and_transport(body: impl Fn(&str)) {
     for transport in ["sysv", "tcp"] {
-        each_version_with(|| Emulation::new().env("UCX_TLS", transport), || body(transport));
+        Emulation::each_ucx()
+            .for_each(|ucx| ucx.env("UCX_TLS", transport).run(|_| body(transport)));
     }
 }
 
@@ -92,6 +88,16 @@ impl Initiator {
     }
 }
 
+/// Runs the calling test in another process, which sees `variable`.
+fn spawn_peer(variable: &str, value: &str) -> Child {
+    this_test().env(variable, value).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
+}
+
+/// Returns only if the parent fails before it kills this process.
+fn wait_for_parent() {
+    std::io::stdin().lines().for_each(drop);
+}
+
 fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
@@ -138,7 +144,7 @@ fn shared_memory_is_the_default_on_one_host_and_no_signal_is_taken_over() {
             },
         )
     };
-    each_version_with(Emulation::new, || {
+    each_version(|| {
         let before = handlers();
         let (target, region) = target(Location::Host);
         let route = Initiator::to(&target.metadata()).exchange(&region).route();
@@ -178,22 +184,24 @@ fn a_slow_receiver_holds_back_notifications_and_gets_all_in_order_after_their_se
 }
 
 #[test]
-fn a_target_frees_its_region_and_serves_others_after_an_initiator_is_killed_in_mid_transfer() {
-    each_version_and_transport(|_| {
+fn a_target_frees_its_region_and_serves_others_after_an_initiator_is_killed() {
+    each_version_and_transport(|transport| {
         if let Ok(metadata) = env::var(TARGET) {
             let mut initiator = Initiator::to(metadata.as_bytes());
             let transfer = initiator.prepare(Op::Write, &[WHOLE]);
             let ticket = initiator.lane.notify(b"last words").unwrap();
             initiator.lane.wait(ticket, PATIENCE).unwrap();
             writeln!(std::io::stdout(), "\nwriting").unwrap();
-            while initiator.lane.post(&transfer).and_then(|post| initiator.lane.poll(post)).is_ok()
-            {
-            }
-            return;
+            // UCX aborts a target that has to answer over a TCP connection whose peer has died.
+            let lane = &mut initiator.lane;
+            while transport != "tcp"
+                && lane.post(&transfer).and_then(|post| lane.poll(post)).is_ok()
+            {}
+            return wait_for_parent();
         }
         let (target, region) = target(Location::Host);
         let metadata = String::from_utf8(target.metadata()).unwrap();
-        let mut child = this_test().env(TARGET, metadata).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = spawn_peer(TARGET, &metadata);
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
         assert!(lines.any(|line| line.unwrap() == "writing"));
         child.kill().and(child.wait()).unwrap();
@@ -209,8 +217,7 @@ fn a_target_frees_its_region_and_serves_others_after_an_initiator_is_killed_in_m
 
 #[test]
 fn device_memory_that_ucx_cannot_reach_is_staged_and_the_route_says_why() {
-    let drivers = || Emulation::new().cuda(GpuConfig::default()).env("UCX_TLS", "tcp");
-    each_version_with(drivers, || {
+    let body = || {
         let gpu = Location::Device("cuda:0".parse().unwrap());
         for (local, remote) in [(gpu, gpu), (gpu, Location::Host), (Location::Host, gpu)] {
             let (target, region) = target(remote);
@@ -219,12 +226,15 @@ fn device_memory_that_ucx_cannot_reach_is_staged_and_the_route_says_why() {
             let why = "UCX cannot reach device memory directly over tcp/lo";
             assert!(route.staged && route.reason.contains(why), "{route:?}");
         }
-    });
+    };
+    for ucx in Emulation::each_ucx() {
+        ucx.cuda(GpuConfig::default()).env("UCX_TLS", "tcp").run(|_| body());
+    }
 }
 
 #[test]
 fn options_reach_ucx_and_wrong_ones_are_named() {
-    each_version_with(Emulation::new, || {
+    each_version(|| {
         let (target, region) = target(Location::Host);
         let open = |nic: &str, transports: &str, threshold: &str| {
             let mut options = AgentOptions::default();
@@ -243,5 +253,37 @@ fn options_reach_ucx_and_wrong_ones_are_named() {
             let refusal = refusal.err().unwrap();
             assert!(refusal.kind() == kind && refusal.to_string().contains(text), "{refusal}");
         }
+    });
+}
+
+#[test]
+fn a_lane_to_a_killed_target_fails_and_lets_go_of_its_memory() {
+    each_version_and_transport(|_| {
+        if env::var_os(BE_TARGET).is_some() {
+            let (target, _region) = target(Location::Host);
+            let metadata = String::from_utf8(target.metadata()).unwrap();
+            writeln!(std::io::stdout(), "\n{metadata}").unwrap();
+            return wait_for_parent();
+        }
+        let mut child = spawn_peer(BE_TARGET, "");
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+        let metadata = lines.find(|line| line.starts_with('{')).unwrap();
+        let mut initiator = Initiator::to(metadata.as_bytes());
+        let transfers = [Op::Read, Op::Write].map(|op| initiator.prepare(op, &[WHOLE]));
+        // Stopped first, so that the posts are sure to be unfinished when it dies.
+        kill_process(Pid::from_child(&child), Signal::STOP).unwrap();
+        waitpid(Some(Pid::from_child(&child)), WaitOptions::UNTRACED).unwrap();
+        let tickets = transfers.map(|transfer| initiator.lane.post(&transfer).unwrap());
+        child.kill().and(child.wait()).unwrap();
+
+        for ticket in tickets {
+            let failure = initiator.lane.wait(ticket, PATIENCE).unwrap_err();
+            assert_eq!(failure.kind(), ErrorKind::PeerLost, "{failure}");
+        }
+        let buffer = format!("{:x}-", initiator.local.buffer().address());
+        let is_mapped = || fs::read_to_string("/proc/self/maps").unwrap().contains(&buffer);
+        assert!(is_mapped());
+        drop(initiator);
+        eventually("the buffer is freed", || !is_mapped());
     });
 }

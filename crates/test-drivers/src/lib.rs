@@ -15,6 +15,7 @@ mod hip;
 pub mod level_zero;
 mod neuron;
 pub mod prerequisite;
+mod ucx;
 
 pub use driver::{Faults, PeerFault};
 pub use gpu::{GpuConfig, Stall};

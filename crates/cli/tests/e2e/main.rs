@@ -16,6 +16,7 @@ mod staging;
 mod p2p;
 
 mod cluster;
+mod ucx;
 
 mod nixl;
 mod nvshmem;
