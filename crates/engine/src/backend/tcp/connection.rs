@@ -168,11 +168,17 @@ impl Connection for TcpConnection {
     }
 
     fn progress(&mut self, finished: &mut Vec<Token>) -> Result<()> {
+        let mut moved = false;
         for Stream { socket, outgoing, incoming, .. } in &mut self.streams {
             // SAFETY: the pieces belong to posts that have not been reported, so they are alive.
-            let moved =
-                unsafe { outgoing.send(socket.as_fd()).and(incoming.receive(socket.as_fd())) };
-            blame(&*self.peer, moved)?;
+            unsafe {
+                moved |= blame(&*self.peer, outgoing.send(socket.as_fd()))?;
+                moved |= blame(&*self.peer, incoming.receive(socket.as_fd()))?;
+            }
+        }
+        if !moved && !self.awaited.is_empty() {
+            // The kernel often wakes a local peer on this very core, where spinning would starve it.
+            std::thread::yield_now();
         }
         while let Some(share) = self.awaited.front() {
             let stream = &mut self.streams[share.stream];
