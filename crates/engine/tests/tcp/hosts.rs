@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use lanebench_engine::{ErrorKind, Staging};
+use lanebench_engine::{ErrorKind, GpuCopy, Staging};
 use lanebench_test_drivers::{Emulation, GpuConfig, Network};
 
 use super::*;
@@ -102,6 +102,32 @@ fn device_memory_is_staged_and_says_so() {
                 let refusal = lane.prepare(Op::Write, &initiator.region, &pair.remote, &[WHOLE]);
                 assert_eq!(refusal.unwrap_err().kind(), ErrorKind::Unavailable);
             }
+        });
+    });
+}
+
+#[test]
+fn staging_copies_later_chunks_while_the_first_is_on_the_wire() {
+    Network::run(|network| {
+        Emulation::new().cuda(GpuConfig::default()).run(|drivers| {
+            let target =
+                on_far_host(network, || Side::new("target", &options(Some("10.0.0.2"), &[])));
+            let memory = Buffer::allocate(Location::Device("cuda:0".parse().unwrap()), SIZE);
+            let initiator = Side::with("initiator", &options(None, &[]), &memory.unwrap());
+            let (mut pair, mut by_engine) =
+                (Pair::tcp(&initiator, &target), by(Some(BackendKind::Tcp)));
+            by_engine.gpu_copy = GpuCopy::Engine;
+            pair.lane = pair.peer.lane_with(&by_engine).unwrap();
+            let transfer = pair.prepare(Op::Write, &[WHOLE]);
+            let copies = || drivers.count("cuMemcpyAsync") + drivers.count("cuMemcpyDtoHAsync_v2");
+
+            network.set_cut(true);
+            let (before, ticket) = (copies(), pair.lane.post(&transfer).unwrap());
+            assert!((0..100).all(|_| !pair.lane.poll(ticket).unwrap()));
+            assert_eq!((copies() - before, pair.lane.traffic()[0].bytes), (4, 0));
+            network.set_cut(false);
+            pair.lane.wait(ticket, PATIENCE).unwrap();
+            assert_eq!(copies() - before, 6);
         });
     });
 }
