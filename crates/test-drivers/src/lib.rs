@@ -19,5 +19,5 @@ mod ucx;
 
 pub use driver::{Faults, PeerFault};
 pub use gpu::{GpuConfig, Stall};
-pub use harness::{Emulation, Host, Installed, Network, check_header, this_test};
+pub use harness::{Emulation, Host, Installed, Network, Sysfs, check_header, this_test};
 pub use neuron::NeuronConfig;

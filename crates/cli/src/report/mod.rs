@@ -20,4 +20,5 @@ pub(crate) use inventory::Inventory;
 pub(crate) use live::LiveReport;
 pub(crate) use output::{Document, Output};
 pub(crate) use result::{Descriptors, Latency, Link, Pair, Route, Row, RunResult, SCHEMA, Status};
+pub(crate) use table::figure;
 pub(crate) use text::{indented, printable};

@@ -125,7 +125,7 @@ fn link(Link { initiator, target, bytes }: &Link) -> String {
 }
 
 /// At least three significant digits, down to a millionth.
-fn figure(value: impl Into<Option<f64>>) -> String {
+pub(crate) fn figure(value: impl Into<Option<f64>>) -> String {
     match value.into() {
         Some(value) if value.is_finite() && value > 0.0 => {
             let decimals = (2.0 - value.log10().floor()).clamp(0.0, 6.0) as usize;

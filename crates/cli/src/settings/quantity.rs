@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 
 /// `4K` and `4KiB` are 4096, and `4KB` is 4000.
-pub(super) fn parse_size(text: &str) -> Result<usize> {
+pub(crate) fn parse_size(text: &str) -> Result<usize> {
     let text = text.trim();
     let decimal = text.ends_with(['b', 'B']);
     let config = parse_size::Config::new();
@@ -34,7 +34,7 @@ pub(super) fn parse_count<T: FromStr<Err = ParseIntError>>(text: &str) -> Result
     })
 }
 
-pub(super) fn parse_time(text: &str) -> Result<Duration> {
+pub(crate) fn parse_time(text: &str) -> Result<Duration> {
     humantime::parse_duration(text.trim())
         .map_err(|_| anyhow!("expected a time with its unit, such as 200ms, 1.5s or 2min"))
 }

@@ -23,14 +23,18 @@ pub(super) struct End<'a> {
     pub(super) at: Placement,
 }
 
-/// `answer` is `None` for devices that no one driver knows.
+/// `answer` is `None` for devices that no one driver knows. The reason names neither device, so
+/// that pairs which are alike get the same one.
 pub(super) fn explain(from: &End, to: &End, answer: Option<PeerAnswer>) -> PeerAccess {
     let (a, b) = (from.info.id, to.info.id);
     let reason = match answer {
-        None if a.vendor != b.vendor => format!("{a} and {b} are of different vendors"),
-        None => format!("{a} and {b} belong to different drivers, which cannot share memory"),
+        None if a.vendor != b.vendor => "they are of different vendors".into(),
+        None => "they belong to different drivers, which cannot share memory".into(),
         Some(_) if a == b => "a device is its own peer".into(),
         Some(answer) if answer.access => allowed(from, to, answer),
+        Some(_) if a.vendor == Vendor::Neuron => {
+            "a NeuronCore copies only its own memory and the host's".into()
+        }
         Some(answer) => denied(from, to, answer),
     };
     let PeerAnswer { access, atomics, .. } = answer.unwrap_or_default();
@@ -92,21 +96,19 @@ struct Obstacle {
 
 /// What speaks against access. Moving a card cannot cure the first two, so they come first.
 fn obstacle(from: &End, to: &End) -> Option<Obstacle> {
-    let (a, b) = (from.info.id, to.info.id);
     if from.info.integrated != to.info.integrated {
-        let (integrated, discrete) = if from.info.integrated { (a, b) } else { (b, a) };
-        let fact = format!("{integrated} is integrated and {discrete} is discrete");
+        let fact = "one is integrated and the other discrete".into();
         return Some(Obstacle { fact, remedy: "use two discrete cards" });
     }
     if let Some((first, second)) = generations(from, to)
         && first.split('.').next() != second.split('.').next()
     {
-        let fact = format!("{a} and {b} are of different generations ({first} and {second})");
+        let fact = format!("they are of different generations ({first} and {second})");
         return Some(Obstacle { fact, remedy: "use cards of one generation" });
     }
     let (first, second) = from.at.root.as_ref().zip(to.at.root.as_ref())?;
     (first != second).then(|| Obstacle {
-        fact: format!("{a} and {b} are under different PCIe roots ({first} and {second})"),
+        fact: format!("they are under different PCIe roots ({first} and {second})"),
         remedy: "move the cards to slots under one root or switch",
     })
 }

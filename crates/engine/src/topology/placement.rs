@@ -83,7 +83,7 @@ impl Placement {
     }
 }
 
-/// Intel's discrete GPUs sit behind a switch on the card, on a link that claims 2.5 GT/s x1
+/// Intel's Arc GPUs sit behind a switch on the card, on a link that claims 2.5 GT/s x1
 /// whatever it carries.
 fn starts_inside_card(path: &[Function]) -> bool {
     path.len() > 2 && path[0].link("max") == Some(PcieLink { speed_gt_s: 2.5, width: 1 })

@@ -1,8 +1,6 @@
 use std::fs;
-use std::os::unix::fs::symlink;
-use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
+use lanebench_test_drivers::Sysfs;
 
 use super::peer::{End, explain};
 use super::*;
@@ -15,75 +13,24 @@ const SIBLING: &str = "pci0000:00/0000:00:01.0/0000:01:00.0/0000:02:01.0/0000:04
 const DIRECT: &str = "pci0000:00/0000:00:02.0/0000:05:00.0";
 const FAR: &str = "pci0000:80/0000:80:01.0/0000:81:00.0";
 
-struct Machine(TempDir);
-
-impl Machine {
-    /// Every link is at 16 GT/s x16.
-    fn new() -> Self {
-        let machine = Self(tempfile::tempdir().unwrap());
-        for path in [SWITCHED, SIBLING, DIRECT, FAR] {
-            let device = machine.add(path);
-            for function in device.ancestors().take(path.matches('/').count()) {
-                let address = function.file_name().unwrap().to_str().unwrap();
-                link(function, &machine.function(address));
-                machine.set_link(address, "current", 16.0, 16);
-                machine.set_link(address, "max", 16.0, 16);
-            }
-        }
-        machine
-    }
-
-    fn add(&self, path: &str) -> PathBuf {
-        let directory = self.0.path().join("devices").join(path);
-        fs::create_dir_all(&directory).unwrap();
-        link(&directory, &self.function(address(path)));
-        directory
-    }
-
-    fn add_nic(&self, name: &str, path: &str) {
-        link(&self.add(path), &self.0.path().join("class").join(name).join("device"));
-    }
-
-    fn function(&self, path: &str) -> PathBuf {
-        self.0.path().join("bus/pci/devices").join(address(path))
-    }
-
-    fn set(&self, path: &str, attribute: &str, contents: impl AsRef<[u8]>) {
-        let file = self.function(path).join(attribute);
-        fs::create_dir_all(file.parent().unwrap()).unwrap();
-        fs::write(file, contents).unwrap();
-    }
-
-    fn set_link(&self, path: &str, which: &str, speed: f64, width: u32) {
-        self.set(path, &format!("{which}_link_speed"), format!("{speed:.1} GT/s PCIe\n"));
-        self.set(path, &format!("{which}_link_width"), format!("{width}\n"));
-    }
-
-    /// Error reporting at 0x100, leading to ACS at 0x148.
-    fn set_acs(&self, path: &str, control: u8) {
-        let mut config = [0; 4096];
-        config[0x100..0x104].copy_from_slice(&0x1481_0001_u32.to_le_bytes());
-        config[0x148..0x150].copy_from_slice(&[0x0d, 0, 1, 0, 0x5f, 0, control, 0]);
-        self.set(path, "config", config);
-    }
-
-    fn placement(&self, path: &str) -> Placement {
-        Topology::at(self.0.path()).placement(&gpu(0, path))
-    }
-
-    fn reason(&self, from: &DeviceInfo, to: &DeviceInfo, answer: Option<PeerAnswer>) -> String {
-        let end = |info| End { info, at: Topology::at(self.0.path()).placement(info) };
-        let explained = explain(&end(from), &end(to), answer);
-        assert_eq!(explained.access, answer.is_some_and(|answer| answer.access));
-        explained.reason
-    }
+fn machine() -> Sysfs {
+    Sysfs::with([SWITCHED, SIBLING, DIRECT, FAR])
 }
 
-fn link(target: &Path, link: &Path) {
-    fs::create_dir_all(link.parent().unwrap()).unwrap();
-    if !link.exists() {
-        symlink(target, link).unwrap();
-    }
+fn placement_in(machine: &Sysfs, path: &str) -> Placement {
+    Topology::at(machine.root()).placement(&gpu(0, path))
+}
+
+fn reason_in(
+    machine: &Sysfs,
+    from: &DeviceInfo,
+    to: &DeviceInfo,
+    answer: Option<PeerAnswer>,
+) -> String {
+    let end = |info| End { info, at: Topology::at(machine.root()).placement(info) };
+    let explained = explain(&end(from), &end(to), answer);
+    assert_eq!(explained.access, answer.is_some_and(|answer| answer.access));
+    explained.reason
 }
 
 fn address(path: &str) -> &str {
@@ -126,7 +73,7 @@ fn rates_follow_each_generations_coding() {
 
 #[test]
 fn a_device_is_placed_in_the_tree() {
-    let machine = Machine::new();
+    let machine = machine();
     machine.set(SWITCHED, "numa_node", "1\n");
     machine.set(SWITCHED, "iommu_group/type", "identity\n");
     let expected = Placement {
@@ -138,62 +85,61 @@ fn a_device_is_placed_in_the_tree() {
         iommu: Some(Iommu::Passthrough),
         ..Placement::default()
     };
-    assert_eq!(machine.placement(SWITCHED), expected);
+    assert_eq!(placement_in(&machine, SWITCHED), expected);
     assert_eq!(expected.link_warning(), None);
-    assert!(machine.placement(DIRECT).switches.is_empty());
+    assert!(placement_in(&machine, DIRECT).switches.is_empty());
 }
 
 #[test]
 fn the_slowest_link_on_the_path_counts() {
-    let machine = Machine::new();
+    let machine = machine();
     machine.set_link("0000:00:01.0", "max", 8.0, 16);
     machine.set_link("0000:01:00.0", "current", 8.0, 4);
-    let placement = machine.placement(SWITCHED);
+    let placement = placement_in(&machine, SWITCHED);
     assert_eq!((placement.link, placement.max_link), (pcie(8.0, 4), pcie(8.0, 16)));
     let warning = placement.link_warning().unwrap();
     assert!(warning.contains("8 GT/s x4, below its maximum of 8 GT/s x16; check the slot"));
 
     machine.set_link(DIRECT, "current", 2.5, 16);
-    assert!(machine.placement(DIRECT).link_warning().unwrap().contains("idle"));
+    assert!(placement_in(&machine, DIRECT).link_warning().unwrap().contains("idle"));
 }
 
 #[test]
 fn the_nominal_link_inside_a_card_does_not_count() {
-    let machine = Machine::new();
+    let machine = machine();
     machine.set_link(SWITCHED, "current", 2.5, 1);
-    assert_eq!(machine.placement(SWITCHED).link, pcie(2.5, 1));
+    assert_eq!(placement_in(&machine, SWITCHED).link, pcie(2.5, 1));
     machine.set_link(SWITCHED, "max", 2.5, 1);
-    let placement = machine.placement(SWITCHED);
+    let placement = placement_in(&machine, SWITCHED);
     assert_eq!((placement.link, placement.max_link), (pcie(16.0, 16), pcie(16.0, 16)));
 }
 
 #[test]
 fn a_virtual_function_has_the_link_of_its_card() {
-    let machine = Machine::new();
-    let function = machine.add("pci0000:00/0000:00:02.0/0000:05:00.1");
-    link(Path::new("../0000:05:00.0"), &function.join("physfn"));
-    let placement = machine.placement("0000:05:00.1");
+    let machine = machine();
+    machine.add_virtual_function("pci0000:00/0000:00:02.0/0000:05:00.1", DIRECT);
+    let placement = placement_in(&machine, "0000:05:00.1");
     assert_eq!(placement.physical_function.as_deref(), Some("0000:05:00.0"));
     assert_eq!(placement.link, pcie(16.0, 16));
 }
 
 #[test]
 fn what_cannot_be_read_is_unknown() {
-    let machine = Machine::new();
-    assert_eq!(machine.placement("0000:99:00.0"), Placement::default());
-    assert_eq!(machine.placement(".."), Placement::default());
+    let machine = machine();
+    assert_eq!(placement_in(&machine, "0000:99:00.0"), Placement::default());
+    assert_eq!(placement_in(&machine, ".."), Placement::default());
     machine.set(SWITCHED, "numa_node", "-1\n");
     machine.set("0000:01:00.0", "current_link_speed", b"\xff");
-    let placement = machine.placement(SWITCHED);
+    let placement = placement_in(&machine, SWITCHED);
     assert_eq!((placement.numa_node, placement.link, placement.iommu), (None, None, None));
-    fs::create_dir_all(machine.0.path().join("kernel/iommu_groups")).unwrap();
-    assert_eq!(machine.placement(SWITCHED).iommu, Some(Iommu::Off));
+    fs::create_dir_all(machine.root().join("kernel/iommu_groups")).unwrap();
+    assert_eq!(placement_in(&machine, SWITCHED).iommu, Some(Iommu::Off));
 }
 
 #[test]
 fn acs_is_read_from_the_configuration_space() {
-    let machine = Machine::new();
-    let (port, redirects) = ("0000:00:02.0", || machine.placement(DIRECT).acs_redirects);
+    let machine = machine();
+    let (port, redirects) = ("0000:00:02.0", || placement_in(&machine, DIRECT).acs_redirects);
     machine.set_acs(port, 0x1d);
     assert_eq!(redirects(), Some(true));
     machine.set_acs(port, 0x01);
@@ -207,9 +153,9 @@ fn acs_is_read_from_the_configuration_space() {
 
 #[test]
 fn the_nearest_nic_shares_the_most_of_the_path() {
-    let machine = Machine::new();
-    let nearest = |path| machine.placement(path).nearest_nic;
-    fs::create_dir_all(machine.0.path().join("class/net/lo")).unwrap();
+    let machine = machine();
+    let nearest = |path| placement_in(&machine, path).nearest_nic;
+    fs::create_dir_all(machine.root().join("class/net/lo")).unwrap();
     assert_eq!(nearest(SWITCHED), None);
     machine.add_nic("net/eth0", "pci0000:80/0000:80:02.0/0000:82:00.0/virtio0");
     machine.add_nic("net/eth1", "pci0000:00/0000:00:03.0/0000:06:00.0");
@@ -223,7 +169,7 @@ fn the_nearest_nic_shares_the_most_of_the_path() {
 
 #[test]
 fn each_answer_is_explained() {
-    let machine = Machine::new();
+    let machine = machine();
     let first = gpu(0, SWITCHED);
     let near = gpu(1, SIBLING);
     let older = DeviceInfo { generation: Some("12.55".into()), ..gpu(1, FAR) };
@@ -243,30 +189,35 @@ fn each_answer_is_explained() {
         (&older, NO, "different generations (20.1 and 12.55); use cards of one generation"),
         (&older, YES, "(20.1 and 12.55); Intel's guidance expects none"),
         (&related, NO, "switch 0000:01:00.0; use cards of one model"),
-        (&integrated, NO, "level-zero:1 is integrated and level-zero:0 is discrete"),
+        (&integrated, NO, "one is integrated and the other discrete"),
         (&near, NO, "where Intel's guidance expects it; try a newer driver"),
         (&gpu(1, "0000:99:00.0"), NO, "their place in the PCIe tree is unknown"),
         (&near, None, "belong to different drivers"),
-        (&other, None, "level-zero:0 and cuda:0 are of different vendors"),
+        (&other, None, "they are of different vendors"),
     ] {
-        let reason = machine.reason(&first, to, answer);
+        let reason = reason_in(&machine, &first, to, answer);
         assert!(reason.contains(expected), "{reason:?} lacks {expected:?}");
     }
 }
 
 #[test]
 fn settings_of_the_machine_are_named_only_when_seen() {
-    let machine = Machine::new();
+    let machine = machine();
     let [from, to] = [(0, SWITCHED), (1, SIBLING)].map(|(index, path)| DeviceInfo {
         id: DeviceId { vendor: Vendor::Cuda, index },
         ..gpu(index, path)
     });
     let denial = "the driver denies access, although both are under PCIe switch 0000:01:00.0;";
-    assert_eq!(machine.reason(&from, &to, NO), format!("{denial} try a newer driver and kernel"));
+    assert_eq!(
+        reason_in(&machine, &from, &to, NO),
+        format!("{denial} try a newer driver and kernel")
+    );
 
     machine.set_acs("0000:02:01.0", 0x0c);
     machine.set(SWITCHED, "iommu_group/type", "DMA-FQ\n");
-    let reason = machine.reason(&from, &to, NO);
+    let reason = reason_in(&machine, &from, &to, NO);
     assert!(reason.contains("turn off ACS") && reason.contains("iommu=pt"), "{reason}");
-    assert!(machine.reason(&from, &to, YES).contains("ACS sends their traffic round by the root"));
+    assert!(
+        reason_in(&machine, &from, &to, YES).contains("ACS sends their traffic round by the root")
+    );
 }

@@ -4,8 +4,10 @@ mod emulation;
 mod header;
 mod network;
 mod rerun;
+mod sysfs;
 
 pub use emulation::{Emulation, Installed};
 pub use header::check_header;
 pub use network::{Host, Network};
 pub use rerun::this_test;
+pub use sysfs::Sysfs;

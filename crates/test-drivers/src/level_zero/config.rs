@@ -10,6 +10,8 @@ pub struct LevelZero {
     pub cards: Vec<Card>,
     /// The ordered pairs in which the first card cannot access the second's memory.
     pub denied: Vec<(usize, usize)>,
+    /// The ordered pairs that claim access, but in which the first cannot map the second's memory.
+    pub unmappable: Vec<(usize, usize)>,
     /// The pairs that a fabric joins, in both directions. Only they have atomics.
     pub fabric: Vec<(usize, usize)>,
     pub imported_fd: ImportedFd,

@@ -85,7 +85,8 @@ pub(super) extern "C" fn open_handle(
         let card = CONFIG.cards.iter().position(|card| card.pci_address == handle.pci_address);
         let card = card.ok_or_else(|| misuse("the handle is another driver's"))?;
         // A process that does not see the exporter's card cannot ask first, so this is no misuse.
-        if !CONFIG.can_access(state.unit(device)?.card, card) {
+        let importer = state.unit(device)?.card;
+        if !CONFIG.can_access(importer, card) || CONFIG.unmappable.contains(&(importer, card)) {
             return Err(abi::INVALID_ARGUMENT);
         }
         // SAFETY: the descriptor was just seen to be open.

@@ -90,9 +90,7 @@ impl Device for Gpu {
     }
 
     fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>> {
-        if options.vmm {
-            bail!(Unavailable, "virtual memory management is for CUDA devices only");
-        }
+        options.refuse_vmm(Vendor::LevelZero)?;
         Ok(Box::new(GpuMemory::allocate(self, len)?))
     }
 
@@ -139,9 +137,7 @@ impl Device for Gpu {
     }
 
     fn queue(&'static self, gpu_copy: GpuCopy) -> Result<Box<dyn Queue>> {
-        if gpu_copy == GpuCopy::Kernel {
-            bail!(Unavailable, "there is no copy kernel for Level Zero; use its copy engines");
-        }
+        gpu_copy.refuse_kernel(Vendor::LevelZero)?;
         Ok(Box::new(GpuQueue::open(self)?))
     }
 }

@@ -66,7 +66,7 @@ fn kernels_and_virtual_memory_management_are_refused() {
         let options = AllocOptions { vmm: true, ..AllocOptions::default() };
         assert_mentions(
             Buffer::allocate_with(gpu(0), 1, &options).unwrap_err(),
-            &["CUDA devices only"],
+            &["for cuda, not level-zero"],
         );
         assert_mentions(device(0).queue(GpuCopy::Kernel).err().unwrap(), &["no copy kernel"]);
     });
