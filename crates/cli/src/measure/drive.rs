@@ -55,6 +55,10 @@ pub(crate) fn drive(
             }
             posted += 1;
             slot = if slot + 1 == ring.len() { 0 } else { slot + 1 };
+            if in_flight.len() == job.depth {
+                // A wait comes next, and the clock is read after that.
+                continue;
+            }
             complete.then_some(time)
         } else if let Some((oldest, posted_at)) = in_flight.pop_front() {
             wait(poster, oldest)?;
