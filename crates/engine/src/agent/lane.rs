@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::borrowing::Session;
-use super::merge::check_and_merge;
+use super::merge::checked;
 use super::routing::{Known, Router, Way};
 use super::staging::Stager;
 use super::transfer::{LaneId, Prepared, Work};
@@ -73,15 +73,15 @@ impl Lane {
         descriptors: &[Descriptor],
     ) -> Result<Transfer> {
         self.check_regions(local, remote)?;
-        check_and_merge(descriptors, local.buffer().size(), remote.size(), &mut self.merged)?;
+        let merged = checked(descriptors, local.buffer().size(), remote.size(), &mut self.merged)?;
         let Active { connection, stager, .. } = &mut *self.active;
         let (backend, local, remote) = (self.router.backend, &local.memory, &remote.memory);
         let Known { way, reason, .. } =
             self.router.route(&mut **connection, stager, local, remote)?;
         let work = match way {
-            Way::Direct(path) => Work::Direct(connection.prepare(&**path, op, &self.merged)?),
+            Way::Direct(path) => Work::Direct(connection.prepare(&**path, op, merged)?),
             Way::Staged(path) => {
-                Work::Staged(stager.prepare(&mut **connection, path, op, &self.merged)?)
+                Work::Staged(stager.prepare(&mut **connection, path, op, merged)?)
             }
         };
         Ok(Transfer(Arc::new(Prepared {
@@ -89,7 +89,7 @@ impl Lane {
             work,
             remote: remote.clone(),
             _local: local.clone(),
-            descriptors: self.merged.len(),
+            descriptors: merged.len(),
             backend,
             reason: reason.clone(),
         })))

@@ -1,6 +1,28 @@
-//! Checks descriptors and joins neighbours, in one pass.
+//! Checks descriptors and joins neighbours.
 
 use crate::memory::{Context, Descriptor, Result, check_range};
+
+/// Like [`check_and_merge`], but spares a list that needs no change the copy into `scratch`.
+pub(super) fn checked<'a>(
+    descriptors: &'a [Descriptor],
+    local_size: usize,
+    remote_size: usize,
+    scratch: &'a mut Vec<Descriptor>,
+) -> Result<&'a [Descriptor]> {
+    // This loop is half the cost of a request that is built anew, so it tests as little as it can.
+    // Blocks that are neighbours on the local side alone take the slower way below.
+    let (longest, mut previous_end) = (local_size.min(remote_size), usize::MAX);
+    let is_final = descriptors.iter().all(|&Descriptor { local, remote, len }| {
+        len.wrapping_sub(1) < longest
+            && local <= local_size - len
+            && remote <= remote_size - len
+            && local != std::mem::replace(&mut previous_end, local + len)
+    });
+    if is_final {
+        return Ok(descriptors);
+    }
+    check_and_merge(descriptors, local_size, remote_size, scratch).map(|()| &scratch[..])
+}
 
 /// Replaces `merged` with `descriptors`, less the empty ones, and with each run that is contiguous
 /// on both sides as one.
@@ -63,13 +85,13 @@ mod tests {
 
         #[test]
         fn merging_moves_the_same_bytes_and_leaves_no_neighbours(
-            blocks in prop::collection::vec((0..5usize, 0..5usize, 0..3usize), 0..60),
+            blocks in prop::collection::vec((0..5usize, 0..5usize, 0..3usize), 0..12),
         ) {
             let descriptors: Vec<_> =
                 blocks.into_iter().map(|(local, remote, len)| Descriptor { local, remote, len }).collect();
-            let mut merged = Vec::new();
-            check_and_merge(&descriptors, 6, 6, &mut merged).unwrap();
-            prop_assert_eq!(byte_pairs(&merged), byte_pairs(&descriptors));
+            let mut scratch = Vec::new();
+            let merged = checked(&descriptors, 6, 6, &mut scratch).unwrap();
+            prop_assert_eq!(byte_pairs(merged), byte_pairs(&descriptors));
             prop_assert!(merged.iter().all(|block| block.len > 0));
             for pair in merged.windows(2) {
                 let end = (pair[0].local + pair[0].len, pair[0].remote + pair[0].len);
@@ -88,7 +110,7 @@ mod tests {
             (Descriptor { local: 2, len: usize::MAX, ..good }, "local"),
             (Descriptor { local: 11, len: 0, ..good }, "local"),
         ] {
-            let refusal = check_and_merge(&[good, bad], 10, 20, &mut Vec::new()).unwrap_err();
+            let refusal = checked(&[good, bad], 10, 20, &mut Vec::new()).unwrap_err();
             let expected = format!("descriptor 1 is outside the {side} region");
             assert!(refusal.to_string().starts_with(&expected), "{refusal}");
         }

@@ -22,6 +22,7 @@ pub(super) struct CopyKernel {
 
 pub(super) struct KernelBatch {
     entries: Entries,
+    pub(super) shape: Shape,
     pub(super) thread_blocks: u32,
     threads: u32,
     tiles_per_entry: u32,
@@ -42,23 +43,28 @@ pub(super) struct Signal {
 }
 
 impl KernelBatch {
-    pub(super) fn new(copies: Copies<'_>, shape: Shape, lists: &Arc<ListPool>) -> Result<Self> {
-        let tiling = Tiling::of(shape);
-        let mut blocks = copies.iter();
-        let entries = match blocks.len() {
+    /// `copies` must not be empty.
+    pub(super) fn new(copies: Copies<'_>, lists: &Arc<ListPool>) -> Result<Self> {
+        // Measuring the blocks while they are written costs nothing, as writing waits for memory.
+        let count = copies.descriptors.len();
+        let mut shape = Shape::with_count(count);
+        let mut blocks = copies.iter().inspect(|block| shape.add(block.len));
+        let mut entries = match count {
             1 => Entries::One(blocks.next().unwrap_or_default()),
-            count if count == tiling.max_entries => Entries::Many(lists.store(count, blocks)?),
-            _ => {
-                let pieces = blocks.flat_map(|block| tiling.cut(block));
-                Entries::Many(lists.store(tiling.max_entries, pieces)?)
-            }
+            _ => Entries::Many(lists.store(count, blocks)?),
         };
+        let tiling = Tiling::of(shape);
+        if tiling.max_entries > count {
+            let pieces = copies.iter().flat_map(|block| tiling.cut(block));
+            entries = Entries::Many(lists.store(tiling.max_entries, pieces)?);
+        }
         let count = if let Entries::Many(list) = &entries { list.len } else { 1 };
         let Ok(thread_blocks) = i32::try_from(count.saturating_mul(tiling.tiles_per_entry)) else {
             bail!(InvalidInput, "the transfer is too large for one kernel launch; split it");
         };
         Ok(Self {
             entries,
+            shape,
             thread_blocks: thread_blocks as u32,
             threads: tiling.threads as u32,
             tiles_per_entry: tiling.tiles_per_entry as u32,

@@ -42,6 +42,7 @@ impl ListPool {
     }
 
     /// Stores the first `capacity` of `entries`.
+    #[inline]
     pub(super) fn store(
         self: &Arc<Self>,
         capacity: usize,
@@ -52,9 +53,10 @@ impl ListPool {
         let first: *mut BlockCopy = ptr::with_exposed_provenance_mut(place.host);
         let len = entries.take(capacity).fold(0, |index, entry| {
             // SAFETY: the place is ours alone, aligned, and holds `capacity` entries or more.
-            unsafe { first.add(index).write(entry) };
+            unsafe { write_past_caches(first.add(index), entry) };
             index + 1
         });
+        finish_writing();
         Ok(List { pool: self.clone(), place, size_class, on_device: AtomicBool::new(false), len })
     }
 
@@ -74,6 +76,33 @@ impl ListPool {
         space.slabs.push(slab);
         Ok(first)
     }
+}
+
+/// Only the GPU reads a list, and an ordinary store would first fetch each line that it last read:
+/// 20 µs against 8 for 4096 entries.
+///
+/// # Safety
+/// `place` must be valid and aligned, and [`finish_writing`] must come before any other access.
+#[inline]
+unsafe fn write_past_caches(place: *mut BlockCopy, entry: BlockCopy) {
+    #[cfg(target_arch = "x86_64")]
+    for (index, word) in [entry.from, entry.to, entry.len].into_iter().enumerate() {
+        // SAFETY: an entry is these three words, and the caller vouches for the rest.
+        unsafe { std::arch::x86_64::_mm_stream_si64(place.cast::<i64>().add(index), word as i64) };
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: the caller vouches for the place.
+    unsafe {
+        place.write(entry)
+    };
+}
+
+fn finish_writing() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has this instruction.
+    unsafe {
+        std::arch::x86_64::_mm_sfence()
+    };
 }
 
 impl List {

@@ -11,7 +11,6 @@ use super::kernel::{CopyKernel, KernelBatch, Signal};
 use super::lists::ListPool;
 use super::scratch::Scratch;
 use super::sys::{self, Handle};
-use super::tiling::Shape;
 use crate::device::{Batch, BlockCopy, Copies, GpuCopy, Queue, Submitted};
 use crate::memory::{Result, bail};
 
@@ -161,15 +160,13 @@ impl CudaQueue {
 
 impl Queue for CudaQueue {
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
-        let shape = Shape::of(copies.descriptors.iter().map(|descriptor| descriptor.len));
-        Ok(Box::new(match (&self.launcher, shape) {
-            (Some(launcher), Some(shape))
-                if self.gpu_copy == GpuCopy::Kernel || shape.favours_kernel(copies.link) =>
-            {
-                CudaBatch::Kernel(KernelBatch::new(copies, shape, &launcher.lists)?)
+        if let Some(launcher) = self.launcher.as_ref().filter(|_| !copies.descriptors.is_empty()) {
+            let batch = KernelBatch::new(copies, &launcher.lists)?;
+            if self.gpu_copy == GpuCopy::Kernel || batch.shape.favours_kernel(copies.link) {
+                return Ok(Box::new(CudaBatch::Kernel(batch)));
             }
-            _ => CudaBatch::Engine(copies.iter().collect()),
-        }))
+        }
+        Ok(Box::new(CudaBatch::Engine(copies.iter().collect())))
     }
 
     unsafe fn submit(&mut self, batch: &dyn Batch) -> Result<Submitted> {

@@ -6,27 +6,35 @@ use crate::device::{BlockCopy, Link};
 const BYTES_PER_THREAD: usize = 64;
 const THREADS: (usize, usize) = (32, 256);
 
-/// The sizes of a batch's blocks.
+/// The sizes of a batch's blocks, of which there is at least one.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shape {
     count: usize,
-    bytes: usize,
+    bytes: u128,
+    /// Exact if all blocks are alike, and otherwise an upper bound.
     longest: usize,
 }
 
 impl Shape {
-    /// `None` if there is no block.
-    pub(super) fn of(lengths: impl ExactSizeIterator<Item = usize>) -> Option<Self> {
-        let count = lengths.len();
-        let (bytes, longest) =
-            lengths.fold((0usize, 0), |(sum, max), len| (sum.saturating_add(len), len.max(max)));
-        (count > 0).then_some(Self { count, bytes, longest })
+    /// Each block must then be added.
+    pub(super) fn with_count(count: usize) -> Self {
+        Self { count, bytes: 0, longest: 0 }
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, len: usize) {
+        self.bytes += len as u128;
+        self.longest |= len;
+    }
+
+    fn mean(self) -> usize {
+        self.bytes.div_ceil(self.count as u128) as usize
     }
 
     /// Whether the kernel beats one driver call for each block. The limits are where the two met
     /// on an H100: see the table in docs/performance.md.
     pub(super) fn favours_kernel(self, link: Link) -> bool {
-        let mean = self.bytes / self.count;
+        let mean = self.mean();
         match (link, self.count) {
             (Link::FromHost | Link::ToHost, 1) => false,
             (Link::FromHost | Link::ToHost, _) => mean < 16 << 20,
@@ -49,7 +57,7 @@ pub(super) struct Tiling {
 
 impl Tiling {
     pub(super) fn of(shape: Shape) -> Self {
-        let mean = shape.bytes.div_ceil(shape.count);
+        let mean = shape.mean();
         let threads =
             mean.div_ceil(BYTES_PER_THREAD).next_power_of_two().clamp(THREADS.0, THREADS.1);
         let tiles_per_entry = mean.div_ceil(threads * BYTES_PER_THREAD);
@@ -80,6 +88,12 @@ mod tests {
 
     use super::*;
 
+    fn tiling(lengths: &[usize]) -> Tiling {
+        let mut shape = Shape::with_count(lengths.len());
+        lengths.iter().for_each(|&len| shape.add(len));
+        Tiling::of(shape)
+    }
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
@@ -87,7 +101,7 @@ mod tests {
         fn entries_cover_each_block_and_fit_their_list(
             lengths in prop::collection::vec(prop_oneof![1..100usize, 1..70_000usize, 1..9_000_000usize], 1..40),
         ) {
-            let tiling = Tiling::of(Shape::of(lengths.iter().copied()).unwrap());
+            let tiling = tiling(&lengths);
             let mut entries = 0;
             for &len in &lengths {
                 let mut covered = 0;
@@ -106,7 +120,7 @@ mod tests {
     #[test]
     fn equal_blocks_need_one_entry_each_and_no_idle_thread() {
         for (len, threads, tiles) in [(4096, 64, 1), (16 << 10, 256, 1), (1 << 20, 256, 64)] {
-            let tiling = Tiling::of(Shape::of([len; 100].into_iter()).unwrap());
+            let tiling = tiling(&[len; 100]);
             assert_eq!((tiling.threads, tiling.tiles_per_entry), (threads, tiles));
             assert_eq!(tiling.max_entries, 100);
         }
