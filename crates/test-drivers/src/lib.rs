@@ -13,6 +13,7 @@ mod gpu;
 mod harness;
 mod hip;
 pub mod level_zero;
+pub mod libfabric;
 mod neuron;
 pub mod prerequisite;
 mod ucx;

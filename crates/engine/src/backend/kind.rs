@@ -14,6 +14,8 @@ use crate::memory::{Error, Result, error};
 pub enum BackendKind {
     /// Between processes on one host: mapped memory, or cross-memory system calls.
     Ipc,
+    /// Through libfabric, which is opened at run time. Unless it is asked for, it needs an RDMA NIC.
+    Libfabric,
     /// Through UCX, which is opened at run time. Unless it is asked for, it needs an RDMA NIC.
     Ucx,
     /// Plain sockets, which need no library.
@@ -22,12 +24,13 @@ pub enum BackendKind {
 
 impl BackendKind {
     /// Every backend, in order of preference.
-    pub const ALL: &[Self] = &[Self::Ipc, Self::Ucx, Self::Tcp];
+    pub const ALL: &[Self] = &[Self::Ipc, Self::Libfabric, Self::Ucx, Self::Tcp];
 
     /// The name in upper case, such as `IPC`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ipc => "IPC",
+            Self::Libfabric => "LIBFABRIC",
             Self::Ucx => "UCX",
             Self::Tcp => "TCP",
         }

@@ -6,6 +6,7 @@ mod region;
 mod settings;
 
 mod ipc;
+mod libfabric;
 mod tcp;
 mod ucx;
 
@@ -25,6 +26,7 @@ use crate::memory::Result;
 pub(crate) fn start(kind: BackendKind, settings: &Settings) -> Result<Arc<dyn Backend>> {
     match kind {
         BackendKind::Ipc => Ok(Arc::new(ipc::Ipc)),
+        BackendKind::Libfabric => Ok(Arc::new(libfabric::Libfabric::new(settings))),
         BackendKind::Ucx => Ok(Arc::new(ucx::Ucx::new(settings))),
         BackendKind::Tcp => Ok(Arc::new(tcp::Tcp::start(settings)?)),
     }

@@ -148,7 +148,7 @@ impl Buffer {
         self.exportable_memory()?.export()
     }
 
-    fn exportable_memory(&self) -> Result<&dyn Memory> {
+    pub(crate) fn exportable_memory(&self) -> Result<&dyn Memory> {
         if !self.0.exportable {
             bail!(Unavailable, "the application's device memory was not declared exportable");
         }

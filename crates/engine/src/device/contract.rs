@@ -44,6 +44,11 @@ impl Provider {
 pub(crate) trait Device: Send + Sync {
     fn location(&self) -> Location;
 
+    /// Its position in its driver's own list, where that may differ from the index of its id.
+    fn ordinal(&self) -> Option<usize> {
+        None
+    }
+
     /// Allocates `len` bytes, which is never zero. Their contents are unspecified.
     fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>>;
 

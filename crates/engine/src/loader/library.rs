@@ -12,6 +12,8 @@ use crate::memory::{Result, bail, error};
 /// handlers that would outlive their code.
 pub(crate) struct Library {
     handle: &'static unix::Library,
+    /// The address of the same handle.
+    raw: usize,
     path: PathBuf,
 }
 
@@ -46,7 +48,8 @@ impl Library {
         let raw = library.into_raw();
         let path = loaded_path(raw).unwrap_or_else(|| asked_for.into());
         // SAFETY: `raw` came from `into_raw` just above.
-        Self { handle: Box::leak(Box::new(unsafe { unix::Library::from_raw(raw) })), path }
+        let handle = Box::leak(Box::new(unsafe { unix::Library::from_raw(raw) }));
+        Self { handle, raw: raw.expose_provenance(), path }
     }
 
     /// The file that the dynamic linker chose.
@@ -64,6 +67,26 @@ impl Library {
         symbol.map(|symbol| *symbol).map_err(|_| {
             error!(Unavailable, "{} lacks {name}; install a newer version", self.path.display())
         })
+    }
+
+    /// Looks up one version of a function, or else its default.
+    ///
+    /// # Safety
+    /// As for [`Self::function`].
+    pub(crate) unsafe fn versioned_function<F: Copy>(
+        &self,
+        name: &str,
+        version: &CStr,
+    ) -> Result<F> {
+        let (handle, symbol) =
+            (std::ptr::with_exposed_provenance_mut(self.raw), format!("{name}\0"));
+        // SAFETY: the handle is open, both strings end in NUL, and the caller vouches for the type.
+        unsafe {
+            match libc::dlvsym(handle, symbol.as_ptr().cast(), version.as_ptr()) {
+                found if found.is_null() => self.function(name),
+                found => Ok(std::mem::transmute_copy(&found)),
+            }
+        }
     }
 }
 

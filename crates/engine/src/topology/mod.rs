@@ -40,6 +40,14 @@ impl Topology {
         address.and_then(|address| Placement::read(&self.sysfs, address)).unwrap_or_default()
     }
 
+    /// Whether there is an InfiniBand, RoCE, EFA or Slingshot NIC. One emulated in software, which
+    /// has no device behind it, does not count.
+    pub(crate) fn has_rdma_nic(&self) -> bool {
+        let list = |class| std::fs::read_dir(self.sysfs.join(class)).into_iter().flatten();
+        let mut nics = ["class/infiniband", "class/cxi"].into_iter().flat_map(list).flatten();
+        nics.any(|nic| nic.path().join("device").exists())
+    }
+
     /// Asks the driver whether `from` can reach the memory of `to`, and explains its answer.
     ///
     /// # Errors

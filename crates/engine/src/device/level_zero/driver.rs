@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use std::sync::{Mutex, OnceLock};
 
 use super::pinning::Pinner;
-use super::status::{call, output};
+use super::status::{call, list, output};
 use super::sys::{Address, AllocProperties, Api, ContextDesc, Handle};
 use crate::memory::{Result, lock};
 
@@ -25,6 +25,13 @@ impl Driver {
     pub(super) fn new(api: &'static Api, handle: Handle, index: usize) -> Self {
         let (devices, context, pinner) = Default::default();
         Self { api, index, handle, devices, context, pinner }
+    }
+
+    /// Where `zeDeviceGet` lists a device, among others that may not be usable.
+    pub(super) fn position_of(&self, device: Handle) -> Option<usize> {
+        // SAFETY: `list` passes room for as many handles as it counts.
+        let devices = list(|n, to| unsafe { call!(self.api, zeDeviceGet(self.handle, n, to)) });
+        devices.ok()?.iter().position(|&listed| listed == device)
     }
 
     pub(super) fn add_device(&self, index: usize, handle: Handle) {

@@ -89,6 +89,10 @@ impl Device for Gpu {
         Location::Device(self.id)
     }
 
+    fn ordinal(&self) -> Option<usize> {
+        self.driver.position_of(self.handle)
+    }
+
     fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>> {
         options.refuse_vmm(Vendor::LevelZero)?;
         Ok(Box::new(GpuMemory::allocate(self, len)?))

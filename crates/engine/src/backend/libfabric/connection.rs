@@ -1,0 +1,129 @@
+//! One lane over libfabric.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::batch::{Ends, RmaBatch};
+use super::offer::Limits;
+use super::protocol::{Request, Wish};
+use super::rail::Rail;
+use super::selection::Selector;
+use crate::backend::{Connection, LocalMemory, Path, PeerLink, RemoteMemory, Settings};
+use crate::device::{Batch, Submitted, Token};
+use crate::memory::{Context, Descriptor, Location, Op, Result};
+
+pub(super) struct FabricConnection {
+    peer: Arc<dyn PeerLink>,
+    selector: Selector,
+    turn: usize,
+    timeout: Duration,
+    /// The first carries host memory and notifications. The others carry device memory, whose
+    /// support slows some providers down, between the NICs that are nearest to it.
+    rails: Vec<Rail>,
+}
+
+struct FabricPath {
+    rail: usize,
+    ends: Ends,
+    limits: Limits,
+    method: Arc<str>,
+    reason: String,
+}
+
+impl Path for FabricPath {
+    fn reason(&self) -> &str {
+        &self.reason
+    }
+}
+
+impl FabricConnection {
+    pub(super) fn open(
+        peer: Arc<dyn PeerLink>,
+        settings: &Settings,
+        rdma_only: bool,
+        turn: usize,
+    ) -> Result<Self> {
+        let (selector, timeout) = (Selector::new(settings, peer.whereabouts()), settings.timeout);
+        let offer = selector.first(rdma_only, turn)?;
+        let wish = Wish::to_match(&offer, None, turn);
+        let rails = vec![Rail::open(&peer, offer, wish, timeout)?];
+        Ok(Self { peer, selector, turn, timeout, rails })
+    }
+
+    fn device_path(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<FabricPath> {
+        let like_first = Wish::to_match(self.rails[0].offer(), Some(remote.loan.id), self.turn);
+        let wish = Wish { device_memory: true, ..like_first };
+        let offer = self.selector.matching(&wish, local.buffer.location())?;
+        let theirs = Request::Locate(wish.clone()).ask::<String>(&*self.peer);
+        let theirs = theirs.context("on the target")?;
+        let fits = |rail: &Rail| {
+            rail.offer().device_memory && rail.offer().nic == offer.nic && rail.their_nic == theirs
+        };
+        if let Some(index) = self.rails.iter().position(fits) {
+            return path(&self.rails[index], index, local, remote);
+        }
+        // It is kept only if the regions can be registered.
+        let rail = Rail::open(&self.peer, offer, wish, self.timeout)?;
+        path(&rail, self.rails.len(), local, remote).inspect(|_| self.rails.push(rail))
+    }
+}
+
+fn path(
+    rail: &Rail,
+    index: usize,
+    local: &LocalMemory,
+    remote: &RemoteMemory,
+) -> Result<FabricPath> {
+    let ((ends, by_dma_buf), offer) = (rail.join(local, remote)?, rail.offer());
+    let mut reason = format!("{}, {}", offer.api().name(), rail.describe());
+    let sides = [
+        ("the initiator", local.buffer.location(), by_dma_buf),
+        ("the target", remote.info.location, ends.remote.by_dma_buf),
+    ];
+    for (side, location, by_dma_buf) in sides.into_iter().filter(|it| it.1 != Location::Host) {
+        let how = if by_dma_buf { "as a dma-buf" } else { "by address" };
+        reason += &format!("; {side} registered {location} {how}");
+    }
+    if offer.device_memory && offer.is_shared_memory() {
+        reason += "; shm passes it through host buffers of its own";
+    }
+    let method = offer.core().into();
+    Ok(FabricPath { rail: index, ends, limits: offer.limits, method, reason })
+}
+
+impl Connection for FabricConnection {
+    fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>> {
+        Ok(Box::new(match (local.buffer.location(), remote.info.location) {
+            (Location::Host, Location::Host) => path(&self.rails[0], 0, local, remote)?,
+            _ => self.device_path(local, remote)?,
+        }))
+    }
+
+    fn prepare(
+        &mut self,
+        path: &dyn Path,
+        op: Op,
+        descriptors: &[Descriptor],
+    ) -> Result<Box<dyn Batch>> {
+        let FabricPath { rail, ends, limits, method, .. } = path.downcast()?;
+        Ok(Box::new(RmaBatch::new((*rail, *ends), op, descriptors, *limits, method.clone())))
+    }
+
+    unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted> {
+        let batch: &RmaBatch = batch.downcast()?;
+        // SAFETY: the caller keeps the batch and its regions alive, and so their registrations.
+        unsafe { self.rails[batch.rail].post(batch, token) }
+    }
+
+    fn progress(&mut self, finished: &mut Vec<Token>) -> Result<()> {
+        self.rails.iter_mut().try_for_each(|rail| rail.progress(finished))
+    }
+
+    fn notify(&mut self, payload: &[u8]) -> Result<bool> {
+        self.rails[0].notify(payload)
+    }
+
+    fn drain(&mut self, timeout: Duration) -> bool {
+        self.rails.iter_mut().all(|rail| rail.drain(timeout))
+    }
+}

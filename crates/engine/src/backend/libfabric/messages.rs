@@ -1,0 +1,86 @@
+//! The messages from a lane to its target, and the memory that holds them on either side.
+//!
+//! A message is a secret, a kind and a payload. The target counts the notifications that its
+//! application has taken in one byte, which the lane reads when it runs short of credit.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+
+use super::port::Port;
+use super::registry::Keys;
+use super::sys::IoVec;
+use crate::backend::{LocalMemory, MAX_NOTIFICATION_LEN};
+use crate::device::Buffer;
+use crate::memory::{Location, Result};
+
+/// How many notifications may be sent and not yet taken. It divides the range of the count.
+pub(super) const WINDOW: usize = 64;
+
+const SECRET_BYTES: usize = size_of::<u64>();
+const HEADER_BYTES: usize = SECRET_BYTES + 1;
+const SLOT_BYTES: usize = (HEADER_BYTES + MAX_NOTIFICATION_LEN).next_multiple_of(64);
+/// The count comes first, on a cache line of its own.
+const SLOTS_AT: usize = 128;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Notification,
+    /// Tells a target that cannot sleep on its queue that transfers are running.
+    StayAwake,
+}
+
+/// Registered memory for the count, and for one message more than [`WINDOW`].
+#[derive(Clone)]
+pub(super) struct Slots {
+    memory: Arc<LocalMemory>,
+    pub(super) keys: Keys,
+    secret: [u8; SECRET_BYTES],
+}
+
+impl Slots {
+    pub(super) fn new(port: &Port, access: u64, secret: u64) -> Result<Self> {
+        let len = SLOTS_AT + (WINDOW + 1) * SLOT_BYTES;
+        let memory = LocalMemory::new(Buffer::allocate(Location::Host, len)?);
+        memory.buffer.fill(0, SLOTS_AT, 0)?;
+        Ok(Self { keys: port.register(&memory, access)?, memory, secret: secret.to_le_bytes() })
+    }
+
+    pub(super) fn count(&self) -> &AtomicU8 {
+        let first = std::ptr::with_exposed_provenance_mut(self.memory.buffer.address());
+        // SAFETY: the byte lives as long as `self`, and this process accesses it only atomically.
+        unsafe { AtomicU8::from_ptr(first) }
+    }
+
+    /// A whole slot, with its descriptor.
+    pub(super) fn block(&self, slot: usize) -> (IoVec, usize) {
+        let iov_base = self.memory.buffer.address() + SLOTS_AT + slot * SLOT_BYTES;
+        (IoVec { iov_base, iov_len: HEADER_BYTES + MAX_NOTIFICATION_LEN }, self.keys.descriptor)
+    }
+
+    /// Writes a message to `slot`, and returns the block to send.
+    pub(super) fn compose(
+        &self,
+        slot: usize,
+        kind: Kind,
+        payload: &[u8],
+    ) -> Result<(IoVec, usize)> {
+        let (buffer, at) = (&self.memory.buffer, SLOTS_AT + slot * SLOT_BYTES);
+        buffer.write(at, &self.secret)?;
+        buffer.write(at + SECRET_BYTES, &[kind as u8])?;
+        buffer.write(at + HEADER_BYTES, payload)?;
+        let (block, descriptor) = self.block(slot);
+        Ok((IoVec { iov_len: HEADER_BYTES + payload.len(), ..block }, descriptor))
+    }
+
+    /// The payload of the `len` bytes in `slot`, if they are a notification from the lane.
+    ///
+    /// # Safety
+    /// No receive into the slot may be posted while the result is used.
+    pub(super) unsafe fn notification(&self, slot: usize, len: usize) -> Option<&[u8]> {
+        let (IoVec { iov_base, iov_len }, _) = self.block(slot);
+        let first = std::ptr::with_exposed_provenance(iov_base);
+        // SAFETY: the range lies in the slot, which nothing writes to.
+        let message = unsafe { std::slice::from_raw_parts(first, len.min(iov_len)) };
+        message.strip_prefix(&self.secret)?.strip_prefix(&[Kind::Notification as u8])
+    }
+}

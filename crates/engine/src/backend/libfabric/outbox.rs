@@ -1,0 +1,102 @@
+//! A lane's messages to its target, sent only as far as there is credit.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use super::batch::{self, Ends};
+use super::messages::{Kind, Slots, WINDOW};
+use super::operations::{Operations, Purpose};
+use super::protocol::Opened;
+use super::station::ATTENTION_SPAN;
+use crate::memory::{Descriptor, Op, Result};
+
+pub(super) struct Outbox {
+    slots: Slots,
+    /// From the target's count to its copy in `slots`.
+    count: Ends,
+    is_sending: [bool; WINDOW + 1],
+    is_reading_count: bool,
+    /// Both wrap.
+    sent: u8,
+    taken: u8,
+    /// When a target that naps is next to be reminded.
+    reminder: Option<Instant>,
+}
+
+impl Outbox {
+    pub(super) fn new(slots: Slots, target: &Opened) -> Self {
+        let (address, descriptor) = (slots.count().as_ptr().addr(), slots.keys.descriptor);
+        Self {
+            slots,
+            count: Ends { address, descriptor, remote: target.count },
+            is_sending: [false; _],
+            is_reading_count: false,
+            sent: 0,
+            taken: 0,
+            reminder: target.naps.then(Instant::now),
+        }
+    }
+
+    /// Returns false if there is no room.
+    pub(super) fn notify(&mut self, operations: &mut Operations, payload: &[u8]) -> Result<bool> {
+        let untaken = usize::from(self.sent.wrapping_sub(self.taken));
+        let slot = usize::from(self.sent) % WINDOW;
+        let sent = untaken < WINDOW && self.send(operations, slot, Kind::Notification, payload)?;
+        self.sent = self.sent.wrapping_add(sent.into());
+        // Early enough that a receiver that keeps up never stalls the lane.
+        if untaken >= WINDOW / 2 {
+            self.read_count(operations)?;
+        }
+        Ok(sent)
+    }
+
+    /// To be called often while transfers run.
+    #[inline]
+    pub(super) fn keep_target_awake(&mut self, operations: &mut Operations) -> Result<()> {
+        if self.reminder.is_some_and(|due| due <= Instant::now())
+            && self.send(operations, WINDOW, Kind::StayAwake, &[])?
+        {
+            self.reminder = Some(Instant::now() + ATTENTION_SPAN / 8);
+        }
+        Ok(())
+    }
+
+    fn send(
+        &mut self,
+        operations: &mut Operations,
+        slot: usize,
+        kind: Kind,
+        payload: &[u8],
+    ) -> Result<bool> {
+        if self.is_sending[slot] {
+            return Ok(false);
+        }
+        let block = self.slots.compose(slot, kind, payload)?;
+        // SAFETY: the slot is left alone until the send completes, and outlives the port.
+        self.is_sending[slot] = operations
+            .start(Purpose::Message(slot), |port, context| unsafe {
+                port.message(Op::Write, block, context)
+            })?;
+        Ok(self.is_sending[slot])
+    }
+
+    /// Returns whether a read is in flight.
+    pub(super) fn read_count(&mut self, operations: &mut Operations) -> Result<bool> {
+        if !self.is_reading_count {
+            let byte = [Descriptor { local: 0, remote: 0, len: 1 }];
+            // SAFETY: the count is the first byte on both sides, and the slots outlive the port.
+            self.is_reading_count =
+                unsafe { batch::start(operations, Purpose::Credit, Op::Read, &self.count, &byte)? };
+        }
+        Ok(self.is_reading_count)
+    }
+
+    pub(super) fn complete_message(&mut self, slot: usize) {
+        self.is_sending[slot] = false;
+    }
+
+    pub(super) fn complete_read(&mut self) {
+        self.is_reading_count = false;
+        self.taken = self.slots.count().load(Ordering::Acquire);
+    }
+}

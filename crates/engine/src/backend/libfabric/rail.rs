@@ -1,0 +1,192 @@
+//! A lane's endpoint on one NIC, joined to a station on one of the target's.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::io::Errno;
+
+use super::batch::{Ends, RmaBatch, Running};
+use super::messages::Slots;
+use super::offer::Offer;
+use super::operations::{Operations, Purpose};
+use super::outbox::Outbox;
+use super::port::Port;
+use super::protocol::{Opened, Request, Secret, Wish};
+use super::registration::random;
+use super::sys;
+use crate::backend::{LocalMemory, PeerLink, RemoteMemory};
+use crate::device::{Submitted, Token};
+use crate::memory::{Backoff, Context, Error, Result, bail};
+
+// Fields drop in order, so the port closes before the memory of its messages goes.
+pub(super) struct Rail {
+    operations: Operations,
+    outbox: Outbox,
+    running: Running,
+    peer: Arc<dyn PeerLink>,
+    /// `None` once the station was told to close.
+    secret: Option<Secret>,
+    pub(super) their_nic: String,
+}
+
+impl Rail {
+    pub(super) fn open(
+        peer: &Arc<dyn PeerLink>,
+        offer: Offer,
+        wish: Wish,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (mut port, secret) = (Port::open(offer, None)?, random()?);
+        let slots = Slots::new(&port, sys::SEND | sys::READ, secret)?;
+        let request = Request::Open { wish, address: port.address()?, secret };
+        let station: Opened = request.ask(&**peer).context("on the target")?;
+        let connected = port.connect(&station.address);
+        let mut rail = Self {
+            operations: Operations::new(port),
+            outbox: Outbox::new(slots, &station),
+            running: Running::new(),
+            peer: peer.clone(),
+            secret: Some(secret),
+            their_nic: station.nic,
+        };
+        connected?;
+        rail.greet(timeout)?;
+        rail.operations.port.remove_name();
+        Request::Confirm(secret).ask::<()>(&**peer)?;
+        Ok(rail)
+    }
+
+    /// Reads from the station once, so that a NIC without a path is refused now.
+    fn greet(&mut self, timeout: Duration) -> Result<()> {
+        let mut has_started = false;
+        let answered = self.wait_until(timeout, |rail| {
+            has_started = has_started || rail.outbox.read_count(&mut rail.operations)?;
+            Ok(has_started && rail.operations.is_idle())
+        })?;
+        if !answered {
+            bail!(
+                Unavailable,
+                "libfabric got no answer within {timeout:?} by {}; name NICs that reach each \
+                 other, and use one version of libfabric on both sides",
+                self.describe()
+            );
+        }
+        Ok(())
+    }
+
+    pub(super) fn offer(&self) -> &Offer {
+        &self.operations.port.offer
+    }
+
+    pub(super) fn describe(&self) -> String {
+        match self.offer() {
+            offer if offer.is_shared_memory() => format!("the provider {}", offer.provider),
+            Offer { provider, nic, .. } => {
+                format!("the provider {provider} from {nic} to {}", self.their_nic)
+            }
+        }
+    }
+
+    /// Registers both regions. Also says whether the local one went as a dma-buf.
+    pub(super) fn join(&self, local: &LocalMemory, remote: &RemoteMemory) -> Result<(Ends, bool)> {
+        let keys = self.operations.port.register(local, sys::READ | sys::WRITE)?;
+        let request = Request::Register(self.secret.unwrap_or_default(), remote.loan.id);
+        let remote = request.ask(&*self.peer).context("on the target")?;
+        let ends = Ends { address: local.buffer.address(), descriptor: keys.descriptor, remote };
+        Ok((ends, keys.lent.by_dma_buf))
+    }
+
+    /// # Safety
+    /// The batch and its regions must last until it is reported, or the rail closes.
+    #[inline]
+    pub(super) unsafe fn post(&mut self, batch: &RmaBatch, token: Token) -> Result<Submitted> {
+        if batch.is_empty() {
+            return Ok(Submitted::Done);
+        }
+        // SAFETY: the caller vouches for the batch.
+        if !unsafe { self.running.push(batch, token) } {
+            return Ok(Submitted::Full);
+        }
+        self.feed().map(|()| Submitted::Queued).map_err(|failure| self.blame(failure))
+    }
+
+    #[inline]
+    pub(super) fn progress(&mut self, finished: &mut Vec<Token>) -> Result<()> {
+        self.reap().map_err(|failure| self.blame(failure))?;
+        self.running.report(finished);
+        self.feed().map_err(|failure| self.blame(failure))
+    }
+
+    pub(super) fn notify(&mut self, payload: &[u8]) -> Result<bool> {
+        self.outbox.notify(&mut self.operations, payload).map_err(|failure| self.blame(failure))
+    }
+
+    #[inline]
+    fn feed(&mut self) -> Result<()> {
+        if self.running.is_empty() {
+            return Ok(());
+        }
+        self.outbox.keep_target_awake(&mut self.operations)?;
+        self.running.feed(&mut self.operations)
+    }
+
+    #[inline]
+    fn reap(&mut self) -> Result<()> {
+        self.operations.reap(|purpose| match purpose {
+            Purpose::Batch(number) => self.running.complete_one(number),
+            Purpose::Message(slot) => self.outbox.complete_message(slot),
+            Purpose::Credit => self.outbox.complete_read(),
+        })
+    }
+
+    /// A provider reports a dead peer as any other failure.
+    #[cold]
+    fn blame(&self, failure: Error) -> Error {
+        Request::Ping.ask::<()>(&*self.peer).err().unwrap_or(failure)
+    }
+
+    /// Returns false after the time-out.
+    fn wait_until(
+        &mut self,
+        timeout: Duration,
+        mut is_done: impl FnMut(&mut Self) -> Result<bool>,
+    ) -> Result<bool> {
+        let mut backoff = Backoff::new(timeout);
+        while !is_done(self)? {
+            self.reap().map_err(|failure| self.blame(failure))?;
+            // Some providers never tell.
+            if self.peer.is_lost() {
+                bail!(PeerLost, "peer {:?} is gone", self.peer.name());
+            }
+            if !backoff.pause() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Waits for what has started, and closes the station. Returns whether dropping the rail then
+    /// ends all access to this side's memory.
+    pub(super) fn drain(&mut self, timeout: Duration) -> bool {
+        let is_idle = self.wait_until(timeout, |rail| Ok(rail.operations.is_idle()));
+        let is_closed = self.close_station();
+        // Over shm it is the target that copies, and one that is only frozen may yet do so.
+        let has_exited = |pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH);
+        is_idle.unwrap_or(false)
+            || is_closed
+            || !self.offer().is_shared_memory()
+            || self.peer.pid().is_some_and(has_exited)
+    }
+
+    fn close_station(&mut self) -> bool {
+        self.secret
+            .take()
+            .is_some_and(|secret| Request::Close(secret).ask::<()>(&*self.peer).is_ok())
+    }
+}
+
+impl Drop for Rail {
+    fn drop(&mut self) {
+        self.close_station();
+    }
+}

@@ -1,0 +1,139 @@
+//! Registers host and device memory, in libfabric's terms.
+
+use std::ffi::c_int;
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::object::Object;
+use super::port::Port;
+use super::protocol::Lent;
+use super::registry::{Keys, Registration};
+use super::sys;
+use crate::backend::LocalMemory;
+use crate::device::{Buffer, device_at};
+use crate::memory::{Context, DeviceId, Location, Result, Vendor, bail, error};
+
+impl Port {
+    /// Registers `memory` once. Every call for the same memory must ask for the same `access`.
+    pub(super) fn register(&self, memory: &LocalMemory, access: u64) -> Result<Keys> {
+        let buffer = &memory.buffer;
+        self.regions.0.find_or_make(memory, || match buffer.location() {
+            Location::Device(id) => self.register_device(buffer, id, access),
+            Location::Host => {
+                let (iface, len) = (sys::HMEM_SYSTEM, buffer.size());
+                let attributes = sys::MrAttr { access, iface, ..Default::default() };
+                self.register_range(buffer, attributes, None).map_err(|cause| {
+                    error!(
+                        System,
+                        "libfabric cannot register {len} bytes of host memory ({cause}); check \
+                         the limit on locked memory, `ulimit -l`"
+                    )
+                })
+            }
+        })
+    }
+
+    /// A provider may claim `FI_HMEM` in a build that knows no device, so only trying tells.
+    fn register_device(&self, buffer: &Buffer, id: DeviceId, access: u64) -> Result<Registration> {
+        buffer.exportable_memory()?;
+        let ((iface, option), api) = (interface(id.vendor), self.offer.api());
+        let attributes =
+            sys::MrAttr { access, iface, device: device_number(id)?, ..Default::default() };
+        // A kernel or NIC without dma-buf may still take the address, through a peer-memory module.
+        if api.has_dma_buf()
+            && id.info()?.dma_buf
+            && let Ok(dma_buf) = buffer.dma_buf()
+            && let Ok(registration) = self.register_range(buffer, attributes, Some(dma_buf))
+        {
+            return Ok(registration);
+        }
+        self.register_range(buffer, attributes, None).map_err(|cause| {
+            error!(
+                Unavailable,
+                "the provider {} of {} cannot register memory on {id} ({cause}); that needs a \
+                 libfabric built with {option}",
+                self.offer.provider,
+                api.name()
+            )
+        })
+    }
+
+    fn register_range(
+        &self,
+        buffer: &Buffer,
+        mut attributes: sys::MrAttr,
+        dma_buf: Option<(OwnedFd, usize)>,
+    ) -> Result<Registration> {
+        let (offer, api) = (&self.offer, self.offer.api());
+        let (address, len) = (buffer.address(), buffer.size());
+        let by_address = sys::IoVec { iov_base: address, iov_len: len };
+        let by_file = dma_buf.as_ref().map(|(fd, offset)| sys::DmaBuf {
+            fd: fd.as_raw_fd(),
+            offset: *offset as u64,
+            len,
+            base_addr: address - offset,
+        });
+        // Not `FI_HMEM_DEVICE_ONLY`: with it shm maps the memory in the peer, where it stays after it
+        // is deregistered, and passes on only a part of a Level Zero handle.
+        let flags = if by_file.is_some() { sys::MR_DMABUF } else { 0 };
+        attributes.mr_iov =
+            by_file.as_ref().map_or(&raw const by_address, |file| std::ptr::from_ref(file).cast());
+        attributes.iov_count = 1;
+        if !offer.requires(sys::MR_PROV_KEY) {
+            // The key is all that keeps others who reach the endpoint from the memory.
+            attributes.requested_key = random()? >> (64 - 8 * offer.limits.key_bytes.clamp(1, 8));
+        }
+        // SAFETY: the call stores a region, which the registry closes before the memory, the domain
+        // or an endpoint that it is bound to.
+        unsafe {
+            let region = Object::<sys::Mr>::open(api, "fi_mr_regattr", |new| {
+                ((*(*self.domain.get()).mr).regattr)(self.domain.fid(), &attributes, flags, new)
+            })?;
+            if offer.requires(sys::MR_ENDPOINT) {
+                api.check("fi_mr_bind", region.bind(&self.endpoint, 0))?;
+                api.check("fi_mr_enable", region.enable())?;
+            }
+            let lent = Lent {
+                key: (*region.get()).key,
+                base: if offer.requires(sys::MR_VIRT_ADDR) { address as u64 } else { 0 },
+                by_dma_buf: by_file.is_some(),
+            };
+            let keys = Keys { descriptor: (*region.get()).mem_desc.expose_provenance(), lent };
+            Ok(Registration { _region: region, _dma_buf: dma_buf.map(|(fd, _)| fd), keys })
+        }
+    }
+}
+
+/// libfabric's name for a vendor's memory, and the option of `configure` that builds it in.
+fn interface(vendor: Vendor) -> (c_int, &'static str) {
+    match vendor {
+        Vendor::Neuron => (sys::HMEM_NEURON, "--with-neuron"),
+        Vendor::Cuda => (sys::HMEM_CUDA, "--with-cuda"),
+        Vendor::Rocm => (sys::HMEM_ROCR, "--with-rocr"),
+        Vendor::LevelZero => (sys::HMEM_ZE, "--with-ze"),
+    }
+}
+
+/// For Level Zero this is `driver << 16 | device`, but libfabric takes every driver for the first.
+fn device_number(id: DeviceId) -> Result<u64> {
+    let info = id.info()?;
+    if info.driver != 0 {
+        bail!(
+            Unavailable,
+            "{id} belongs to driver {}, and libfabric uses only the first; name that driver alone \
+             in ZE_ENABLE_ALT_DRIVERS",
+            info.driver
+        );
+    }
+    match info.parent {
+        Some(whole) => device_number(whole),
+        None => Ok(device_at(Location::Device(id))?.ordinal().unwrap_or(id.index) as u64),
+    }
+}
+
+pub(super) fn random() -> Result<u64> {
+    let mut bytes = [0; 8];
+    getrandom(&mut bytes, GetRandomFlags::empty()).context("cannot make a random key")?;
+    Ok(u64::from_ne_bytes(bytes))
+}

@@ -1,0 +1,101 @@
+//! The choice of provider and NIC.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use lanebench_engine::{Buffer, ErrorKind, Location, Result, Route};
+use lanebench_test_drivers::Emulation;
+use lanebench_test_drivers::level_zero::{Card, LevelZero, Loader};
+use lanebench_test_drivers::libfabric::{self, Libfabric};
+
+use crate::{SIZE, Side, assert_says, gpu};
+
+fn side(location: Location, provider: Option<&str>, nics: &[&str]) -> Side {
+    Side::with(&Buffer::allocate(location, SIZE).unwrap(), |options| {
+        options.nics = nics.iter().map(|&nic| nic.into()).collect();
+        options
+            .backend_parameters
+            .extend(provider.map(|it| ("libfabric_provider".into(), it.into())));
+    })
+}
+
+fn route(initiator: &Side, target: &Side) -> Result<Route> {
+    Ok(initiator.link(&target.agent.metadata())?.check_against(target))
+}
+
+#[test]
+fn a_peer_on_this_host_is_reached_without_a_nic_and_wrong_choices_are_named() {
+    for directory in libfabric::packaged() {
+        // It rules providers out, and so leaves the choice among the rest to the backend.
+        Emulation::new().real_libfabric(&directory, "^sockets,udp,verbs,efa,psm3").run(|_| {
+            let host = |provider, nics| side(Location::Host, provider, nics);
+            let target = host(None, &[]);
+            assert_eq!(route(&host(None, &[]), &target).unwrap().name, "libfabric/shm");
+            for initiator in
+                [host(Some("tcp"), &[]), host(None, &["lo"]), host(None, &["127.0.0.1"])]
+            {
+                assert_says(route(&initiator, &target).unwrap().reason, "from lo to lo");
+            }
+            for (initiator, target, words) in [
+                (host(Some("pigeon"), &[]), &target, "has no provider pigeon"),
+                (host(Some("tcp"), &["absent0"]), &target, "on absent0; it has tcp on lo"),
+                (host(Some("shm"), &[]), &host(Some("tcp"), &[]), "on the target: libfabric"),
+            ] {
+                let refusal = route(&initiator, target).unwrap_err();
+                assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+                assert_says(refusal, words);
+            }
+        });
+    }
+}
+
+#[test]
+fn lanes_take_the_named_nics_in_turn() {
+    Emulation::new().libfabric(&Libfabric::efa()).run(|_| {
+        let nics = ["rdmap32s27", "rdmap16s27"];
+        let [initiator, target] = [(); 2].map(|()| side(Location::Host, None, &nics));
+        for nic in [nics[0], nics[1], nics[0]] {
+            let reason = route(&initiator, &target).unwrap().reason;
+            assert_says(reason, &format!("efa from {nic}-rdm to {nic}-rdm"));
+        }
+    });
+}
+
+/// Puts the GPU on `bus` and `nic` under a host bridge of their own.
+fn add_pair(sysfs: &Path, bus: u8, nic: &str) {
+    let root = sysfs.join(format!("devices/pci0000:{:02x}", bus - 1));
+    let gpu = format!("0000:{bus:02x}:00.0");
+    let links = [
+        (root.join(&gpu), sysfs.join("bus/pci/devices").join(&gpu)),
+        (
+            root.join(format!("0000:{bus:02x}:01.0")),
+            sysfs.join("class/infiniband").join(nic).join("device"),
+        ),
+    ];
+    for (device, link) in links {
+        fs::create_dir_all(&device).and(fs::create_dir_all(link.parent().unwrap())).unwrap();
+        symlink(device, link).unwrap();
+    }
+}
+
+#[test]
+fn device_memory_takes_the_nearest_of_the_nics_that_are_allowed() {
+    let (Some(loader), sysfs) = (Loader::conda_forge(), tempfile::tempdir().unwrap()) else {
+        return;
+    };
+    add_pair(sysfs.path(), 0x11, "mlx5_1");
+    add_pair(sysfs.path(), 0x21, "mlx5_0");
+    let cards = LevelZero::of([Card::discrete(0x11), Card::discrete(0x21)]);
+    let emulation = Emulation::new().level_zero(&loader, &cards).libfabric(&Libfabric::verbs());
+    emulation.env("LANEBENCH_SYSFS_ROOT", sysfs.path()).run(|_| {
+        for (from, to, nics, words) in [
+            ("level-zero:0", "level-zero:1", &[][..], "from mlx5_1 to mlx5_0"),
+            ("level-zero:1", "level-zero:0", &[], "from mlx5_0 to mlx5_1"),
+            ("level-zero:0", "level-zero:0", &["mlx5_0"], "from mlx5_0 to mlx5_0"),
+        ] {
+            let [initiator, target] = [from, to].map(|id| side(gpu(id), None, nics));
+            assert_says(route(&initiator, &target).unwrap().reason, words);
+        }
+    });
+}

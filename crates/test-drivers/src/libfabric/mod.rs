@@ -1,0 +1,113 @@
+//! `libfabric.so.1`: one provider with the rules of an RDMA NIC, between endpoints of one process.
+//!
+//! Breaking a rule that [`Libfabric`] turns on is a violation. Operations run only while their target
+//! polls, and complete out of order. Each registration counts as an event such as
+//! `iface 3 device 1 dma-buf on mlx5_0`, or `... address on ...`. Device memory moves only if it was
+//! registered as a dma-buf.
+
+mod discovery;
+mod objects;
+mod regions;
+// The engine's tests check these declarations against the real headers.
+#[allow(dead_code)]
+#[path = "../../../engine/src/backend/libfabric/sys.rs"]
+mod sys;
+mod traffic;
+
+use std::ffi::c_int;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Emulation, prerequisite};
+
+const SONAME: &str = "libfabric.so.1";
+
+static CONFIG: LazyLock<Libfabric> = LazyLock::new(crate::driver::config);
+
+/// What the library and its provider are like.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Libfabric {
+    pub version: (u32, u32),
+    pub provider: String,
+    pub domains: Vec<String>,
+    /// The `FI_MR_` bits.
+    pub mr_mode: c_int,
+    pub key_bytes: usize,
+    pub max_message: usize,
+    pub max_blocks: usize,
+    pub queue_depth: usize,
+    /// Whether it claims `FI_HMEM`.
+    pub device_memory: bool,
+    /// The kinds of device memory that it really registers.
+    pub interfaces: Vec<c_int>,
+    pub dma_buf: bool,
+    /// Reads and writes of this many bytes end in an error completion.
+    pub failing_len: Option<usize>,
+}
+
+/// The rules are those of each provider's manual page, and the limits small enough to be met.
+impl Libfabric {
+    pub fn verbs() -> Self {
+        let rules = sys::MR_LOCAL | sys::MR_VIRT_ADDR | sys::MR_ALLOCATED | sys::MR_PROV_KEY;
+        Self {
+            version: (2, 3),
+            provider: "verbs;ofi_rxm".into(),
+            domains: vec!["mlx5_0".into(), "mlx5_1".into()],
+            mr_mode: rules | sys::MR_HMEM,
+            key_bytes: 4,
+            max_message: 100_000,
+            max_blocks: 1,
+            queue_depth: 8,
+            device_memory: true,
+            interfaces: vec![sys::HMEM_CUDA, sys::HMEM_ROCR, sys::HMEM_ZE, sys::HMEM_NEURON],
+            dma_buf: true,
+            failing_len: None,
+        }
+    }
+
+    pub fn efa() -> Self {
+        let domains = vec!["rdmap16s27-rdm".into(), "rdmap32s27-rdm".into()];
+        Self { provider: "efa".into(), domains, max_blocks: 3, ..Self::verbs() }
+    }
+
+    /// Offsets, the application's keys, and regions that are bound to an endpoint.
+    pub fn cxi() -> Self {
+        let (domains, mr_mode) = (vec!["cxi0".into()], sys::MR_ENDPOINT | sys::MR_ALLOCATED);
+        Self { provider: "cxi".into(), domains, mr_mode, ..Self::verbs() }
+    }
+
+    fn requires(&self, mode: c_int) -> bool {
+        self.mr_mode & mode != 0
+    }
+}
+
+/// The directories of the real libraries that are installed: Debian's 1.17 and conda-forge's 2.x.
+pub fn packaged() -> Vec<PathBuf> {
+    let debian = format!("/usr/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let files = [&debian, "libfabric/lib"].map(|it| prerequisite::file(&format!("{it}/{SONAME}")));
+    files.iter().flatten().filter_map(|file| file.parent()).map(Path::to_owned).collect()
+}
+
+/// The directory of a real library with support for device memory, which no package has.
+pub fn device_enabled() -> Option<PathBuf> {
+    let directory = std::env::var_os("LANEBENCH_TEST_LIBFABRIC_HMEM");
+    if directory.is_none() {
+        prerequisite::skip("a device-enabled libfabric in LANEBENCH_TEST_LIBFABRIC_HMEM");
+    }
+    directory.map(PathBuf::from)
+}
+
+impl Emulation {
+    /// Adds the stand-in.
+    pub fn libfabric(self, config: &Libfabric) -> Self {
+        self.driver(SONAME, config).env("FI_PROVIDER", &config.provider)
+    }
+
+    /// Adds the real library in `directory`, confined to one provider and to loopback.
+    pub fn real_libfabric(self, directory: &Path, provider: &str) -> Self {
+        let confined = self.env("FI_PROVIDER", provider).env("FI_TCP_IFACE", "lo");
+        confined.env("LD_LIBRARY_PATH", directory)
+    }
+}
