@@ -17,6 +17,10 @@ pub(crate) struct Nics {
     #[arg(long, help_heading = NETWORK, value_name = "N", default_value = "1")]
     #[arg(value_parser = value_parser!(u8).range(1..=64))]
     tcp_connections: u8,
+
+    /// The provider for LIBFABRIC, such as verbs, efa, cxi, tcp or shm [default: FI_PROVIDER]
+    #[arg(long, help_heading = NETWORK, value_name = "NAME")]
+    libfabric_provider: Option<String>,
 }
 
 impl Nics {
@@ -32,5 +36,7 @@ impl Nics {
         options.nics = self.names();
         let parameters = &mut options.backend_parameters;
         parameters.insert("tcp_connections".into(), self.tcp_connections.to_string());
+        parameters
+            .extend(self.libfabric_provider.clone().map(|it| ("libfabric_provider".into(), it)));
     }
 }

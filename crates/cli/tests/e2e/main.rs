@@ -5,6 +5,7 @@ mod support;
 mod cuda;
 mod devices;
 mod faults;
+mod libfabric;
 mod run;
 mod tcp;
 
