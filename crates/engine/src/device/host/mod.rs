@@ -3,6 +3,8 @@
 mod cache;
 mod mapping;
 mod queue;
+#[cfg(target_arch = "x86_64")]
+mod streaming;
 
 pub use cache::host_cache_bytes;
 pub(crate) use mapping::HostMapping;
@@ -38,6 +40,6 @@ impl Device for Host {
     }
 
     fn queue(&'static self, _gpu_copy: GpuCopy) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(queue::HostQueue))
+        Ok(Box::new(queue::HostQueue::new()))
     }
 }
