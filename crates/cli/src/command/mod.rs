@@ -1,8 +1,10 @@
 //! One file for each subcommand.
 
+mod compare;
 mod devices;
 mod overhead;
 mod p2p;
+mod report;
 mod run;
 mod selftest;
 
@@ -35,6 +37,12 @@ enum Command {
 
     /// Check that every path of this machine moves the right bytes
     Selftest(selftest::Selftest),
+
+    /// Compare two result files, and fail on a regression
+    Compare(compare::Compare),
+
+    /// Draw result files as charts on one page
+    Report(report::Report),
 
     /// Print the timed loop's own cost, in nanoseconds for each request
     #[command(hide = true)]
@@ -71,6 +79,8 @@ impl CommandLine {
             Command::Devices(devices) => devices.execute(),
             Command::P2p(p2p) => p2p.execute(),
             Command::Selftest(selftest) => selftest.execute(),
+            Command::Compare(compare) => compare.execute(),
+            Command::Report(report) => report.execute(),
             Command::Overhead => Ok(overhead::print()?),
             Command::Rank { timeout } => Ok(rank::serve(timeout)?),
         }

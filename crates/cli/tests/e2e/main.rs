@@ -16,6 +16,11 @@ mod staging;
 
 mod p2p;
 
+mod compare;
+mod html;
+
+mod storage;
+
 mod cluster;
 mod ucx;
 
