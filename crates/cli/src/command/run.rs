@@ -7,7 +7,7 @@ use lanebench_engine::host_cache_bytes;
 use super::Failure;
 use crate::group::{Bench, Interrupted, check_host_memory, measure_row};
 use crate::plan::Plan;
-use crate::report::{LiveReport, Output, Status};
+use crate::report::{LiveReport, Output, Status, warn};
 use crate::settings::{Flags, OutputOptions, Settings};
 
 #[derive(Args)]
@@ -44,6 +44,7 @@ fn sweep(settings: &Settings, plan: Plan, report: &mut LiveReport) -> Result<()>
     let workload = settings.workload();
     let mut bench = Bench::start(settings, plan)?;
     bench.devices().for_each(|device| report.add_device(device.clone()));
+    bench.crowding(workload).inspect(|crowding| warn(crowding));
     let mut first_failure = None;
     for (index, shape) in workload.sweep.shapes().enumerate() {
         let row = measure_row(&mut bench, workload, shape, index)

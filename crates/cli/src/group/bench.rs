@@ -1,23 +1,32 @@
 //! Connected ranks, and the steps that they take together.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use lanebench_engine::{DeviceInfo, Op};
 
-use super::Group;
 use super::child::Launch;
-use crate::measure::{Job, Tally};
+use super::{Group, hosts};
+use crate::measure::{Job, Tally, now};
 use crate::plan::{End, Plan, Stream};
-use crate::rank::{Command, Phase, Reply, Started};
-use crate::settings::Settings;
+use crate::rank::{Command, Host, Phase, Reply, Started};
+use crate::report::Route;
+use crate::settings::{Settings, Workload};
 use crate::worker::Described;
+
+/// The longest that ranks wait for each other to hear of a start.
+const MAX_HEAD_START: Duration = Duration::from_millis(100);
 
 pub(crate) struct Bench {
     group: Group,
     pub(super) plan: Plan,
     /// By rank.
     pub(super) started: Vec<Started>,
+    /// By rank.
+    pub(super) hosts: Vec<Host>,
+    /// Those of the loaded job, by the first stream of each pair.
+    pub(super) routes: BTreeMap<usize, Route>,
 }
 
 /// What the streams did in one phase.
@@ -50,8 +59,16 @@ impl Bench {
             rank: plan.ranks[rank].clone(),
             streams: plan.streams_of(rank).collect(),
         })?;
-        let (greeting, ranks) = (expect!(replies, Reply::Greeting).remove(0), plan.ranks.len());
-        let replies = group.ask(|_| Command::Allocate { greeting: greeting.clone(), ranks })?;
+        let mut greeted = expect!(replies, Reply::Greeted);
+        let (greeting, nodes) =
+            (std::mem::take(&mut greeted[0].greeting), hosts::nodes(&plan, &greeted));
+        let hosts: Vec<_> = greeted.into_iter().map(|rank| rank.host).collect();
+        hosts::check_memory(settings.workload(), &plan, &hosts)?;
+        let replies = group.ask(|rank| Command::Allocate {
+            greeting: greeting.clone(),
+            ranks: plan.ranks.len(),
+            nodes: nodes[rank].clone(),
+        })?;
         let started = expect!(replies, Reply::Started);
         group.ask(|rank| {
             let own = plan.streams_of(rank).filter(|stream| stream.initiator.rank == rank);
@@ -60,7 +77,12 @@ impl Bench {
                 peers.into_iter().map(|peer| (peer, started[peer].metadata.clone())).collect(),
             )
         })?;
-        Ok(Self { group, plan, started })
+        Ok(Self { group, plan, started, hosts, routes: BTreeMap::new() })
+    }
+
+    /// A warning, if some host has more spinning threads than cores.
+    pub(crate) fn crowding(&self, workload: &Workload) -> Option<String> {
+        hosts::crowding(workload, &self.plan, &self.hosts)
     }
 
     pub(crate) fn devices(&self) -> impl Iterator<Item = &DeviceInfo> {
@@ -70,7 +92,9 @@ impl Bench {
     /// Prepares a job's requests, and describes the first.
     pub(crate) fn load(&mut self, job: &Job) -> Result<Described> {
         let described = expect!(self.group.ask(|_| Command::Load(job.clone()))?, Reply::Loaded);
-        described.into_iter().flatten().next().context("no rank posts requests")
+        let described: BTreeMap<_, _> = described.into_iter().flatten().collect();
+        self.routes = described.iter().map(|(&id, first)| (id, first.route.clone())).collect();
+        described.into_values().next().context("no rank posts requests")
     }
 
     /// Gives the sources new bytes, and poisons the destinations.
@@ -79,7 +103,11 @@ impl Bench {
     }
 
     pub(crate) fn drive(&mut self, phase: Phase) -> Result<Driven> {
-        let tallies = expect!(self.group.ask(|_| Command::Drive(phase))?, Reply::Tallies).concat();
+        let began = Instant::now();
+        self.group.ask(|_| Command::Arm(phase))?;
+        // The next command should reach every rank in less time than that one took there and back.
+        let start = now() + began.elapsed().min(MAX_HEAD_START).as_nanos() as u64;
+        let tallies = expect!(self.group.ask(|_| Command::Drive(start))?, Reply::Tallies).concat();
         let fault = self.check(&tallies, |stream| stream.target, Command::Settle)?;
         Ok(Driven { tallies, fault })
     }

@@ -6,14 +6,22 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 
 use crate::plan::RankPlan;
+use crate::rank::free_bytes;
 use crate::settings::{SegType, Workload, format_size_roughly};
 
 /// `ranks` are those that run on this host.
 pub(crate) fn check_host_memory(workload: &Workload, ranks: &[RankPlan]) -> Result<()> {
+    check_fits(workload, ranks.iter(), available_bytes(Path::new("/")))
+}
+
+pub(super) fn check_fits<'a>(
+    workload: &Workload,
+    ranks: impl Iterator<Item = &'a RankPlan>,
+    available: Option<u64>,
+) -> Result<()> {
     // Huge pages come from a pool of their own, and asking for too many fails cleanly.
-    let available = if workload.use_hugepages { None } else { available_bytes(Path::new("/")) };
-    let Some(available) = available else { return Ok(()) };
-    let on_host = ranks.iter().filter(|rank| rank.seg_type(workload) == SegType::Dram);
+    let Some(available) = available.filter(|_| !workload.use_hugepages) else { return Ok(()) };
+    let on_host = ranks.filter(|rank| rank.seg_type(workload) == SegType::Dram);
     let sizes = on_host.flat_map(|rank| &rank.buffers).map(|buffer| buffer.size as u64);
     let needed = sizes.fold(0, u64::saturating_add);
     ensure!(
@@ -28,11 +36,6 @@ pub(crate) fn check_host_memory(workload: &Workload, ranks: &[RankPlan]) -> Resu
 
 /// The least of what the kernel has free and what this process's control groups allow.
 fn available_bytes(root: &Path) -> Option<u64> {
-    let meminfo = read_to_string(root.join("proc/meminfo")).unwrap_or_default();
-    let free = meminfo.lines().find_map(|line| {
-        let kibibytes = line.strip_prefix("MemAvailable:")?.strip_suffix("kB")?;
-        kibibytes.trim().parse::<u64>().ok()?.checked_mul(1024)
-    });
     let groups = read_to_string(root.join("proc/self/cgroup")).unwrap_or_default();
     let limits =
         groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
@@ -45,7 +48,7 @@ fn available_bytes(root: &Path) -> Option<u64> {
             read_to_string(root.join(mount).join(group).join(file)).ok()?.trim().parse().ok()
         })
     });
-    limits.chain(free).min()
+    limits.chain(free_bytes(root)).min()
 }
 
 #[cfg(test)]

@@ -3,8 +3,10 @@
 mod bench;
 mod capacity;
 mod child;
+mod hosts;
 mod interrupt;
 mod machine;
+mod pairs;
 mod row;
 mod supervisor;
 

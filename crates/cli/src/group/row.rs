@@ -1,15 +1,14 @@
 //! The steps of one row, and the figures that come of them.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use super::Bench;
+use super::{Bench, pairs};
 use crate::measure::{Job, Length, Tally, interval, latency, links};
 use crate::plan::{Requests, Walk, mix};
 use crate::rank::Phase;
-use crate::report::{Descriptors, Pair, Row};
+use crate::report::{Descriptors, Row};
 use crate::settings::{Shape, Workload, name_of};
 
 /// A row whose speed varies by more than this share of itself is marked.
@@ -43,21 +42,12 @@ pub(crate) fn measure_row(
 
     let (tallies, request_bytes) = (timed.tallies, (shape.block * shape.batch) as u64);
     let (requests, seconds) = (requests_of(&tallies), interval(&tallies));
-    let bandwidth = |requests| failure.is_none().then(|| gb_s(requests * request_bytes, seconds));
+    let bandwidth = |bytes, seconds| failure.is_none().then(|| gb_s(bytes, seconds));
     let copy_limit = (plain.len() == tallies.len())
         .then(|| gb_s(requests_of(&plain) * request_bytes, interval(&plain)));
-    let working_set =
-        tallies.iter().map(|tally| tally.requests.min(whole_ring) * request_bytes).sum();
-    let cache = bench.started.iter().filter_map(|rank| rank.cache_bytes).max();
+    let touched = |tally: &Tally| tally.requests.min(whole_ring) * request_bytes;
     let spread = tallies.iter().filter_map(|tally| tally.spread).reduce(f64::max);
     let preparing_ns: u64 = tallies.iter().map(|tally| tally.preparing_ns).sum();
-    let pairs =
-        requests_by_pair(bench, &tallies).into_iter().map(|((initiator, target), requests)| Pair {
-            initiator,
-            target,
-            bytes: requests * request_bytes,
-            bandwidth_gb_s: bandwidth(requests),
-        });
     Ok(Row {
         worker: name_of(workload.transport.worker_type),
         backend: described.backend,
@@ -69,10 +59,10 @@ pub(crate) fn measure_row(
         requests,
         bytes: requests * request_bytes,
         seconds,
-        bandwidth_gb_s: bandwidth(requests),
-        limit_gb_s: copy_limit.or_else(|| link_limit(bench).filter(|_| described.route.staged)),
-        working_set,
-        fits_in_cache: cache.is_some_and(|cache| working_set <= cache),
+        bandwidth_gb_s: bandwidth(requests * request_bytes, seconds),
+        limit_gb_s: copy_limit.or_else(|| pairs::link_limit(bench)),
+        working_set: tallies.iter().map(touched).sum(),
+        fits_in_cache: pairs::fits_in_a_cache(bench, &tallies, touched),
         latency_us: latency(&tallies)?,
         prepare_us: workload.recreate_xfer.then(|| preparing_ns as f64 / 1e3 / requests as f64),
         descriptors: Descriptors { requested: shape.batch, merged: described.merged_descriptors },
@@ -81,12 +71,12 @@ pub(crate) fn measure_row(
         } else {
             workload.check_consistency.then_some(true)
         },
-        pairs: pairs.collect(),
+        pairs: pairs::of_row(bench, &tallies, request_bytes, bandwidth),
         links: links(tallies.iter().flat_map(|tally| &tally.traffic)),
         failure,
         spread,
         unstable: spread.is_some_and(|spread| spread > UNSTABLE_SPREAD),
-        route: described.route,
+        route: pairs::all_routes(bench),
     })
 }
 
@@ -105,21 +95,4 @@ fn requests_of(tallies: &[Tally]) -> u64 {
 
 fn gb_s(bytes: u64, seconds: f64) -> f64 {
     bytes as f64 / seconds / 1e9
-}
-
-fn requests_by_pair(bench: &Bench, tallies: &[Tally]) -> BTreeMap<(usize, usize), u64> {
-    let (plan, mut pairs) = (&bench.plan, BTreeMap::new());
-    for tally in tallies {
-        let stream = plan.streams[tally.stream];
-        let pair = (plan.device_at(stream.initiator), plan.device_at(stream.target));
-        *pairs.entry(pair).or_default() += tally.requests;
-    }
-    pairs
-}
-
-/// Staged bytes cross the PCIe link of each device on their way, so the slowest bounds them.
-fn link_limit(bench: &Bench) -> Option<f64> {
-    let rates: Option<Vec<f64>> =
-        bench.started.iter().flat_map(|rank| rank.links_gb_s.clone()).collect();
-    rates?.into_iter().reduce(f64::min)
 }

@@ -15,7 +15,7 @@ pub(crate) use job::Job;
 pub(crate) use limit::Yardstick;
 pub(crate) use notifications::Counter;
 pub(crate) use pattern::Pattern;
-pub(crate) use tally::{Tally, interval, latency};
+pub(crate) use tally::{Tally, interval, latency, now};
 pub(crate) use traffic::{links, traffic_since};
 pub(crate) use verify::{first_wrong_byte, poison, verify};
 pub(crate) use watchdog::{Watch, Watchdog};

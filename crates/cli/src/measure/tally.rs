@@ -15,7 +15,7 @@ const MIN_SLICES: usize = 8;
 
 /// Nanoseconds on a clock that all processes of a host share.
 #[inline]
-pub(super) fn now() -> u64 {
+pub(crate) fn now() -> u64 {
     let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::ring::MAX_REQUESTS;
-use crate::settings::{Addresses, Gpu, Local, SegType, Settings, Shape, Workload};
+use crate::settings::{Addresses, Gpu, Local, Mode, SegType, Settings, Shape, Sides, Workload};
 
 /// Follows each slice. No descriptor names it, so it shows a write past the last block.
 const GUARD_BYTES: usize = 4096;
@@ -33,7 +33,7 @@ pub(crate) struct RankPlan {
     pub(crate) buffers: Vec<BufferPlan>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Side {
     Initiator,
     Target,
@@ -67,20 +67,30 @@ pub(crate) struct End {
 
 impl Plan {
     pub(crate) fn new(workload: &Workload, host_cache_bytes: Option<u64>) -> Self {
-        let threads = workload.num_threads;
+        let (threads, sides) = (workload.num_threads, &workload.sides);
         let span = match workload.total_buffer_size {
-            Some(total) => total / threads,
+            Some(total) => total / threads / sides.pairs_in_a_process(),
             None => default_span(workload, host_cache_bytes),
         };
         // Saturating: an absurd size is refused later, by what cannot hold it.
         let stride = span.div_ceil(GUARD_BYTES).saturating_add(1).saturating_mul(GUARD_BYTES);
-        let buffers = vec![BufferPlan { device: 0, size: stride.saturating_mul(threads) }];
-        let rank = |index, side| RankPlan { index, side, buffers: buffers.clone() };
-        let streams = (0..threads).map(|thread| {
-            let end = |rank| End { rank, buffer: 0, offset: stride.saturating_mul(thread) };
-            Stream { id: thread, thread, initiator: end(0), target: end(1), span }
+        let mut ranks = Vec::new();
+        let [initiators, targets] = [Side::Initiator, Side::Target]
+            .map(|side| add_side(&mut ranks, side, sides, stride.saturating_mul(threads)));
+        let streams = (0..sides.pairs() * threads).map(|id| {
+            let (pair, thread) = (id / threads, id % threads);
+            let end = |first: End| End {
+                offset: first.offset.saturating_add(stride.saturating_mul(thread)),
+                ..first
+            };
+            Stream {
+                id,
+                thread,
+                initiator: end(initiators[pair]),
+                target: end(targets[pair]),
+                span,
+            }
         });
-        let ranks = vec![rank(0, Side::Initiator), rank(1, Side::Target)];
         Self { ranks, streams: streams.collect(), span }
     }
 
@@ -147,7 +157,26 @@ impl RankPlan {
     }
 }
 
-/// Enough to defeat the caches, and no more than the run can reach.
+/// Adds the ranks of one side, and returns the first slice of each pair there. Consecutive pairs
+/// share a device, and each takes `pair_bytes` of its buffer.
+fn add_side(ranks: &mut Vec<RankPlan>, side: Side, sides: &Sides, pair_bytes: usize) -> Vec<End> {
+    let devices =
+        if side == Side::Initiator { sides.num_initiator_dev } else { sides.num_target_dev };
+    let (partners, mut ends) = (sides.pairs() / devices, Vec::new());
+    for device in 0..devices {
+        if device == 0 || sides.mode == Mode::Sg {
+            ranks.push(RankPlan { index: ranks.len(), side, buffers: Vec::new() });
+        }
+        let rank = ranks.len() - 1;
+        let buffer = ranks[rank].buffers.len();
+        ranks[rank].buffers.push(BufferPlan { device, size: pair_bytes.saturating_mul(partners) });
+        let end = |partner| End { rank, buffer, offset: pair_bytes.saturating_mul(partner) };
+        ends.extend((0..partners).map(end));
+    }
+    ends
+}
+
+/// Enough for each pair to defeat the caches, and no more than the run can reach.
 fn default_span(workload: &Workload, host_cache_bytes: Option<u64>) -> usize {
     let Shape { block, batch } = workload.sweep.largest();
     let (request, threads) = (block * batch, workload.num_threads);
@@ -187,8 +216,44 @@ mod tests {
             ("--block_size 4K --addresses fixed --pipeline_depth 3", 32, 12 << 10),
             ("--target_seg_type VRAM", 8, 256 << 20),
             ("--total_buffer_size 1G --num_threads 2", 32, 512 << 20),
+            ("--total_buffer_size 1G --num_initiator_dev 4 --num_target_dev 4", 32, 1 << 30),
+            ("--total_buffer_size 1G --num_initiator_dev 4 --scheme manytoone", 32, 256 << 20),
         ] {
             assert_eq!(plan(flags, cache_mib).span, span, "{flags}");
+        }
+    }
+
+    #[test]
+    fn schemes_pair_devices_in_both_modes_and_no_slices_overlap() {
+        for (scheme, initiators, targets, pairs) in [
+            ("pairwise", 2, 2, vec![(0, 0), (1, 1)]),
+            ("manytoone", 3, 1, vec![(0, 0), (1, 0), (2, 0)]),
+            ("onetomany", 1, 3, vec![(0, 0), (0, 1), (0, 2)]),
+            ("tp", 2, 4, vec![(0, 0), (0, 1), (1, 2), (1, 3)]),
+            ("tp", 4, 2, vec![(0, 0), (1, 0), (2, 1), (3, 1)]),
+        ] {
+            for (mode, ranks) in [("SG", initiators + targets), ("MG", 2)] {
+                let flags = format!(
+                    "--scheme {scheme} --mode {mode} --num_initiator_dev {initiators} \
+                     --num_target_dev {targets} --num_threads 2 --block_size 1000"
+                );
+                let plan = plan(&flags, 32);
+                let devices = |stream: &Stream| {
+                    (plan.device_at(stream.initiator), plan.device_at(stream.target))
+                };
+                let found: Vec<_> = plan.streams.iter().step_by(2).map(devices).collect();
+                assert_eq!((plan.ranks.len(), &found), (ranks, &pairs), "{flags}");
+
+                let mut taken = std::collections::HashMap::new();
+                for stream in &plan.streams {
+                    for end in [stream.initiator, stream.target] {
+                        let slice = stream.guarded(end);
+                        assert!(slice.end <= plan.ranks[end.rank].buffers[end.buffer].size);
+                        let free_from = taken.insert((end.rank, end.buffer), slice.end);
+                        assert!(free_from.unwrap_or(0) <= slice.start, "{flags}");
+                    }
+                }
+            }
         }
     }
 

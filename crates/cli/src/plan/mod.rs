@@ -3,7 +3,7 @@
 mod layout;
 mod ring;
 
-pub(crate) use layout::{End, Plan, RankPlan, Stream};
+pub(crate) use layout::{End, Plan, RankPlan, Side, Stream};
 pub(crate) use ring::{Requests, Ring, Walk};
 
 /// Derives a seed for one of many uses.

@@ -35,7 +35,8 @@ impl Walk {
         let count = match workload.addresses {
             Addresses::Fixed => 0,
             Addresses::Rotating => {
-                fitting.min(MAX_REQUESTS).min(MAX_DESCRIPTORS / workload.num_threads / shape.batch)
+                let streams = workload.num_threads * workload.sides.pairs_in_a_process();
+                fitting.min(MAX_REQUESTS).min(MAX_DESCRIPTORS / streams / shape.batch)
             }
         };
         Self {

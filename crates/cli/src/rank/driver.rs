@@ -2,15 +2,20 @@
 
 use std::sync::RwLock;
 use std::thread;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use lanebench_engine::Buffer;
 
-use super::Phase;
-use crate::measure::{Job, Length, Tally, Watch, Watchdog, Yardstick, drive, traffic_since};
+use super::numa::Numa;
+use super::{Node, Phase};
+use crate::measure::{Job, Length, Tally, Watch, Watchdog, Yardstick, drive, now, traffic_since};
 use crate::plan::{Requests, Ring, Stream};
 use crate::settings::Workload;
 use crate::worker::{Lane, Poster};
+
+/// A sleeping thread may wake this late, so it yields through the last stretch before a start.
+const WAKING: Duration = Duration::from_micros(200);
 
 /// A stream that starts at this rank.
 pub(super) struct Driver {
@@ -19,11 +24,19 @@ pub(super) struct Driver {
     local: Buffer,
     /// For the job's fault, if it has one.
     posted: Vec<bool>,
+    node: Node,
+    armed: Option<Armed>,
+}
+
+/// A stream's part in the next phase.
+struct Armed {
+    length: Length,
+    yardstick: Option<Yardstick>,
 }
 
 impl Driver {
-    pub(super) fn new(stream: Stream, lane: Box<dyn Lane>, local: Buffer) -> Self {
-        Self { stream, lane, local, posted: Vec::new() }
+    pub(super) fn new(stream: Stream, lane: Box<dyn Lane>, local: Buffer, node: Node) -> Self {
+        Self { stream, lane, local, posted: Vec::new(), node, armed: None }
     }
 
     fn with_poster<T>(&mut self, job: &Job, work: impl FnOnce(&mut dyn Poster) -> T) -> T {
@@ -51,62 +64,72 @@ impl Driver {
         Ok(tally)
     }
 
-    fn length(&self, phase: Phase, threads: usize) -> Length {
-        let (total, threads) = (phase.length.requests, threads as u64);
-        let share = total / threads + u64::from((self.stream.thread as u64) < total % threads);
-        Length { requests: share.max(phase.each_at_least), ..phase.length }
-    }
-}
-
-/// Runs one phase on a thread for each driver, all starting together. Returns nothing for a
-/// yardstick that does not exist.
-pub(super) fn run_phase<'a>(
-    drivers: impl Iterator<Item = (&'a mut Driver, &'a Ring)>,
-    job: &Job,
-    phase: Phase,
-    workload: &Workload,
-    watchdog: &Watchdog,
-) -> Result<Vec<Tally>> {
-    let mut ready = Vec::new();
-    for (driver, ring) in drivers {
+    /// A stream sits out a yardstick that does not exist for its path.
+    pub(super) fn arm(
+        &mut self,
+        job: &Job,
+        phase: Phase,
+        workload: &Workload,
+        watchdog: &Watchdog,
+    ) -> Result<()> {
         let yardstick = match (phase.yardstick, &job.requests) {
             (false, _) => None,
             (true, Requests::Walk(walk)) => {
                 let _watch = watchdog.watch("preparing the plain copy", workload.timeout);
-                let Driver { lane, local, stream, .. } = driver;
-                match Yardstick::new(&mut **lane, local, stream, workload, *walk)? {
-                    None => return Ok(Vec::new()),
-                    some => some,
-                }
+                Yardstick::new(&mut *self.lane, &self.local, &self.stream, workload, *walk)?
             }
             (true, Requests::Listed(_)) => bail!("only a row has a limit"),
         };
-        ready.push((driver, ring, yardstick));
+        let (total, threads) = (phase.length.requests, workload.num_threads as u64);
+        let share = total / threads + u64::from((self.stream.thread as u64) < total % threads);
+        let length = Length { requests: share.max(phase.each_at_least), ..phase.length };
+        self.armed =
+            (phase.yardstick == yardstick.is_some()).then_some(Armed { length, yardstick });
+        Ok(())
     }
+}
 
+/// Runs each armed driver on a thread of its own. All start together, and not before `start`.
+pub(super) fn run_phase<'a>(
+    drivers: impl Iterator<Item = (&'a mut Driver, &'a Ring)>,
+    job: &Job,
+    start: u64,
+    numa: &Numa,
+    timeout: Duration,
+    watchdog: &Watchdog,
+) -> Result<Vec<Tally>> {
     // Unlike a barrier, this also opens if a thread could not be started.
     let gate = RwLock::new(());
-    let run = |driver: &mut Driver, ring: &Ring, yardstick: Option<Yardstick>| {
+    let run = |driver: &mut Driver, ring: &Ring, Armed { length, yardstick }| {
+        numa.move_to(&[driver.node]);
         drop(gate.read());
-        let (id, length) = (driver.stream.id, driver.length(phase, workload.num_threads));
-        let watch = watchdog.watch("a transfer", workload.timeout);
+        wait_until(start);
+        let watch = watchdog.watch("a transfer", timeout);
         match yardstick {
-            Some(mut yardstick) => yardstick.measure(id, length, &watch),
+            Some(mut yardstick) => yardstick.measure(driver.stream.id, length, &watch),
             None => driver.drive(job, ring, length, &watch),
         }
     };
     thread::scope(|scope| {
         let closed = gate.write();
-        let spawn = |(driver, ring, yardstick)| {
+        let spawn = |(armed, driver, ring)| {
             thread::Builder::new()
                 .name("stream".into())
-                .spawn_scoped(scope, move || run(driver, ring, yardstick))
+                .spawn_scoped(scope, move || run(driver, ring, armed))
         };
-        let threads: Vec<_> = ready.into_iter().map(spawn).collect();
+        let ready = drivers.filter_map(|(driver, ring)| Some((driver.armed.take()?, driver, ring)));
+        let threads: Vec<_> = ready.map(spawn).collect();
         drop(closed);
         threads
             .into_iter()
             .map(|thread| thread?.join().map_err(|_| anyhow!("a thread panicked"))?)
             .collect()
     })
+}
+
+fn wait_until(time: u64) {
+    thread::sleep(Duration::from_nanos(time.saturating_sub(now())).saturating_sub(WAKING));
+    while now() < time {
+        thread::yield_now();
+    }
 }

@@ -7,7 +7,8 @@ use anyhow::{Context, Result, ensure};
 use lanebench_engine::{Buffer, DeviceInfo, Location, Topology, host_cache_bytes};
 
 use super::driver::{Driver, run_phase};
-use super::{Phase, Started};
+use super::numa::Numa;
+use super::{Greeted, Host, Node, Phase, Started};
 use crate::measure::{
     Counter, Job, Pattern, Tally, Watch, Watchdog, first_wrong_byte, poison, verify,
 };
@@ -22,6 +23,9 @@ pub(super) struct Member {
     worker: Box<dyn Worker>,
     /// One for each buffer, or none.
     devices: Vec<DeviceInfo>,
+    numa: Numa,
+    /// One for each buffer.
+    nodes: Vec<Node>,
     settings: Settings,
     rank: RankPlan,
     streams: Vec<Stream>,
@@ -45,11 +49,20 @@ const NO_JOB: &str = "no job is loaded";
 impl Member {
     pub(super) fn start(settings: Settings, rank: RankPlan, streams: Vec<Stream>) -> Result<Self> {
         let devices = find_devices(&settings, &rank)?;
+        let numa = Numa::of_process();
+        let of_nics = numa.node_of_nics(&settings.local().nics.names());
+        let mut nodes: Vec<_> =
+            devices.iter().map(|gpu| Topology::system().placement(gpu).numa_node).collect();
+        nodes.resize(rank.buffers.len(), of_nics);
+        // The worker's own threads inherit this.
+        numa.move_to(&nodes);
         Ok(Self {
             drivers: Vec::new(),
             buffers: Vec::new(),
             worker: worker::start(&settings, &rank, &locations(&rank, &devices))?,
             devices,
+            numa,
+            nodes,
             settings,
             rank,
             streams,
@@ -59,23 +72,27 @@ impl Member {
         })
     }
 
-    pub(super) fn greeting(&mut self) -> Result<Vec<u8>> {
-        if self.rank.index == 0 { self.worker.greeting() } else { Ok(Vec::new()) }
+    pub(super) fn greet(&mut self, host: Host) -> Result<Greeted> {
+        let greeting = if self.rank.index == 0 { self.worker.greeting()? } else { Vec::new() };
+        Ok(Greeted { greeting, host, nodes: self.nodes.clone() })
     }
 
     pub(super) fn allocate(
         &mut self,
         greeting: &[u8],
         ranks: usize,
+        nodes: Vec<Node>,
         watch: &Watch,
     ) -> Result<Started> {
         self.worker.join(greeting, ranks)?;
-        for (location, buffer) in
-            locations(&self.rank, &self.devices).into_iter().zip(&self.rank.buffers)
-        {
+        let places = locations(&self.rank, &self.devices).into_iter().zip(&nodes);
+        for ((location, &node), buffer) in places.zip(&self.rank.buffers) {
+            self.numa.move_to(&[node]);
             self.buffers.push(self.worker.allocate(location, buffer.size)?);
             watch.pulse();
         }
+        self.numa.move_to(&nodes);
+        self.nodes = nodes;
         let is_target = self.streams.iter().any(|stream| stream.target.rank == self.rank.index);
         self.is_polled = is_target && self.worker.needs_polling();
 
@@ -96,13 +113,14 @@ impl Member {
         for stream in self.streams.iter().filter(|stream| stream.initiator.rank == self.rank.index)
         {
             let local = self.buffers[stream.initiator.buffer].clone();
-            self.drivers.push(Driver::new(*stream, self.worker.lane(stream)?, local));
+            let node = self.nodes[stream.initiator.buffer];
+            self.drivers.push(Driver::new(*stream, self.worker.lane(stream)?, local, node));
             watch.pulse();
         }
         Ok(())
     }
 
-    pub(super) fn load(&mut self, job: Job, watch: &Watch) -> Result<Option<Described>> {
+    pub(super) fn load(&mut self, job: Job, watch: &Watch) -> Result<Vec<(usize, Described)>> {
         self.loaded = None;
         let ring = |stream: &Stream| (stream.id, (*stream, Ring::new(&job.requests, stream)));
         let rings: BTreeMap<_, _> = self.streams.iter().map(ring).collect();
@@ -110,7 +128,8 @@ impl Member {
             driver.load(&job, &rings[&driver.stream.id].1, watch)?;
         }
         self.loaded = Some(Loaded { job, rings, seed: 0 });
-        self.drivers.first().map(|driver| driver.lane.describe(0)).transpose()
+        let firsts = self.drivers.iter().filter(|driver| driver.stream.thread == 0);
+        firsts.map(|driver| Ok((driver.stream.id, driver.lane.describe(0)?))).collect()
     }
 
     pub(super) fn paint(&mut self, seed: u64, watch: &Watch) -> Result<()> {
@@ -133,18 +152,24 @@ impl Member {
         Ok(())
     }
 
-    pub(super) fn drive(&mut self, phase: Phase, watchdog: &Watchdog) -> Result<Vec<Tally>> {
-        let Loaded { job, rings, .. } = self.loaded.as_ref().context(NO_JOB)?;
+    pub(super) fn arm(&mut self, phase: Phase, watchdog: &Watchdog) -> Result<()> {
+        let Loaded { job, .. } = self.loaded.as_ref().context(NO_JOB)?;
         if job.notify && !phase.yardstick {
             let ending_here =
                 self.streams.iter().filter(|stream| stream.target.rank == self.rank.index);
             self.counter = ending_here.map(|stream| stream.id + 1).max().map(Counter::new);
         }
+        let workload = self.settings.workload();
+        self.drivers.iter_mut().try_for_each(|driver| driver.arm(job, phase, workload, watchdog))
+    }
+
+    pub(super) fn drive(&mut self, start: u64, watchdog: &Watchdog) -> Result<Vec<Tally>> {
+        let Loaded { job, rings, .. } = self.loaded.as_ref().context(NO_JOB)?;
         let drivers = self.drivers.iter_mut().map(|driver| {
             let (_, ring) = &rings[&driver.stream.id];
             (driver, ring)
         });
-        run_phase(drivers, job, phase, self.settings.workload(), watchdog)
+        run_phase(drivers, job, start, &self.numa, self.settings.workload().timeout, watchdog)
     }
 
     pub(super) fn is_listening(&self) -> bool {

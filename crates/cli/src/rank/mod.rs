@@ -2,12 +2,16 @@
 //! crash or a hang in one is a message and not the end of the results.
 
 mod driver;
+mod host;
 mod member;
+mod numa;
 mod probe;
 mod process;
 mod protocol;
 
+pub(crate) use host::{Host, free_bytes};
+pub(crate) use numa::Node;
 pub(crate) use process::{SUBCOMMAND, serve};
 pub(crate) use protocol::{
-    Command, Event, Phase, Probe, Reply, Started, read_message, write_message,
+    Command, Event, Greeted, Phase, Probe, Reply, Started, read_message, write_message,
 };

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{self, PTracer, Signal};
 
 use super::member::Member;
-use super::{Command, Event, Reply, probe, read_message, write_message};
+use super::{Command, Event, Host, Reply, probe, read_message, write_message};
 use crate::measure::{Watch, Watchdog};
 
 /// The hidden subcommand that makes a process a rank. Its standard input is a socket.
@@ -116,19 +116,22 @@ impl Rank {
         match (command, &mut self.member) {
             (Command::Probe(what), _) => Ok(probe::answer(what)),
             (Command::Start { settings, rank, streams }, None) => {
+                // Before the rank confines itself to some of its processors.
+                let host = Host::this();
                 let member = self.member.insert(Member::start(*settings, rank, streams)?);
-                member.greeting().map(Reply::Greeting)
+                member.greet(host).map(Reply::Greeted)
             }
-            (Command::Allocate { greeting, ranks }, Some(member)) => {
-                member.allocate(&greeting, ranks, &watch).map(Reply::Started)
+            (Command::Allocate { greeting, ranks, nodes }, Some(member)) => {
+                member.allocate(&greeting, ranks, nodes, &watch).map(Reply::Started)
             }
             (Command::Connect(peers), Some(member)) => member.connect(&peers, &watch).map(done),
             (Command::Load(job), Some(member)) => member.load(job, &watch).map(Reply::Loaded),
             (Command::Paint(seed), Some(member)) => member.paint(seed, &watch).map(done),
-            (Command::Drive(phase), Some(member)) => {
+            (Command::Arm(phase), Some(member)) => member.arm(phase, &self.watchdog).map(done),
+            (Command::Drive(start), Some(member)) => {
                 // A phase may be as long as the user likes, and its threads are watched one by one.
                 drop(watch);
-                member.drive(phase, &self.watchdog).map(Reply::Tallies)
+                member.drive(start, &self.watchdog).map(Reply::Tallies)
             }
             (Command::Settle(sent), Some(member)) => {
                 member.settle(&sent, &watch).map(Reply::Verdict)

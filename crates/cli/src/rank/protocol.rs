@@ -7,6 +7,7 @@ use lanebench_engine::{BackendKind, DeviceId, DeviceInfo, PeerAccess, ProviderIn
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::{Host, Node};
 use crate::measure::{Job, Length, Tally};
 use crate::plan::{RankPlan, Stream};
 use crate::settings::Settings;
@@ -23,10 +24,11 @@ pub(crate) enum Command {
         rank: RankPlan,
         streams: Vec<Stream>,
     },
-    /// Has the greeting of rank 0.
+    /// Has the greeting of rank 0, and the place for each buffer and its threads.
     Allocate {
         greeting: Vec<u8>,
         ranks: usize,
+        nodes: Vec<Node>,
     },
     /// Has the metadata of the ranks to which this one's streams lead.
     Connect(Vec<(usize, Vec<u8>)>),
@@ -34,8 +36,10 @@ pub(crate) enum Command {
     Load(Job),
     /// Paints the job's sources from a seed, and poisons its destinations.
     Paint(u64),
-    /// Runs the streams that start here, and listens to those that end here until `Settle`.
-    Drive(Phase),
+    /// Gets ready for a phase, and listens to the streams that end here until `Settle`.
+    Arm(Phase),
+    /// Runs the streams that start here, once the rank's own clock has reached this time.
+    Drive(u64),
     /// Has the number of requests that each stream posted. Checks their notifications.
     Settle(Vec<(usize, u64)>),
     /// Has the same. Checks the destinations.
@@ -76,13 +80,21 @@ pub(crate) enum Reply {
     Done,
     Provider(ProviderInfo),
     PeerAccess(Vec<Result<PeerAccess, String>>),
-    Greeting(Vec<u8>),
+    Greeted(Greeted),
     Started(Started),
-    /// The first request of the rank's first stream, if one starts here.
-    Loaded(Option<Described>),
+    /// The first request of each pair that starts here, with the id of its stream.
+    Loaded(Vec<(usize, Described)>),
     Tallies(Vec<Tally>),
     /// What a check found to be wrong, if anything.
     Verdict(Option<String>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Greeted {
+    pub(crate) greeting: Vec<u8>,
+    pub(crate) host: Host,
+    /// That of each buffer's GPU, or of the rank's NICs.
+    pub(crate) nodes: Vec<Node>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

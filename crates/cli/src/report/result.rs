@@ -92,12 +92,18 @@ pub(crate) struct Route {
 }
 
 /// The share of one initiator and one target, each counted from zero within its side.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Pair {
     pub(crate) initiator: usize,
     pub(crate) target: usize,
     pub(crate) bytes: u64,
+    /// Over the time that the pair itself took.
     pub(crate) bandwidth_gb_s: Option<f64>,
+    /// Whether it was much slower than the other pairs.
+    pub(crate) slow: bool,
+    /// The name of its own route.
+    pub(crate) route: String,
 }
 
 /// The bytes that passed between two network addresses.

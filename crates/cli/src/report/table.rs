@@ -1,8 +1,8 @@
 //! The table that people read, rendered a row at a time.
 
-use super::text::paragraph;
-use super::{Environment, Link, Route, Row};
-use crate::settings::{Addresses, Workload, format_size, format_size_roughly, name_of};
+use super::text::{paragraph, printable};
+use super::{Environment, Link, Pair, Route, Row};
+use crate::settings::{Addresses, Sides, Workload, format_size, format_size_roughly, name_of};
 
 struct Column {
     heading: &'static str,
@@ -64,6 +64,10 @@ pub(super) fn heading(workload: &Workload, environment: &Environment) -> String 
         format!("threads {}", workload.num_threads),
         format!("depth {}", workload.pipeline_depth),
     ];
+    if workload.sides.pairs() > 1 {
+        let Sides { scheme, mode, num_initiator_dev: from, num_target_dev: to } = workload.sides;
+        what.push(format!("{} {from} to {to} ({})", name_of(scheme), name_of(mode)));
+    }
     let options = [
         (workload.addresses == Addresses::Fixed, "fixed addresses"),
         (workload.notify, "notifications"),
@@ -98,6 +102,9 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
         text += &line(&|column| column.heading.into());
     }
     text += &line(&|column| (column.cell)(row));
+    if row.pairs.len() > 1 {
+        text.extend(row.pairs.iter().map(|pair| pair_line(row, pair)));
+    }
     if row.links.len() > 1 {
         text.extend(row.links.iter().map(link));
     }
@@ -117,6 +124,15 @@ pub(super) fn legend(rows: &[Row]) -> String {
 fn route(Route { name, staged, reason }: &Route) -> String {
     let staged = if *staged { ", staged through host memory" } else { "" };
     paragraph(&format!("Route: {name}{staged} ({reason})"))
+}
+
+/// Puts a pair's speed below the row's.
+fn pair_line(row: &Row, pair: &Pair) -> String {
+    let mut remarks = Vec::from_iter(pair.slow.then_some("much slower than the other pairs"));
+    remarks.extend((pair.route != row.route.name).then_some(&pair.route[..]));
+    let name = format!("pair {} to {}", pair.initiator, pair.target);
+    let line = format!("{name:>17} {:>8}  {}", figure(pair.bandwidth_gb_s), remarks.join(", "));
+    printable(line.trim_end()) + "\n"
 }
 
 fn link(Link { initiator, target, bytes }: &Link) -> String {

@@ -36,7 +36,14 @@ fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
         unstable: false,
         route: Route { name: "ipc/memcpy".into(), staged: false, reason: "same host".into() },
         links: Vec::new(),
-        pairs: vec![Pair { initiator: 0, target: 0, bytes, bandwidth_gb_s: Some(speed) }],
+        pairs: vec![Pair {
+            initiator: 0,
+            target: 0,
+            bytes,
+            bandwidth_gb_s: Some(speed),
+            slow: false,
+            route: "ipc/memcpy".into(),
+        }],
     }
 }
 

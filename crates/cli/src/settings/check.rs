@@ -20,10 +20,11 @@ const MAX_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
     ranges(workload)?;
+    workload.sides.check()?;
     sizes(workload)?;
     requests(workload)?;
     memory_kinds(workload, local)?;
-    sides::check(workload, local)
+    sides::check_gpus(workload, local)
 }
 
 fn ranges(workload: &Workload) -> Result<()> {
@@ -72,8 +73,10 @@ fn time(what: &str, time: Duration, least: Duration) -> Result<Duration> {
 fn sizes(workload: &Workload) -> Result<()> {
     let Shape { block, batch } = workload.sweep.largest();
     let (threads, depth) = (workload.num_threads, workload.pipeline_depth);
-    let factors = format!("threads {threads} x depth {depth} x batch {batch}");
-    let descriptors = threads * depth * batch;
+    let pairs = workload.sides.pairs_in_a_process();
+    let sharing = if pairs > 1 { format!("pairs {pairs} x ") } else { String::new() };
+    let factors = format!("{sharing}threads {threads} x depth {depth} x batch {batch}");
+    let descriptors = pairs * threads * depth * batch;
     ensure!(
         descriptors <= MAX_DESCRIPTORS,
         "{factors} is {descriptors} descriptors in flight; the limit is {MAX_DESCRIPTORS}"

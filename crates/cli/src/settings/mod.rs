@@ -26,6 +26,7 @@ pub(crate) use choice::{Choice, name_of};
 pub(crate) use local::{Gpu, Local};
 pub(crate) use output::OutputOptions;
 pub(crate) use quantity::{format_size, format_size_roughly, parse_size, parse_time};
+pub(crate) use sides::{Mode, Sides};
 pub(crate) use sweep::Shape;
 pub(crate) use syntax::parse;
 pub(crate) use transport::WorkerType;

@@ -4,13 +4,40 @@ use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 
-use super::{Choice, Gpu, Local, PROCESSES, SegType, Workload};
+use super::quantity::parse_count;
+use super::{Choice, Gpu, Local, PROCESSES, SegType, Workload, name_of};
+
+const MAX_DEVICES: usize = 1024;
 
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sides {
+    /// Which devices of the two sides form pairs
+    #[arg(long, help_heading = PROCESSES, default_value = "pairwise")]
+    pub(crate) scheme: Scheme,
+
     /// One process for each device (SG), or for each side (MG)
     #[arg(long, help_heading = PROCESSES, default_value = "SG")]
     pub(crate) mode: Mode,
+
+    /// GPUs, or buffers of DRAM, on the side that posts the requests
+    #[arg(long, help_heading = PROCESSES, value_name = "N", default_value = "1")]
+    #[arg(value_parser = parse_count::<usize>)]
+    pub(crate) num_initiator_dev: usize,
+
+    /// The same on the other side
+    #[arg(long, help_heading = PROCESSES, value_name = "N", default_value = "1")]
+    #[arg(value_parser = parse_count::<usize>)]
+    pub(crate) num_target_dev: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[value(rename_all = "lower")]
+pub(crate) enum Scheme {
+    Pairwise,
+    ManyToOne,
+    OneToMany,
+    Tp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -21,17 +48,65 @@ pub(crate) enum Mode {
     Mg,
 }
 
-pub(super) fn check(workload: &Workload, local: &Local) -> Result<()> {
+impl Sides {
+    /// Under every scheme, each device of the larger side has exactly one partner.
+    pub(crate) fn pairs(&self) -> usize {
+        self.num_initiator_dev.max(self.num_target_dev)
+    }
+
+    /// How many pairs share the busiest process.
+    pub(crate) fn pairs_in_a_process(&self) -> usize {
+        match self.mode {
+            Mode::Sg => self.pairs() / self.num_initiator_dev.min(self.num_target_dev),
+            Mode::Mg => self.pairs(),
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        let (initiators, targets) = (self.num_initiator_dev, self.num_target_dev);
+        for (flag, count) in [("--num_initiator_dev", initiators), ("--num_target_dev", targets)] {
+            ensure!(
+                (1..=MAX_DEVICES).contains(&count),
+                "{flag} is {count}; it must be from 1 to {MAX_DEVICES}"
+            );
+        }
+        let (fits, need) = match self.scheme {
+            Scheme::Pairwise => (initiators == targets, "as many targets as initiators"),
+            Scheme::ManyToOne => (targets == 1, "one target"),
+            Scheme::OneToMany => (initiators == 1, "one initiator"),
+            Scheme::Tp => (
+                self.pairs().is_multiple_of(initiators.min(targets)),
+                "one count to divide the other",
+            ),
+        };
+        ensure!(
+            fits,
+            "--scheme {} needs {need}, but --num_initiator_dev is {initiators} and \
+             --num_target_dev is {targets}; change a count or the scheme",
+            name_of(self.scheme)
+        );
+        Ok(())
+    }
+}
+
+pub(super) fn check_gpus(workload: &Workload, local: &Local) -> Result<()> {
+    let Sides { num_initiator_dev, num_target_dev, .. } = workload.sides;
     let sides = [
-        ("--initiator_gpus", &local.initiator_gpus, workload.initiator_seg_type),
-        ("--target_gpus", &local.target_gpus, workload.target_seg_type),
+        ("initiator", &local.initiator_gpus, num_initiator_dev, workload.initiator_seg_type),
+        ("target", &local.target_gpus, num_target_dev, workload.target_seg_type),
     ];
-    for (flag, list, _) in sides {
-        ensure!(list.len() <= 1, "{flag} names {} devices, but each side has one", list.len());
+    for (side, list, count, _) in sides {
+        ensure!(
+            list.is_empty() || list.len() == count,
+            "--{side}_gpus names {} devices, but --num_{side}_dev is {count}; make them agree",
+            list.len()
+        );
     }
     if let Choice::Named(provider) = local.vram_provider {
-        let mut on_gpus = sides.iter().filter(|(.., kind)| *kind == SegType::Vram);
-        let is_used = on_gpus.any(|(_, list, _)| match Gpu::at(list, 0) {
+        let on_gpus = sides.iter().filter(|(.., kind)| *kind == SegType::Vram);
+        let mut gpus = on_gpus
+            .flat_map(|&(_, list, count, _)| (0..count).map(|position| Gpu::at(list, position)));
+        let is_used = gpus.any(|gpu| match gpu {
             Gpu::Index(_) => true,
             Gpu::Id(id) => id.vendor == provider,
         });

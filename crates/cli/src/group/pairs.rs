@@ -1,0 +1,144 @@
+//! What a row's figures owe to there being several pairs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Bench;
+use crate::measure::{Tally, interval};
+use crate::plan::{End, Side, Stream};
+use crate::report::{Pair, Route};
+
+/// A pair is pointed out when its speed is below this share of the median.
+const SLOW_SHARE: f64 = 0.6;
+
+/// `speed` takes bytes and seconds. A pair's own interval counts, so that one which is the last to
+/// finish its requests shows as slow.
+pub(super) fn of_row(
+    bench: &Bench,
+    tallies: &[Tally],
+    request_bytes: u64,
+    speed: impl Fn(u64, f64) -> Option<f64>,
+) -> Vec<Pair> {
+    let (plan, mut grouped) = (&bench.plan, BTreeMap::<_, Vec<_>>::new());
+    for tally in tallies {
+        let stream = plan.streams[tally.stream];
+        let devices = (plan.device_at(stream.initiator), plan.device_at(stream.target));
+        grouped.entry(devices).or_default().push(tally);
+    }
+    let pair = |((initiator, target), tallies): (_, Vec<&Tally>)| {
+        let bytes = tallies.iter().map(|tally| tally.requests * request_bytes).sum();
+        let route = tallies.iter().find_map(|tally| bench.routes.get(&tally.stream));
+        Pair {
+            initiator,
+            target,
+            bytes,
+            route: route.map(|route| route.name.clone()).unwrap_or_default(),
+            bandwidth_gb_s: speed(bytes, interval(tallies)),
+            slow: false,
+        }
+    };
+    let mut pairs: Vec<_> = grouped.into_iter().map(pair).collect();
+    mark_slow(&mut pairs);
+    pairs
+}
+
+fn mark_slow(pairs: &mut [Pair]) {
+    let mut speeds: Vec<_> = pairs.iter().filter_map(|pair| pair.bandwidth_gb_s).collect();
+    speeds.sort_by(f64::total_cmp);
+    let Some(median) = speeds.get(speeds.len() / 2) else { return };
+    for pair in pairs {
+        pair.slow = pair.bandwidth_gb_s.is_some_and(|speed| speed < SLOW_SHARE * median);
+    }
+}
+
+/// Names every route that some pair takes.
+pub(super) fn all_routes(bench: &Bench) -> Route {
+    let joined = |part: fn(&Route) -> &str, separator| {
+        Vec::from_iter(bench.routes.values().map(part).collect::<BTreeSet<_>>()).join(separator)
+    };
+    Route {
+        name: joined(|route| &route.name, " and "),
+        staged: bench.routes.values().any(|route| route.staged),
+        reason: joined(|route| &route.reason, "; "),
+    }
+}
+
+/// What holds a slice, told apart from all others that do: a side, a host, and perhaps a GPU.
+type Memory<'a> = (Side, &'a str, Option<[u8; 16]>);
+
+fn memory_at(bench: &Bench, end: End) -> Memory<'_> {
+    let gpu = bench.started[end.rank].devices.get(end.buffer);
+    (bench.plan.ranks[end.rank].side, &bench.hosts[end.rank].id, gpu.map(|gpu| gpu.uuid))
+}
+
+/// Whether all that some GPU or host holds for one side fits in its cache.
+pub(super) fn fits_in_a_cache(
+    bench: &Bench,
+    tallies: &[Tally],
+    touched: impl Fn(&Tally) -> u64,
+) -> bool {
+    let mut loads = BTreeMap::new();
+    for tally in tallies {
+        let Stream { initiator, target, .. } = bench.plan.streams[tally.stream];
+        for end in [initiator, target] {
+            let cache = bench.started[end.rank].cache_bytes;
+            loads.entry(memory_at(bench, end)).or_insert((0, cache)).0 += touched(tally);
+        }
+    }
+    loads.values().any(|(bytes, cache)| cache.is_some_and(|cache| *bytes <= cache))
+}
+
+/// Staged bytes cross the PCIe link of each GPU on their way, so those links bound them.
+pub(super) fn link_limit(bench: &Bench) -> Option<f64> {
+    if !bench.routes.values().all(|route| route.staged) {
+        return None;
+    }
+    let link = |end: End| {
+        let rate = bench.started[end.rank].links_gb_s.get(end.buffer).copied();
+        Some((memory_at(bench, end), rate.unwrap_or(Some(f64::INFINITY))?))
+    };
+    let paths =
+        bench.plan.streams.iter().map(|stream| link(stream.initiator).zip(link(stream.target)));
+    Some(capacity(&paths.collect::<Option<Vec<_>>>()?)).filter(|rate| rate.is_finite())
+}
+
+/// The most that can flow over paths of two links each, where a link is a name and a rate. A link
+/// carries no more than its own rate, nor more than the links that it leads to.
+fn capacity<Name: Ord + Copy>(paths: &[((Name, f64), (Name, f64))]) -> f64 {
+    let seen_from = |far_end: bool| -> f64 {
+        let mut links = BTreeMap::new();
+        for &(a, b) in paths {
+            let ((name, rate), (other, other_rate)) = if far_end { (b, a) } else { (a, b) };
+            links.entry(name).or_insert((rate, BTreeMap::new())).1.insert(other, other_rate);
+        }
+        links.values().map(|(rate, others)| rate.min(others.values().sum())).sum()
+    };
+    seen_from(false).min(seen_from(true))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn separate_links_add_up_and_a_shared_one_counts_once() {
+        let [a, b, c, slow, host] =
+            [('a', 32.0), ('b', 32.0), ('c', 32.0), ('s', 8.0), ('h', f64::INFINITY)];
+        assert_eq!(capacity(&[(a, slow), (a, slow)]), 8.0);
+        assert_eq!(capacity(&[(a, b), (c, slow)]), 40.0);
+        assert_eq!(capacity(&[(a, c), (b, c), (slow, c)]), 32.0);
+        assert_eq!(capacity(&[(c, a), (c, b)]), 32.0);
+        assert_eq!(capacity(&[(host, a), (host, slow)]), 40.0);
+    }
+
+    #[test]
+    fn a_pair_far_below_the_median_is_slow() {
+        let slow = |speeds: &[f64]| {
+            let pair = |&speed| Pair { bandwidth_gb_s: Some(speed), ..Pair::default() };
+            let mut pairs: Vec<_> = speeds.iter().map(pair).collect();
+            mark_slow(&mut pairs);
+            pairs.iter().map(|pair| pair.slow).collect::<Vec<_>>()
+        };
+        assert_eq!(slow(&[10.0, 5.0]), [false, true]);
+        assert_eq!(slow(&[10.0, 90.0, 8.0, 2.0, 9.0]), [false, false, false, true, false]);
+    }
+}
