@@ -110,7 +110,7 @@ impl PeerLink for Session {
             let channel = Channel::new(socket, name, timeout, self.shared.waker.clone());
             let purpose = Purpose::Backend { client: self.client, kind, body: request.body };
             control::introduce(&channel, &self.key, purpose)?;
-            channel.clone_socket()
+            channel.hand_over()
         };
         dial().context(format_args!("cannot connect from {from} to peer {name:?}"))
     }

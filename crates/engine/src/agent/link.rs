@@ -94,7 +94,7 @@ impl Link {
                 };
                 self.role = Role::HandedOver;
                 let request = Request::Backend { kind, body };
-                (id, Some(Errand::HandOver(client, request, self.channel.clone_socket()?)))
+                (id, Some(Errand::HandOver(client, request, self.channel.hand_over()?)))
             }
         };
         self.channel.send(&Message::Welcome { mac, client }, None).map(|()| errand)

@@ -151,6 +151,32 @@ fn a_write_completes_only_once_it_has_crossed_the_link() {
 }
 
 #[test]
+fn a_lane_dropped_behind_a_cut_link_leaves_nothing_to_arrive_later() {
+    Network::run(|network| {
+        let target = on_far_host(network, || Side::new("target", &options(Some("10.0.0.2"), &[])));
+        let mut impatient = options(None, &[]);
+        impatient.timeout = Duration::from_secs(2);
+        let initiator = Side::new("initiator", &impatient);
+        let mut pair = Pair::tcp(&initiator, &target);
+        let transfer = pair.prepare(Op::Write, &[Descriptor { len: 9, ..WHOLE }]);
+        network.set_cut(true);
+        let _ticket = pair.lane.post(&transfer).unwrap();
+        let frames_queued = || {
+            // The header, one range and the payload: 0x29 bytes in the send queue, 0x2A with a FIN.
+            let table = std::fs::read_to_string("/proc/thread-self/net/tcp").unwrap();
+            let sockets = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+            let queued = |fields: &Vec<_>| {
+                matches!(fields[3..5], ["01", "00000029:00000000"] | ["04", "0000002A:00000000"])
+            };
+            sockets.filter(queued).count()
+        };
+        assert_eq!(frames_queued(), 1);
+        drop(pair.lane);
+        assert_eq!(frames_queued(), 0);
+    });
+}
+
+#[test]
 fn a_cut_link_names_the_peer_and_in_the_end_frees_what_was_lent() {
     Network::run(|network| {
         let (alive, freed) = mpsc::channel::<()>();

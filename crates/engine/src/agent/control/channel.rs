@@ -105,7 +105,8 @@ impl Channel {
     }
 
     /// For a connection that a backend takes over.
-    pub(crate) fn clone_socket(&self) -> Result<OwnedFd> {
+    pub(crate) fn hand_over(&self) -> Result<OwnedFd> {
+        tcp::probe_when_idle(self.as_fd(), self.timeout).context("cannot probe the connection")?;
         self.socket.try_clone().context("cannot duplicate a socket")
     }
 

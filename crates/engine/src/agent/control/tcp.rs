@@ -13,7 +13,8 @@ use crate::memory::{Context, Result, bail, error};
 /// After this many time-outs without a sign of the peer's *host*, a control channel closes and its
 /// loans end. The borrower stops posting after one.
 const TIMEOUTS_UNTIL_CUT: u32 = 3;
-/// The kernel's limit for the intervals of keep-alive probes.
+/// The kernel's limits for the intervals of keep-alive probes.
+const MIN_PROBE_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_PROBE_INTERVAL: Duration = Duration::from_secs(32767);
 
 pub(super) fn listen(ip: IpAddr) -> Result<(OwnedFd, SocketAddr)> {
@@ -64,13 +65,19 @@ fn tune(socket: BorrowedFd<'_>, ip: IpAddr) -> rustix::io::Result<()> {
     sockopt::set_tcp_nodelay(socket, true)
 }
 
-/// Makes the kernel close a control channel whose link is cut. A frozen peer's kernel still
-/// answers, so that peer keeps its loans, as it does on a Unix socket.
-pub(super) fn close_when_cut(socket: BorrowedFd<'_>, timeout: Duration) -> rustix::io::Result<()> {
-    let interval = timeout.clamp(Duration::from_secs(1), MAX_PROBE_INTERVAL);
+/// Makes the kernel notice, while the connection is idle, that its other end is gone.
+pub(super) fn probe_when_idle(socket: BorrowedFd<'_>, timeout: Duration) -> rustix::io::Result<()> {
+    let interval = timeout.clamp(MIN_PROBE_INTERVAL, MAX_PROBE_INTERVAL);
     sockopt::set_tcp_keepidle(socket, interval)?;
     sockopt::set_tcp_keepintvl(socket, interval)?;
-    sockopt::set_socket_keepalive(socket, true)?;
-    let patience = timeout.max(interval).saturating_mul(TIMEOUTS_UNTIL_CUT).as_millis();
+    sockopt::set_socket_keepalive(socket, true)
+}
+
+/// Makes the kernel close a control channel whose link is cut. A frozen peer's kernel still
+/// answers, so that peer keeps its loans, as it does on a Unix socket. Other connections must not
+/// have this: it would also close one whose reader merely pauses.
+pub(super) fn close_when_cut(socket: BorrowedFd<'_>, timeout: Duration) -> rustix::io::Result<()> {
+    probe_when_idle(socket, timeout)?;
+    let patience = timeout.max(MIN_PROBE_INTERVAL).saturating_mul(TIMEOUTS_UNTIL_CUT).as_millis();
     sockopt::set_tcp_user_timeout(socket, patience.min(i32::MAX as u128) as u32)
 }

@@ -7,6 +7,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::net::sockopt;
+
 use super::batch::{Share, TcpBatch};
 use super::flow::Flow;
 use super::{LaneKey, Request, Tcp, notifications};
@@ -206,6 +208,12 @@ impl Connection for TcpConnection {
             && self.progress(&mut finished).is_ok()
             && backoff.pause()
         {}
+        if !self.awaited.is_empty() {
+            for stream in &self.streams {
+                // Closing then discards what the kernel would otherwise go on sending.
+                let _ = sockopt::set_socket_linger(&stream.socket, Some(Duration::ZERO));
+            }
+        }
         true
     }
 
