@@ -22,8 +22,19 @@ class Round:
     rows: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def row(self, flags: str) -> dict[str, Any]:
+        """Words such as `UCX_TLS=tcp` are set in the environment."""
         if flags not in self.rows:
-            command = [self.lanebench, "run", "--duration", self.duration, *flags.split()]
+            variables = [word for word in flags.split() if word.startswith("UCX_")]
+            words = [word for word in flags.split() if word not in variables]
+            command = [
+                "env",
+                *variables,
+                self.lanebench,
+                "run",
+                "--duration",
+                self.duration,
+                *words,
+            ]
             done = subprocess.run([*command, "--json", "-"], capture_output=True, text=True)
             if done.returncode != 0:
                 raise Failed(f"lanebench run {flags}\n{done.stderr}")

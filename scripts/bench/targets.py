@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import measures
+import perftest
 from measures import Measure, bandwidth, constant, plain_copy
 
 
@@ -77,6 +78,29 @@ def host() -> Iterator[Target]:
         yield beside_copy("H1", f"IPC, {case}", flags, 0.9)
 
 
+def network() -> Iterator[Target]:
+    tcp, ucx = "--backend TCP", "UCX_TLS=tcp UCX_NET_DEVICES=lo --backend UCX"
+    nixl = f"{ucx} --worker_type nixl"
+    shapes = [("4K", 1), ("64K", 1), ("1M", 1), ("64M", 1), ("4K", 1024), ("16K", 1024)]
+    cases = [(shape(block, batch, "contiguous"), 1) for block, batch in shapes]
+    for op in ("WRITE", "READ"):
+        for (case, flags), least in [*cases, (shape("4K", 1024), 4)]:
+            row = f"{flags} --op_type {op}"
+            unguarded = f"{nixl} {row} --backend_param ucx_error_handling_mode=none"
+            ours, theirs = bandwidth(f"{tcp} {row}"), bandwidth(f"{nixl} {row}", unguarded)
+            yield Target("N1", f"TCP {op}, {case}", ours, "NIXL", theirs, ("nixl",), least)
+
+        row = f"{tcp} --block_size 64M --op_type {op}"
+        staged, case = bandwidth(f"{row} {GPU_TO_GPU}"), f"TCP {op}, VRAM to VRAM, 64M x 1"
+        yield Target("N2", case, staged, "DRAM to DRAM", bandwidth(row), ("cuda",), 0.85)
+
+    for name, backend, need in [("TCP", tcp, "tcp"), ("UCX over TCP", ucx, "ucx")]:
+        for mib in (1, 8, 64):
+            ours = bandwidth(f"{backend} --block_size {mib}M --addresses fixed")
+            theirs, needs = perftest.put_over_tcp(mib << 20), (need, "ucx_perftest")
+            yield Target("N3", f"{name}, {mib}M x 1", ours, "ucx_perftest", theirs, needs, 0.9)
+
+
 def overhead() -> Iterator[Target]:
     for name, case, ours, budget in [
         ("O1", "the timed loop, for each request", measures.LOOP_COST, 100),
@@ -86,4 +110,4 @@ def overhead() -> Iterator[Target]:
         yield Target(name, case, ours, "budget", constant(budget, ours.unit), most=1)
 
 
-ALL = [*gpu(), *gpu_copy_choice(), *host(), *overhead()]
+ALL = [*gpu(), *gpu_copy_choice(), *host(), *network(), *overhead()]
