@@ -39,8 +39,8 @@ impl Default for AgentOptions {
 
 impl AgentOptions {
     pub(super) fn settings(&self) -> Settings {
-        let Self { timeout, listen, nics, backend_parameters: parameters } = self.clone();
-        Settings { timeout, listen, nics, parameters }
+        let Self { timeout, nics, backend_parameters: parameters, .. } = self.clone();
+        Settings { timeout, nics, parameters }
     }
 }
 

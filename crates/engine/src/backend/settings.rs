@@ -1,7 +1,6 @@
 //! What the application chose, as backends see it.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use crate::device::GpuCopy;
@@ -10,9 +9,6 @@ use crate::device::GpuCopy;
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) timeout: Duration,
-    /// If `None`, every peer is on this host, and a backend keeps to loopback unless `nics` says
-    /// otherwise.
-    pub(crate) listen: Option<IpAddr>,
     pub(crate) nics: Vec<String>,
     pub(crate) parameters: BTreeMap<String, String>,
 }

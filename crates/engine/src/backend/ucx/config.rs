@@ -122,9 +122,8 @@ mod tests {
 
     #[test]
     fn only_a_peer_on_another_host_opens_more_than_loopback() {
-        let AgentOptions { timeout, listen, nics, backend_parameters, .. } =
-            AgentOptions::default();
-        let settings = Settings { timeout, listen, nics, parameters: backend_parameters };
+        let AgentOptions { timeout, nics, backend_parameters, .. } = AgentOptions::default();
+        let settings = Settings { timeout, nics, parameters: backend_parameters };
         let keeps_to_loopback = |peer: Whereabouts| {
             defaults(&settings, peer.into()).contains(&("NET_DEVICES", "lo".into()))
         };
