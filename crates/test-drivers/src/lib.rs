@@ -7,6 +7,7 @@
 //! The emulations are stricter than real drivers: device pointers fault on the host, work runs only
 //! when it is waited for, and wrong use or a leak is a *violation*, which fails the test.
 
+pub mod broken;
 mod cuda;
 pub mod driver;
 mod gpu;

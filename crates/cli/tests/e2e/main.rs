@@ -13,6 +13,7 @@ mod level_zero;
 mod neuron;
 mod rocm;
 mod staging;
+mod vendor;
 
 mod p2p;
 

@@ -21,19 +21,27 @@ impl Library {
     /// Opens the first of `candidates` (sonames or paths) that loads. The error gives the dynamic
     /// linker's reason for each.
     pub(crate) fn open(candidates: &[impl AsRef<OsStr>]) -> Result<Self> {
-        let mut reasons = Vec::new();
+        Self::search(candidates, &mut Vec::new())
+    }
+
+    /// As [`Library::open`], and adds to `log` what became of each candidate that was tried.
+    pub(crate) fn search(candidates: &[impl AsRef<OsStr>], log: &mut Vec<String>) -> Result<Self> {
+        let earlier = log.len();
         for candidate in candidates.iter().map(AsRef::as_ref) {
             // SAFETY: callers name vendor libraries, whose initialisers have no preconditions.
             match unsafe { unix::Library::open(Some(candidate), unix::RTLD_NOW | unix::RTLD_LOCAL) }
             {
-                Ok(library) => return Ok(Self::keep(library, candidate)),
-                Err(failure) => reasons.push(match std::error::Error::source(&failure) {
+                Ok(library) => {
+                    log.push(format!("{}: loaded", candidate.display()));
+                    return Ok(Self::keep(library, candidate));
+                }
+                Err(failure) => log.push(match std::error::Error::source(&failure) {
                     Some(reason) => reason.to_string(),
                     None => failure.to_string(),
                 }),
             }
         }
-        bail!(Unavailable, "{}", reasons.join("; "))
+        bail!(Unavailable, "{}", log[earlier..].join("; "))
     }
 
     /// The library of that soname or path, if the process has loaded it.

@@ -12,7 +12,8 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn open(info: &mut ProviderInfo) -> Result<&'static Self> {
-        let library = Library::open(&["libnrt.so.1", "/opt/aws/neuron/lib/libnrt.so.1"])
+        let candidates = ["libnrt.so.1", "/opt/aws/neuron/lib/libnrt.so.1"];
+        let library = Library::search(&candidates, &mut info.searched)
             .map_err(|cause| error!(Unavailable, "{cause}; it comes with the AWS Neuron SDK"))?;
         info.library = Some(library.path().into());
         let driver = Self { api: Api::load(&library)?, started: TryOnce::new() };

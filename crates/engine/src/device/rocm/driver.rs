@@ -17,9 +17,9 @@ pub(super) struct Driver {
 impl Driver {
     pub(super) fn open(info: &mut ProviderInfo) -> Result<&'static Self> {
         let installed = SONAMES.map(|soname| format!("{INSTALL_DIRECTORY}/{soname}"));
-        let library = Library::open(&[SONAMES.map(String::from), installed].concat());
-        let library = library.map_err(|reasons| {
-            info.searched.extend(reasons.to_string().split("; ").map(String::from));
+        let candidates = [SONAMES.map(String::from), installed].concat();
+        let library = Library::search(&candidates, &mut info.searched);
+        let library = library.map_err(|_| {
             error!(
                 Unavailable,
                 "libamdhip64.so.5 to .7 cannot be loaded from the library path or \

@@ -1,8 +1,8 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
+use lanebench_test_drivers::broken;
 use lanebench_test_drivers::level_zero::{GPU_DRIVER, LEGACY_DRIVER, NPU_DRIVER};
 
 use super::*;
@@ -22,22 +22,6 @@ fn add_driver(installed: &Installed, path: &str) -> PathBuf {
     let path = installed.directory().join(path);
     installed.add_driver(&path, &LevelZero::of([card]));
     path
-}
-
-fn add_driver_with_a_missing_dependency(path: &Path) {
-    let dependency = path.with_file_name("libigc-absent.so");
-    let link = |output: &Path, libraries: &[&Path]| {
-        let mut gcc = Command::new("gcc");
-        gcc.args(["-shared", "-Wl,--no-as-needed"]).args(libraries).args([
-            "-xc",
-            "/dev/null",
-            "-o",
-        ]);
-        assert!(gcc.arg(output).status().unwrap().success());
-    };
-    link(&dependency, &[]);
-    link(path, &[&dependency]);
-    fs::remove_file(dependency).unwrap();
 }
 
 fn set(name: &str, value: impl AsRef<OsStr>) {
@@ -185,7 +169,7 @@ fn a_driver_in_the_conda_prefix_is_named_but_not_loaded() {
 fn a_missing_dependency_is_named() {
     for prepared in [true, false] {
         with_each_loader(|installed, _| {
-            add_driver_with_a_missing_dependency(&installed.directory().join(GPU_DRIVER));
+            broken::missing_dependency(&installed.directory().join(GPU_DRIVER));
             if prepared {
                 prepare();
             }
@@ -206,7 +190,7 @@ fn a_driver_without_devices_says_so() {
 #[test]
 fn a_broken_driver_does_not_hide_another() {
     with_each_loader(|installed, _| {
-        add_driver_with_a_missing_dependency(&installed.directory().join(GPU_DRIVER));
+        broken::missing_dependency(&installed.directory().join(GPU_DRIVER));
         let legacy = add_driver(installed, LEGACY_DRIVER);
         prepare();
         assert_eq!(names(), [LEGACY_DRIVER]);
