@@ -7,13 +7,14 @@ mod p2p;
 mod report;
 mod run;
 mod selftest;
+mod serve;
 
 use std::time::Duration;
 
 use anyhow::Error;
 use clap::{Parser, Subcommand};
 
-use crate::group::{Interrupted, catch_interrupts};
+use crate::group::{Interrupted, allow_many_ranks, catch_interrupts};
 use crate::rank;
 
 /// Measures how fast data moves between GPUs and hosts, and checks that it arrives intact.
@@ -44,6 +45,9 @@ enum Command {
     /// Draw result files as charts on one page
     Report(report::Report),
 
+    /// Wait for `run --peer HOST:PORT` from another host
+    Serve(Box<serve::Serve>),
+
     /// Print the timed loop's own cost, in nanoseconds for each request
     #[command(hide = true)]
     Overhead,
@@ -73,6 +77,7 @@ impl CommandLine {
     pub(crate) fn execute(self) -> Result<(), Failure> {
         if !matches!(self.command, Command::Rank { .. }) {
             catch_interrupts()?;
+            allow_many_ranks();
         }
         match self.command {
             Command::Run(run) => run.execute(),
@@ -81,6 +86,7 @@ impl CommandLine {
             Command::Selftest(selftest) => selftest.execute(),
             Command::Compare(compare) => compare.execute(),
             Command::Report(report) => report.execute(),
+            Command::Serve(serve) => serve.execute(),
             Command::Overhead => Ok(overhead::print()?),
             Command::Rank { timeout } => Ok(rank::serve(timeout)?),
         }

@@ -1,61 +1,81 @@
 //! `lanebench run`
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, anyhow};
 use clap::Args;
 use lanebench_engine::host_cache_bytes;
 
 use super::Failure;
-use crate::group::{Bench, Interrupted, check_host_memory, measure_row};
+use crate::group::{Bench, Interrupted, Role, Venue, check_host_memory, measure_row, meet};
 use crate::plan::Plan;
 use crate::report::{LiveReport, Output, Status, warn};
-use crate::settings::{Flags, OutputOptions, Settings};
+use crate::settings::{
+    Flags, Launched, Meeting, MeetingFlags, OutputOptions, Settings, Way, Workload,
+};
 
 #[derive(Args)]
 pub(super) struct Run {
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
+    meeting: MeetingFlags,
+    #[command(flatten)]
     output: OutputOptions,
 }
 
 impl Run {
     pub(super) fn execute(self) -> Result<(), Failure> {
-        let (settings, plan, output) = self.check().map_err(Failure::Usage)?;
-        let mut report = LiveReport::start(&settings, output)?;
-        let outcome = sweep(&settings, plan, &mut report);
-        let status = match &outcome {
-            Ok(()) => Status::Complete,
-            Err(error) if error.is::<Interrupted>() => Status::Interrupted,
-            Err(_) => Status::Failed,
-        };
-        let saved = report.finish(status, outcome.as_ref().err().map(|error| format!("{error:#}")));
-        Ok(outcome.and(saved)?)
-    }
-
-    fn check(self) -> Result<(Settings, Plan, Output)> {
-        let settings = Settings::try_from(self.flags)?;
-        let plan = Plan::new(settings.workload(), host_cache_bytes());
-        check_host_memory(settings.workload(), &plan.ranks)?;
-        Ok((settings, plan, Output::open(&self.output)?))
+        let (settings, meeting) = check(self.flags, self.meeting).map_err(Failure::Usage)?;
+        match meet(&meeting, &settings)? {
+            Role::Leader(venue) => lead(venue, &settings, &self.output),
+            Role::Follower(relay) => Ok(relay.run()?),
+        }
     }
 }
 
-fn sweep(settings: &Settings, plan: Plan, report: &mut LiveReport) -> Result<()> {
-    let workload = settings.workload();
-    let mut bench = Bench::start(settings, plan)?;
+fn check(flags: Flags, meeting: MeetingFlags) -> Result<(Settings, Meeting)> {
+    let (settings, launched) = (Settings::try_from(flags)?, Launched::from_environment());
+    let meeting = meeting.check(&settings.workload().sides, launched.as_ref())?;
+    if matches!(meeting.way, Way::Here) && launched.is_some_and(|it| it.has_siblings()) {
+        warn("each process of the launcher runs a benchmark of its own; --rendezvous joins them");
+    }
+    Ok((settings, meeting))
+}
+
+fn lead(venue: Venue, settings: &Settings, output: &OutputOptions) -> Result<(), Failure> {
+    let plan = Plan::new(settings.workload(), host_cache_bytes());
+    let output = check_host_memory(settings.workload(), venue.own_ranks(&plan))
+        .and_then(|()| Output::open(output))
+        .map_err(Failure::Usage)?;
+    let mut report = LiveReport::start(settings, output)?;
+    let outcome = Bench::start_at(venue, settings, plan).and_then(|mut bench| {
+        let wrong = sweep(&mut bench, settings.workload(), &mut report)
+            .inspect_err(|failure| bench.abandon(failure))?;
+        bench.conclude(wrong.map_or(Ok(()), Err))
+    });
+    let status = match &outcome {
+        Ok(()) => Status::Complete,
+        Err(error) if error.is::<Interrupted>() => Status::Interrupted,
+        Err(_) => Status::Failed,
+    };
+    let saved = report.finish(status, outcome.as_ref().err().map(|error| format!("{error:#}")));
+    Ok(outcome.and(saved)?)
+}
+
+/// Returns the first failure of a verification. The later rows show whether it depends on the size.
+fn sweep(bench: &mut Bench, workload: &Workload, report: &mut LiveReport) -> Result<Option<Error>> {
     bench.devices().for_each(|device| report.add_device(device.clone()));
-    bench.crowding(workload).inspect(|crowding| warn(crowding));
-    let mut first_failure = None;
+    report.set_other_hosts(bench.other_hosts());
+    if let Some(crowding) = bench.crowding(workload) {
+        warn(&crowding);
+    }
+    let mut first_wrong = None;
     for (index, shape) in workload.sweep.shapes().enumerate() {
-        let row = measure_row(&mut bench, workload, shape, index)
-            .with_context(|| format!("at {shape}"))?;
-        // The later rows show whether the fault depends on the size.
-        first_failure = first_failure.or(row.failure.clone().map(|failure| (shape, failure)));
+        let row =
+            measure_row(bench, workload, shape, index).with_context(|| format!("at {shape}"))?;
+        let wrong =
+            row.failure.as_ref().map(|why| anyhow!("verification failed at {shape}: {why}"));
+        first_wrong = first_wrong.or(wrong);
         report.add_row(row)?;
     }
-    bench.finish()?;
-    if let Some((shape, failure)) = first_failure {
-        bail!("verification failed at {shape}: {failure}");
-    }
-    Ok(())
+    Ok(first_wrong)
 }

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, bail};
 use lanebench_engine::{DeviceInfo, Op};
 
-use super::child::Launch;
-use super::{Group, hosts};
+use super::clocks::Clocks;
+use super::{Group, Venue, hosts};
 use crate::measure::{Job, Tally, now};
 use crate::plan::{End, Plan, Stream};
 use crate::rank::{Command, Host, Phase, Reply, Started};
@@ -20,6 +20,7 @@ const MAX_HEAD_START: Duration = Duration::from_millis(100);
 
 pub(crate) struct Bench {
     group: Group,
+    clocks: Clocks,
     pub(super) plan: Plan,
     /// By rank.
     pub(super) started: Vec<Started>,
@@ -52,18 +53,37 @@ macro_rules! expect {
 impl Bench {
     /// Starts the ranks on this host, has them allocate, and connects them.
     pub(crate) fn start(settings: &Settings, plan: Plan) -> Result<Self> {
-        let launches = plan.ranks.iter().map(|rank| Launch::of_rank(settings, rank));
-        let mut group = Group::spawn(launches, settings.workload().timeout)?;
+        Self::start_at(Venue::Here, settings, plan)
+    }
+
+    /// The same with ranks that may be on other hosts.
+    pub(crate) fn start_at(venue: Venue, settings: &Settings, plan: Plan) -> Result<Self> {
+        let mut bench = Self {
+            group: Group::new(settings.workload().timeout),
+            clocks: Clocks::default(),
+            plan,
+            started: Vec::new(),
+            hosts: Vec::new(),
+            routes: BTreeMap::new(),
+        };
+        let filled = venue.fill(&mut bench.group, settings, &bench.plan);
+        filled
+            .and_then(|()| bench.connect(settings.workload()))
+            .inspect_err(|failure| bench.abandon(failure))?;
+        Ok(bench)
+    }
+
+    fn connect(&mut self, workload: &Workload) -> Result<()> {
+        let Self { group, plan, .. } = self;
         let replies = group.ask(|rank| Command::Start {
-            settings: Box::new(settings.clone()),
             rank: plan.ranks[rank].clone(),
             streams: plan.streams_of(rank).collect(),
         })?;
         let mut greeted = expect!(replies, Reply::Greeted);
         let (greeting, nodes) =
-            (std::mem::take(&mut greeted[0].greeting), hosts::nodes(&plan, &greeted));
+            (std::mem::take(&mut greeted[0].greeting), hosts::nodes(plan, &greeted));
         let hosts: Vec<_> = greeted.into_iter().map(|rank| rank.host).collect();
-        hosts::check_memory(settings.workload(), &plan, &hosts)?;
+        hosts::check_memory(workload, plan, &hosts)?;
         let replies = group.ask(|rank| Command::Allocate {
             greeting: greeting.clone(),
             ranks: plan.ranks.len(),
@@ -77,7 +97,15 @@ impl Bench {
                 peers.into_iter().map(|peer| (peer, started[peer].metadata.clone())).collect(),
             )
         })?;
-        Ok(Self { group, plan, started, hosts, routes: BTreeMap::new() })
+        (self.started, self.hosts) = (started, hosts);
+        Ok(())
+    }
+
+    /// The names of all hosts but rank 0's.
+    pub(crate) fn other_hosts(&self) -> Vec<String> {
+        let names = self.hosts.iter().map(|host| &host.name);
+        let others: BTreeSet<_> = names.filter(|name| **name != self.hosts[0].name).collect();
+        others.into_iter().cloned().collect()
     }
 
     /// A warning, if some host has more spinning threads than cores.
@@ -103,11 +131,16 @@ impl Bench {
     }
 
     pub(crate) fn drive(&mut self, phase: Phase) -> Result<Driven> {
+        self.clocks.refresh(&mut self.group, &self.plan)?;
         let began = Instant::now();
         self.group.ask(|_| Command::Arm(phase))?;
         // The next command should reach every rank in less time than that one took there and back.
         let start = now() + began.elapsed().min(MAX_HEAD_START).as_nanos() as u64;
-        let tallies = expect!(self.group.ask(|_| Command::Drive(start))?, Reply::Tallies).concat();
+        let replies = self.group.ask(|rank| Command::Drive(self.clocks.at_rank(rank, start)))?;
+        let mut tallies = Vec::new();
+        for (rank, own) in expect!(replies, Reply::Tallies).into_iter().enumerate() {
+            tallies.extend(own.into_iter().map(|tally| self.clocks.in_our_time(rank, tally)));
+        }
         let fault = self.check(&tallies, |stream| stream.target, Command::Settle)?;
         Ok(Driven { tallies, fault })
     }
@@ -138,9 +171,19 @@ impl Bench {
     }
 
     /// Ends the ranks in good order. Dropping a bench kills them instead.
-    pub(crate) fn finish(mut self) -> Result<()> {
-        self.group.ask(|_| Command::Disconnect)?;
-        self.group.finish();
-        Ok(())
+    pub(crate) fn finish(self) -> Result<()> {
+        self.conclude(Ok(()))
+    }
+
+    /// The same, after which the supervisors of all ranks share the `verdict` on the run.
+    pub(crate) fn conclude(mut self, verdict: Result<()>) -> Result<()> {
+        self.group.ask(|_| Command::Disconnect).inspect_err(|failure| self.abandon(failure))?;
+        self.group.finish(verdict.as_ref().err());
+        verdict
+    }
+
+    /// Tells the supervisors of other ranks why this bench is about to be dropped.
+    pub(crate) fn abandon(&self, failure: &Error) {
+        self.group.announce(Some(failure));
     }
 }

@@ -22,8 +22,7 @@ pub(super) fn check_fits<'a>(
     // Huge pages come from a pool of their own, and asking for too many fails cleanly.
     let Some(available) = available.filter(|_| !workload.use_hugepages) else { return Ok(()) };
     let on_host = ranks.filter(|rank| rank.seg_type(workload) == SegType::Dram);
-    let sizes = on_host.flat_map(|rank| &rank.buffers).map(|buffer| buffer.size as u64);
-    let needed = sizes.fold(0, u64::saturating_add);
+    let needed = on_host.map(RankPlan::bytes).fold(0, u64::saturating_add);
     ensure!(
         needed <= available,
         "the buffers need {} of host memory, but {} is available; lower --total_buffer_size, or the \

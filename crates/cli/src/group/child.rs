@@ -1,5 +1,7 @@
 //! A rank that this process started.
 
+use std::io::BufReader;
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -7,11 +9,16 @@ use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use super::link::SECRET;
 use crate::plan::RankPlan;
 use crate::rank;
+use crate::report::warn;
 use crate::settings::{Gpu, Settings};
 
+/// Starting a process, or shutting its drivers down, can take longer than a short time-out allows.
+pub(super) const MIN_PROCESS_WAIT: Duration = Duration::from_secs(10);
 /// How long a killed rank gets to leave the kernel. One that is stuck in a driver may never.
 const KILL_WAIT: Duration = Duration::from_secs(5);
 
@@ -19,15 +26,19 @@ const KILL_WAIT: Duration = Duration::from_secs(5);
 pub(super) struct Launch {
     pub(super) name: String,
     environment: Vec<(&'static str, String)>,
+    first_command: Option<rank::Command>,
 }
 
 impl Launch {
     pub(super) fn named(name: String) -> Self {
-        Self { name, environment: Vec::new() }
+        Self { name, environment: Vec::new(), first_command: None }
     }
 
-    pub(super) fn of_rank(settings: &Settings, rank: &RankPlan) -> Self {
+    /// `address` is where ranks on other hosts reach this one.
+    pub(super) fn of_rank(settings: &Settings, rank: &RankPlan, address: Option<IpAddr>) -> Self {
         let mut launch = Self::named(rank.name());
+        launch.first_command =
+            Some(rank::Command::Configure { settings: Box::new(settings.clone()), address });
         // Neuron's runtime otherwise claims every core for the first rank.
         const CORE_CHOICES: [&str; 2] = ["NEURON_RT_NUM_CORES", "NEURON_RT_VISIBLE_CORES"];
         if let Some(last) = rank.gpus(settings).map(Gpu::index).max()
@@ -40,34 +51,60 @@ impl Launch {
 }
 
 /// Killed when dropped.
-pub(super) struct ChildRank(Child);
+pub(super) struct ChildRank {
+    process: Child,
+    socket: UnixStream,
+}
 
 impl ChildRank {
-    pub(super) fn spawn(launch: &Launch, timeout: Duration) -> Result<(Self, UnixStream)> {
+    /// Also returns where its events come from.
+    pub(super) fn spawn(
+        launch: &Launch,
+        timeout: Duration,
+    ) -> Result<(Self, BufReader<UnixStream>)> {
         let (ours, theirs) = UnixStream::pair().context("cannot create a socket for a rank")?;
+        ours.set_write_timeout(Some(timeout))?;
+        let events = BufReader::new(ours.try_clone()?);
         let program = std::env::current_exe().context("cannot find this program's own file")?;
-        let child = Command::new(&program)
+        let process = Command::new(&program)
             .arg(rank::SUBCOMMAND)
             .arg(humantime::format_duration(timeout).to_string())
             .envs(launch.environment.clone())
+            .env_remove(SECRET)
             .stdin(OwnedFd::from(theirs))
             // Whatever a C library prints must stay out of the results.
             .stdout(std::io::stderr())
             .spawn()
             .with_context(|| format!("cannot start {program:?}"))?;
-        Ok((Self(child), ours))
+        let child = Self { process, socket: ours };
+        launch.first_command.iter().for_each(|command| child.tell(command));
+        Ok((child, events))
+    }
+
+    /// A failure shows to the reader of its events, as their end or as silence.
+    pub(super) fn tell(&self, command: &rank::Command) {
+        let _ = rank::write_message(&self.socket, command);
+    }
+
+    /// Waits for a rank that was told to exit. It has delivered its results, so trouble is a warning.
+    pub(super) fn see_off(&mut self, name: &str, deadline: Instant) {
+        match self.wait(deadline.saturating_duration_since(Instant::now())) {
+            Some(status) if status.success() => {}
+            None => warn(&format!("{name} did not exit, and is killed")),
+            status => warn(&format!("{name} {} while exiting", describe_exit(status))),
+        }
     }
 
     pub(super) fn kill(&mut self) {
         // This fails only if it has been reaped already.
-        let _ = self.0.kill();
+        let _ = self.process.kill();
     }
 
     /// `None` if it is still there after `timeout`.
     pub(super) fn wait(&mut self, timeout: Duration) -> Option<ExitStatus> {
         let began = Instant::now();
         loop {
-            match self.0.try_wait() {
+            match self.process.try_wait() {
                 Ok(None) if began.elapsed() < timeout => {
                     std::thread::sleep(Duration::from_millis(1))
                 }
@@ -82,6 +119,12 @@ impl Drop for ChildRank {
         self.kill();
         self.wait(KILL_WAIT);
     }
+}
+
+/// Each rank takes a few descriptors in its supervisor and its peers, and the usual soft limit is 1024.
+pub(crate) fn allow_many_ranks() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Completes a sentence that begins with a rank's name.

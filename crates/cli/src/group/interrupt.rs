@@ -2,10 +2,16 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+/// How often signals and silence are looked for.
+pub(super) const TICK: Duration = Duration::from_millis(25);
 
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
@@ -45,4 +51,29 @@ fn is_ignored(signal: libc::c_int) -> bool {
 
 pub(super) fn check() -> Result<(), Interrupted> {
     if INTERRUPTED.load(Ordering::Relaxed) { Err(Interrupted) } else { Ok(()) }
+}
+
+pub(super) fn sleep(time: Duration) -> Result<(), Interrupted> {
+    let began = Instant::now();
+    while began.elapsed() < time {
+        thread::sleep(TICK);
+        check()?;
+    }
+    Ok(())
+}
+
+/// Waits for a call that blocks, such as a name look-up, but no longer than until a signal.
+pub(super) fn during<T: Send + 'static>(
+    call: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, outcome) = mpsc::channel();
+    thread::Builder::new().spawn(move || drop(sender.send(call())))?;
+    loop {
+        check()?;
+        match outcome.recv_timeout(TICK) {
+            Ok(outcome) => return outcome,
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => bail!("a thread panicked"),
+        }
+    }
 }

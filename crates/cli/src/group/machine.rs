@@ -55,10 +55,11 @@ pub(crate) fn peer_access(
 }
 
 fn ask(probe: Probe, timeout: Duration) -> Result<Reply> {
-    let mut group = Group::spawn([Launch::named("the process that tried it".into())], timeout)?;
+    let mut group = Group::new(timeout);
+    group.spawn(0, Launch::named("the process that tried it".into()))?;
     match group.ask(|_| Command::Probe(probe.clone())) {
         Ok(mut replies) => {
-            group.finish();
+            group.finish(None);
             Ok(replies.remove(0))
         }
         Err(failure) if failure.is::<Interrupted>() => Err(failure),

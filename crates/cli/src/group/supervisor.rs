@@ -1,161 +1,203 @@
-//! Sends commands to all ranks and gathers their replies, without ever waiting unboundedly.
+//! Sends commands to ranks and gathers their replies, without ever waiting unboundedly.
 
-use std::io::BufReader;
-use std::os::unix::net::UnixStream;
-use std::sync::mpsc;
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Error, Result, anyhow};
 
-use super::child::{ChildRank, Launch, describe_exit};
-use super::interrupt;
-use crate::rank::{Command, Event, Reply, read_message, write_message};
+use super::child::{ChildRank, Launch, MIN_PROCESS_WAIT, describe_exit};
+use super::inbox::{Inbox, Silence};
+use super::link::Link;
+use super::remote::{Order, RemoteRank};
+use super::{Interrupted, interrupt};
+use crate::rank::{Command, Event, Host, Reply};
 
-/// How often signals and silence are looked for.
-const TICK: Duration = Duration::from_millis(25);
 /// A rank's death soon makes its peers fail. It gets this long to show, so that it takes the blame.
 const BLAME_WAIT: Duration = Duration::from_millis(100);
-/// Starting a process, or shutting its drivers down, can take longer than a short time-out allows.
-const MIN_PROCESS_WAIT: Duration = Duration::from_secs(10);
+/// How long other supervisors get to hear why the run has failed.
+const FAREWELL_WAIT: Duration = Duration::from_millis(250);
 
-/// Dropping it kills the ranks.
+/// Dropping it ends the ranks.
 pub(super) struct Group {
-    members: Vec<Member>,
+    /// By rank.
+    members: BTreeMap<usize, Member>,
     /// A rank's index, with `None` once its connection has ended.
-    events: mpsc::Receiver<(usize, Option<Event>)>,
+    inbox: Inbox<(usize, Option<Event>)>,
     timeout: Duration,
 }
 
 struct Member {
     name: String,
-    socket: UnixStream,
-    child: ChildRank,
-    /// `None` until its first sign of life.
-    silent_for: Option<Duration>,
+    reach: Reach,
+    silence: Silence,
+}
+
+enum Reach {
+    Child(ChildRank),
+    Remote(RemoteRank),
 }
 
 impl Group {
-    pub(super) fn spawn(
-        ranks: impl IntoIterator<Item = Launch>,
-        timeout: Duration,
-    ) -> Result<Self> {
-        let (sender, events) = mpsc::channel();
-        let mut members = Vec::new();
-        for (index, launch) in ranks.into_iter().enumerate() {
-            let (child, socket) = ChildRank::spawn(&launch, timeout)?;
-            socket.set_write_timeout(Some(timeout))?;
-            let (mut reader, sender) = (BufReader::new(socket.try_clone()?), sender.clone());
-            std::thread::Builder::new().name("rank-events".into()).spawn(move || {
-                while let Ok(Some(event)) = read_message(&mut reader) {
-                    let _ = sender.send((index, Some(event)));
-                }
-                let _ = sender.send((index, None));
-            })?;
-            members.push(Member { name: launch.name, socket, child, silent_for: None });
-        }
-        Ok(Self { members, events, timeout })
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self { members: BTreeMap::new(), inbox: Inbox::new(), timeout }
+    }
+
+    /// Starts a rank on this host.
+    pub(super) fn spawn(&mut self, rank: usize, launch: Launch) -> Result<()> {
+        let (child, events) = ChildRank::spawn(&launch, self.timeout)?;
+        self.inbox.subscribe(events, move |event| (rank, event))?;
+        self.add(rank, launch.name, Reach::Child(child));
+        Ok(())
+    }
+
+    /// Takes in a rank that the supervisor at the other end of `link` has started.
+    pub(super) fn adopt(&mut self, rank: usize, name: String, link: Link) -> Result<()> {
+        let (outgoing, events) = link.split(self.timeout)?;
+        let reader = self.inbox.subscribe(events, move |event| (rank, event))?;
+        self.add(rank, name, Reach::Remote(RemoteRank::new(outgoing, reader, self.timeout)?));
+        Ok(())
+    }
+
+    fn add(&mut self, rank: usize, name: String, reach: Reach) {
+        let silence = Silence::up_to(match reach {
+            Reach::Child(_) => self.timeout.max(MIN_PROCESS_WAIT),
+            Reach::Remote(_) => self.timeout,
+        });
+        self.members.insert(rank, Member { name, reach, silence });
     }
 
     pub(super) fn name(&self, rank: usize) -> &str {
-        &self.members[rank].name
+        &self.members[&rank].name
+    }
+
+    pub(super) fn is_remote(&self, rank: usize) -> bool {
+        matches!(self.members[&rank].reach, Reach::Remote(_))
     }
 
     /// Gives each rank its command, and returns their replies in order. After an error the group
     /// is of no more use.
     pub(super) fn ask(&mut self, command_for: impl Fn(usize) -> Command) -> Result<Vec<Reply>> {
-        self.tell(command_for);
-        // A terminal's Ctrl-C also kills the ranks, which is no failure of theirs.
-        self.gather().map_err(|failure| interrupt::check().map_or_else(Error::from, |()| failure))
+        self.members.iter().for_each(|(&rank, member)| member.tell(command_for(rank)));
+        let mut replies = BTreeMap::new();
+        while replies.len() < self.members.len() {
+            replies.extend(self.listen()?);
+        }
+        Ok(replies.into_values().collect())
     }
 
-    fn tell(&mut self, command_for: impl Fn(usize) -> Command) {
-        for (rank, member) in self.members.iter().enumerate() {
-            // A rank that cannot take it is dead or frozen, and gathering says which.
-            let _ = write_message(&member.socket, &command_for(rank));
+    pub(super) fn ask_one(&mut self, rank: usize, command: Command) -> Result<Reply> {
+        self.members[&rank].tell(command);
+        loop {
+            if let Some((_, reply)) = self.listen()?.filter(|(from, _)| *from == rank) {
+                return Ok(reply);
+            }
         }
     }
 
-    fn gather(&mut self) -> Result<Vec<Reply>> {
-        let mut replies: Vec<_> = self.members.iter().map(|_| None).collect();
-        let (mut missing, mut last_tick, mut waited) =
-            (replies.len(), Instant::now(), Duration::ZERO);
-        while missing > 0 {
-            interrupt::check()?;
-            if let Ok((rank, event)) =
-                self.events.recv_timeout(TICK.saturating_sub(last_tick.elapsed()))
-            {
-                self.members[rank].silent_for = Some(Duration::ZERO);
-                match event {
-                    Some(Event::Beat) => {}
-                    Some(Event::Reply(reply)) => {
-                        missing -= usize::from(replies[rank].replace(reply).is_none())
-                    }
-                    Some(Event::Failed(why)) => return Err(self.blame(rank, &why)),
-                    None => return Err(self.death(rank)),
+    /// Waits a moment for a reply, and fails if any rank has.
+    pub(super) fn listen(&mut self) -> Result<Option<(usize, Reply)>> {
+        let failure = match self.next()? {
+            Some((_, Some(Event::Beat))) => return Ok(None),
+            Some((rank, Some(Event::Reply(reply)))) => return Ok(Some((rank, reply))),
+            Some((rank, Some(Event::Failed(why)))) => self.blame(rank, &why)?,
+            Some((rank, Some(Event::Ended(how)))) => self.death(rank, Some(how)),
+            Some((rank, None)) => self.death(rank, None),
+            None => return Ok(None),
+        };
+        interrupt::check()?;
+        Err(failure)
+    }
+
+    fn next(&mut self) -> Result<Option<(usize, Option<Event>)>> {
+        let Some((rank, event)) = self.inbox.next()? else {
+            for member in self.members.values_mut() {
+                if member.silence.tick() {
+                    return Err(member.silent());
                 }
             }
-            // Counting ticks instead of time keeps a pause of this process from being blamed on ranks.
-            if last_tick.elapsed() >= TICK {
-                (last_tick, waited) = (Instant::now(), waited + TICK);
-                self.notice_silence(waited)?;
-            }
-        }
-        Ok(replies.into_iter().flatten().collect())
+            return Ok(None);
+        };
+        let silence = Silence::up_to(self.timeout);
+        self.members.entry(rank).and_modify(|member| member.silence = silence);
+        Ok(Some((rank, event)))
     }
 
-    fn notice_silence(&mut self, waited: Duration) -> Result<()> {
-        for Member { name, silent_for, .. } in &mut self.members {
-            *silent_for = silent_for.map(|silence| silence + TICK);
-            let limit = if silent_for.is_some() {
-                self.timeout
-            } else {
-                self.timeout.max(MIN_PROCESS_WAIT)
-            };
-            if silent_for.unwrap_or(waited) > limit {
-                let limit = humantime::format_duration(limit);
-                bail!(
-                    "{name} has been silent for {limit}: it is frozen, or --timeout is too short"
-                );
-            }
-        }
-        Ok(())
-    }
-
-    fn blame(&mut self, complainer: usize, why: &str) -> Error {
+    /// A rank that complains may only be the first to notice that another has died or frozen.
+    fn blame(&mut self, complainer: usize, why: &str) -> Result<Error> {
         let began = Instant::now();
-        while let Some(left) = BLAME_WAIT.checked_sub(began.elapsed()) {
-            if let Ok((rank, None)) = self.events.recv_timeout(left) {
-                return self.death(rank);
+        while began.elapsed() < BLAME_WAIT
+            || self.members.values().any(|member| member.silence.is_suspect())
+        {
+            match self.next()? {
+                Some((rank, Some(Event::Ended(how)))) => return Ok(self.death(rank, Some(how))),
+                Some((rank, None)) => return Ok(self.death(rank, None)),
+                _ => {}
             }
         }
-        anyhow!("{}: {why}", self.name(complainer))
+        Ok(anyhow!("{}: {why}", self.name(complainer)))
     }
 
-    fn death(&mut self, rank: usize) -> Error {
-        let status = self.members[rank].child.wait(self.timeout);
-        anyhow!("{} {}", self.name(rank), describe_exit(status))
+    fn death(&mut self, rank: usize, how: Option<String>) -> Error {
+        let status = match self.members.get_mut(&rank).map(|member| &mut member.reach) {
+            Some(Reach::Child(child)) => child.wait(self.timeout),
+            _ => None,
+        };
+        anyhow!("{} {}", self.name(rank), how.unwrap_or_else(|| describe_exit(status)))
     }
 
-    /// Lets the ranks clean up and exit. One that fails to has already delivered its results, so
-    /// that is a warning.
-    pub(super) fn finish(mut self) {
-        self.tell(|_| Command::Exit);
+    /// Tells the other supervisors how the run has ended, so that they all say the same.
+    pub(super) fn announce(&self, failure: Option<&Error>) {
+        let failure = failure.map(|error| match error.is::<Interrupted>() {
+            true => format!("rank 0 (initiator) on {} was interrupted", Host::this().name),
+            false => format!("{error:#}"),
+        });
+        self.remotes().for_each(|remote| remote.send(Order::End(failure.clone())));
+    }
+
+    /// Lets the ranks clean up and exit, after which the run counts as failed or not.
+    pub(super) fn finish(mut self, failure: Option<&Error>) {
+        self.members.values().for_each(|member| member.tell(Command::Exit));
+        self.announce(failure);
         let deadline = Instant::now() + self.timeout.max(MIN_PROCESS_WAIT);
-        for Member { name, child, .. } in &mut self.members {
-            match child.wait(deadline.saturating_duration_since(Instant::now())) {
-                Some(status) if status.success() => {}
-                None => crate::report::warn(&format!("{name} did not exit, and is killed")),
-                status => {
-                    crate::report::warn(&format!("{name} {} while exiting", describe_exit(status)))
-                }
+        for Member { name, reach, .. } in self.members.values_mut() {
+            match reach {
+                Reach::Child(child) => child.see_off(name, deadline),
+                Reach::Remote(remote) => remote.wait(deadline),
             }
         }
+    }
+
+    fn remotes(&self) -> impl Iterator<Item = &RemoteRank> {
+        self.members.values().filter_map(|member| match &member.reach {
+            Reach::Child(_) => None,
+            Reach::Remote(remote) => Some(remote),
+        })
+    }
+}
+
+impl Member {
+    /// A rank that cannot take it is dead or frozen, and listening says which.
+    fn tell(&self, command: Command) {
+        match &self.reach {
+            Reach::Child(child) => child.tell(&command),
+            Reach::Remote(remote) => remote.send(Order::Command(command)),
+        }
+    }
+
+    fn silent(&self) -> Error {
+        anyhow!("{} {}", self.name, self.silence.describe(matches!(self.reach, Reach::Remote(_))))
     }
 }
 
 impl Drop for Group {
     fn drop(&mut self) {
         // All at once, before any is waited for.
-        self.members.iter_mut().for_each(|member| member.child.kill());
+        for member in self.members.values_mut() {
+            if let Reach::Child(child) = &mut member.reach {
+                child.kill();
+            }
+        }
+        let deadline = Instant::now() + FAREWELL_WAIT;
+        self.remotes().for_each(|remote| remote.wait(deadline));
     }
 }

@@ -141,6 +141,15 @@ impl RankPlan {
         format!("rank {} ({side})", self.index)
     }
 
+    pub(crate) fn name_on(&self, host: &str) -> String {
+        format!("{} on {host}", self.name())
+    }
+
+    /// The size of all its buffers.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.buffers.iter().map(|buffer| buffer.size as u64).fold(0, u64::saturating_add)
+    }
+
     /// The device of each buffer, or none if the rank's memory is DRAM.
     pub(crate) fn gpus(&self, settings: &Settings) -> impl Iterator<Item = Gpu> {
         let Local { initiator_gpus, target_gpus, .. } = settings.local();

@@ -19,6 +19,18 @@ pub(crate) enum Requests {
     Listed(Vec<Vec<Descriptor>>),
 }
 
+impl Requests {
+    /// The memory that one stream's ring takes.
+    pub(crate) fn ring_bytes(&self) -> u64 {
+        let (requests, descriptors) = match self {
+            Self::Walk(walk) => (walk.count, walk.count.saturating_mul(walk.shape.batch)),
+            Self::Listed(lists) => (lists.len(), lists.iter().map(Vec::len).sum()),
+        };
+        let bounds = requests.saturating_mul(size_of::<usize>());
+        descriptors.saturating_mul(size_of::<Descriptor>()).saturating_add(bounds) as u64
+    }
+}
+
 /// Requests of one shape, which use each slot for a block at most once.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Walk {

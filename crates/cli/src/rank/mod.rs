@@ -11,7 +11,7 @@ mod protocol;
 
 pub(crate) use host::{Host, free_bytes};
 pub(crate) use numa::Node;
-pub(crate) use process::{SUBCOMMAND, serve};
+pub(crate) use process::{BEATS_PER_TIMEOUT, SUBCOMMAND, serve};
 pub(crate) use protocol::{
     Command, Event, Greeted, Phase, Probe, Reply, Started, read_message, write_message,
 };

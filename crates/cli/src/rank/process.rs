@@ -13,12 +13,13 @@ use rustix::process::{self, PTracer, Signal};
 
 use super::member::Member;
 use super::{Command, Event, Host, Reply, probe, read_message, write_message};
-use crate::measure::{Watch, Watchdog};
+use crate::measure::{Watch, Watchdog, now};
+use crate::settings::Settings;
 
 /// The hidden subcommand that makes a process a rank. Its standard input is a socket.
 pub(crate) const SUBCOMMAND: &str = "rank";
 
-const BEATS_PER_TIMEOUT: u32 = 16;
+pub(crate) const BEATS_PER_TIMEOUT: u32 = 16;
 /// Starting a driver or allocating may take far longer than a transfer, but not for ever.
 const TIMEOUTS_PER_STEP: u32 = 60;
 
@@ -45,10 +46,15 @@ pub(crate) fn serve(timeout: Duration) -> Result<()> {
     let (supervisor, watchdog) = (Arc::new(Supervisor(socket.into())), Arc::<Watchdog>::default());
     keep_beating(supervisor.clone(), watchdog.clone(), timeout / BEATS_PER_TIMEOUT)?;
 
-    let mut rank = Rank { member: None, watchdog, patience: timeout * TIMEOUTS_PER_STEP };
+    let mut rank =
+        Rank { settings: None, member: None, watchdog, patience: timeout * TIMEOUTS_PER_STEP };
     loop {
         let outcome = match rank.next_command(&commands) {
             Ok(Command::Exit) => return Ok(()),
+            Ok(Command::Configure { settings, address }) => {
+                rank.settings = Some(settings.reached_at(address));
+                continue;
+            }
             Ok(command) => rank.obey(command),
             Err(failure) => Err(failure),
         };
@@ -86,6 +92,8 @@ fn keep_beating(
 }
 
 struct Rank {
+    /// Until the member takes them.
+    settings: Option<Settings>,
     member: Option<Member>,
     watchdog: Arc<Watchdog>,
     patience: Duration,
@@ -115,10 +123,12 @@ impl Rank {
         let done = |()| Reply::Done;
         match (command, &mut self.member) {
             (Command::Probe(what), _) => Ok(probe::answer(what)),
-            (Command::Start { settings, rank, streams }, None) => {
+            (Command::Clock, _) => Ok(Reply::Clock(now())),
+            (Command::Start { rank, streams }, None) => {
+                let settings = self.settings.take().context("the rank has no settings")?;
                 // Before the rank confines itself to some of its processors.
                 let host = Host::this();
-                let member = self.member.insert(Member::start(*settings, rank, streams)?);
+                let member = self.member.insert(Member::start(settings, rank, streams)?);
                 member.greet(host).map(Reply::Greeted)
             }
             (Command::Allocate { greeting, ranks, nodes }, Some(member)) => {

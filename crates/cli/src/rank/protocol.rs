@@ -1,6 +1,8 @@
-//! What a supervisor and a rank say to each other: lines of JSON. Each command gets one reply.
+//! What a supervisor and a rank say to each other: lines of JSON. A command gets one reply,
+//! except for `Configure` and `Exit`.
 
 use std::io::{BufRead, Read, Write};
+use std::net::IpAddr;
 
 use anyhow::{Result, ensure};
 use lanebench_engine::{BackendKind, DeviceId, DeviceInfo, PeerAccess, ProviderInfo, Vendor};
@@ -18,9 +20,13 @@ const MAX_MESSAGE_LEN: u64 = 64 << 20;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     Probe(Probe),
+    /// Comes from the rank's own supervisor, and never from another host.
+    Configure {
+        settings: Box<Settings>,
+        address: Option<IpAddr>,
+    },
     /// Finds the devices and starts the worker.
     Start {
-        settings: Box<Settings>,
         rank: RankPlan,
         streams: Vec<Stream>,
     },
@@ -36,6 +42,8 @@ pub(crate) enum Command {
     Load(Job),
     /// Paints the job's sources from a seed, and poisons its destinations.
     Paint(u64),
+    /// Asks for the time.
+    Clock,
     /// Gets ready for a phase, and listens to the streams that end here until `Settle`.
     Arm(Phase),
     /// Runs the streams that start here, once the rank's own clock has reached this time.
@@ -73,6 +81,8 @@ pub(crate) enum Event {
     Reply(Reply),
     /// The rank cannot go on.
     Failed(String),
+    /// How the rank's process ended, from a supervisor on another host.
+    Ended(String),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -84,6 +94,7 @@ pub(crate) enum Reply {
     Started(Started),
     /// The first request of each pair that starts here, with the id of its stream.
     Loaded(Vec<(usize, Described)>),
+    Clock(u64),
     Tallies(Vec<Tally>),
     /// What a check found to be wrong, if anything.
     Verdict(Option<String>),

@@ -17,6 +17,9 @@ pub(crate) struct Environment {
     pub(crate) cache_bytes: Option<u64>,
     /// The accelerators that took part.
     pub(crate) devices: Vec<DeviceInfo>,
+    /// The names of the other hosts that took part.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) other_hosts: Vec<String>,
 }
 
 impl Environment {
@@ -32,6 +35,7 @@ impl Environment {
             cores: std::thread::available_parallelism().ok().map(usize::from),
             cache_bytes: host_cache_bytes(),
             devices: Vec::new(),
+            other_hosts: Vec::new(),
         }
     }
 }

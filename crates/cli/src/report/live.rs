@@ -43,6 +43,10 @@ impl LiveReport {
         }
     }
 
+    pub(crate) fn set_other_hosts(&mut self, names: Vec<String>) {
+        self.result.environment.other_hosts = names;
+    }
+
     pub(crate) fn add_row(&mut self, row: Row) -> Result<()> {
         let mut text = String::new();
         if self.result.rows.is_empty() {

@@ -79,8 +79,11 @@ pub(super) fn heading(workload: &Workload, environment: &Environment) -> String 
     let mut hardware = Vec::from_iter(environment.cpu_model.clone());
     hardware.extend(environment.devices.iter().map(|gpu| format!("{} {}", gpu.id, gpu.name)));
     let hardware = if hardware.is_empty() { "unknown CPU".into() } else { hardware.join(", ") };
-    paragraph(&what.join(", "))
-        + &paragraph(&format!("Host: {} ({hardware})", environment.host_name))
+    let mut hosts = format!("Host: {} ({hardware})", environment.host_name);
+    if !environment.other_hosts.is_empty() {
+        hosts += &format!(", with {}", environment.other_hosts.join(", "));
+    }
+    paragraph(&what.join(", ")) + &paragraph(&hosts)
 }
 
 /// The lines for the last of `rows`. The earlier ones decide what needs saying again.

@@ -60,7 +60,7 @@ pub(crate) fn parse_timeout(text: &str) -> Result<Duration> {
     time("--timeout", parse_time(text)?, MIN_TIMEOUT)
 }
 
-fn time(what: &str, time: Duration, least: Duration) -> Result<Duration> {
+pub(super) fn time(what: &str, time: Duration, least: Duration) -> Result<Duration> {
     let [shown, from, to] = [time, least, MAX_TIME].map(format_duration);
     ensure!(
         (least..=MAX_TIME).contains(&time),

@@ -6,7 +6,9 @@
 mod check;
 mod choice;
 mod config;
+mod launcher;
 mod local;
+mod meeting;
 mod nics;
 mod output;
 mod quantity;
@@ -18,12 +20,16 @@ mod tests;
 mod transport;
 mod workload;
 
+use std::net::IpAddr;
+
 use clap::{Args, Parser};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use check::parse_timeout;
 pub(crate) use choice::{Choice, name_of};
+pub(crate) use launcher::Launched;
 pub(crate) use local::{Gpu, Local};
+pub(crate) use meeting::{Endpoint, Meeting, MeetingFlags, ServeFlags, Way};
 pub(crate) use output::OutputOptions;
 pub(crate) use quantity::{format_size, format_size_roughly, parse_size, parse_time};
 pub(crate) use sides::{Mode, Sides};
@@ -61,6 +67,9 @@ pub(crate) struct Settings {
     workload: Workload,
     #[serde(flatten)]
     local: Local,
+    /// Comes from how the ranks met, and not from a flag.
+    #[serde(skip)]
+    address: Option<IpAddr>,
 }
 
 impl TryFrom<Flags> for Settings {
@@ -69,7 +78,7 @@ impl TryFrom<Flags> for Settings {
     fn try_from(Flags { mut workload, local }: Flags) -> anyhow::Result<Self> {
         check::all(&workload, &local)?;
         workload.recreate_xfer |= workload.reregister_mem;
-        Ok(Self { workload, local })
+        Ok(Self { workload, local, address: None })
     }
 }
 
@@ -80,6 +89,30 @@ impl Settings {
 
     pub(crate) fn local(&self) -> &Local {
         &self.local
+    }
+
+    /// Where ranks on other hosts reach this one. `None` if there are no such ranks.
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        self.address
+    }
+
+    pub(crate) fn reached_at(self, address: Option<IpAddr>) -> Self {
+        Self { address, ..self }
+    }
+
+    /// A client's workload and GPUs, with the rest from a server's command line. That serves many
+    /// workloads, so a flag that has no effect on this one is no mistake.
+    pub(crate) fn of_server(
+        workload: Workload,
+        mut local: Local,
+        gpus: &[Gpu],
+    ) -> anyhow::Result<Self> {
+        if workload.target_seg_type != SegType::Vram {
+            (local.vram_provider, local.target_gpus) = (Choice::Auto, Vec::new());
+        } else if !gpus.is_empty() {
+            local.target_gpus = gpus.into();
+        }
+        Flags { workload, local }.try_into()
     }
 
     /// The settings of `lanebench run FLAGS`, for flags that the program itself puts together.

@@ -54,6 +54,13 @@ impl Sides {
         self.num_initiator_dev.max(self.num_target_dev)
     }
 
+    pub(crate) fn ranks(&self) -> usize {
+        match self.mode {
+            Mode::Sg => self.num_initiator_dev + self.num_target_dev,
+            Mode::Mg => 2,
+        }
+    }
+
     /// How many pairs share the busiest process.
     pub(crate) fn pairs_in_a_process(&self) -> usize {
         match self.mode {

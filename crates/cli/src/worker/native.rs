@@ -30,6 +30,7 @@ impl Native {
         let workload = settings.workload();
         let mut options = AgentOptions::default();
         options.timeout = workload.timeout;
+        options.listen = settings.address();
         settings.local().nics.apply(&mut options);
 
         let mut lanes = LaneOptions::default();

@@ -15,7 +15,7 @@ use crate::support::{Ended, SMALL, VRAM, lanebench, on};
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
-fn eventually(mut condition: impl FnMut() -> bool) {
+pub(crate) fn eventually(mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
         assert!(began.elapsed() < PATIENCE, "it never happened");
@@ -23,7 +23,7 @@ fn eventually(mut condition: impl FnMut() -> bool) {
     }
 }
 
-fn is_gone(pid: Pid) -> bool {
+pub(crate) fn is_gone(pid: Pid) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
 }
 

@@ -1,6 +1,11 @@
 //! Many ranks, and the ways in which they meet.
 
+mod etcd;
+mod hosts;
+mod process;
+mod rendezvous;
 mod schemes;
+mod serve;
 
 /// The flags of a short run with this many devices on each side.
 fn shape(scheme: &str, initiators: usize, targets: usize) -> String {
@@ -9,3 +14,7 @@ fn shape(scheme: &str, initiators: usize, targets: usize) -> String {
         crate::support::SMALL
     )
 }
+
+/// The flags of a run that lasts until something happens to it, and saves a row soon.
+const LONG: &str = "--start_block_size 1 --max_block_size 1K --max_batch_size 64 \
+                    --addresses fixed --duration 200ms --timeout 2s --json r.json";

@@ -1,0 +1,166 @@
+//! A TCP connection between two supervisors, each of which has proved that it knows the secret.
+
+use std::fmt::{self, Display};
+use std::io::{self, BufRead, BufReader, Read};
+use std::net::{IpAddr, Shutdown, TcpStream};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use hmac::{Hmac, KeyInit, Mac};
+use rustix::rand::{GetRandomFlags, getrandom};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+use crate::rank::{read_message, write_message};
+
+pub(super) const SECRET: &str = "LANEBENCH_SECRET";
+
+/// Until the run begins. Nobody has to be trusted with more.
+const MAX_MESSAGE_LEN: u64 = 256 << 10;
+
+pub(super) type Nonce = [u8; 16];
+
+/// The first message each way.
+#[derive(Serialize, Deserialize)]
+struct Challenge {
+    lanebench: Nonce,
+}
+
+/// The other end is lanebench and has said no, so trying again is of no use.
+#[derive(Debug)]
+pub(super) struct Refusal(pub(super) String);
+
+impl Display for Refusal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+pub(super) struct Link(BufReader<Incoming>);
+
+impl Link {
+    /// The caller proves itself first, so a stranger gets nothing to test guesses against.
+    pub(super) fn as_caller(socket: TcpStream, patience: Duration) -> Result<Self> {
+        let (mut link, ours) = (Self::new(socket, patience)?, nonce()?);
+        link.send(&Challenge { lanebench: ours })?;
+        let nonces = [ours, link.receive::<Challenge>()?.lanebench];
+        link.send(&proof("caller", nonces)?.finalize().into_bytes()[..])?;
+        let theirs: Option<Vec<u8>> = link.receive()?;
+        check(proof("listener", nonces)?, &theirs.unwrap_or_default())?;
+        Ok(link)
+    }
+
+    pub(super) fn as_listener(socket: TcpStream, patience: Duration) -> Result<Self> {
+        let mut link = Self::new(socket, patience)?;
+        let nonces = [link.receive::<Challenge>()?.lanebench, nonce()?];
+        link.send(&Challenge { lanebench: nonces[1] })?;
+        let verdict = check(proof("caller", nonces)?, &link.receive::<Vec<u8>>()?);
+        let ours = proof("listener", nonces)?.finalize().into_bytes();
+        link.send(&verdict.is_ok().then_some(&ours[..]))?;
+        verdict.map(|()| link)
+    }
+
+    fn new(socket: TcpStream, patience: Duration) -> Result<Self> {
+        socket.set_nodelay(true)?;
+        socket.set_write_timeout(Some(patience))?;
+        let deadline = Some(Instant::now() + patience);
+        Ok(Self(BufReader::new(Incoming { socket: Arc::new(socket), deadline })))
+    }
+
+    fn socket(&self) -> &TcpStream {
+        &self.0.get_ref().socket
+    }
+
+    /// An address of this host that the other has been seen to reach.
+    pub(super) fn our_address(&self) -> Result<IpAddr> {
+        Ok(self.socket().local_addr()?.ip().to_canonical())
+    }
+
+    pub(super) fn send(&self, message: &(impl Serialize + ?Sized)) -> Result<()> {
+        write_message(self.socket(), &message)
+    }
+
+    /// All messages that are received this way share one deadline.
+    pub(super) fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
+        match read_message(&mut (&mut self.0).take(MAX_MESSAGE_LEN)) {
+            Ok(message) => message.context("it closed the connection"),
+            Err(error) => match error.downcast_ref().map(io::Error::kind) {
+                Some(io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => {
+                    bail!("it does not answer, so it is frozen or another program")
+                }
+                Some(_) => Err(error),
+                None => bail!("it is another program, or another version of this one"),
+            },
+        }
+    }
+
+    /// From here on, whoever reads must look out for silence.
+    pub(super) fn split(mut self, timeout: Duration) -> Result<(Outgoing, impl BufRead + Send)> {
+        self.0.get_mut().deadline = None;
+        self.socket().set_read_timeout(None)?;
+        self.socket().set_write_timeout(Some(timeout))?;
+        Ok((Outgoing(self.0.get_ref().socket.clone()), self.0))
+    }
+}
+
+struct Incoming {
+    socket: Arc<TcpStream>,
+    deadline: Option<Instant>,
+}
+
+impl Read for Incoming {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        if let Some(deadline) = self.deadline {
+            let left =
+                deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
+            self.socket.set_read_timeout(Some(left.ok_or(io::ErrorKind::TimedOut)?))?;
+        }
+        (&*self.socket).read(bytes)
+    }
+}
+
+/// Hangs up when dropped.
+pub(super) struct Outgoing(Arc<TcpStream>);
+
+impl Outgoing {
+    /// A failure shows to the reader, as the end of the connection or as silence.
+    pub(super) fn send(&self, message: &impl Serialize) {
+        let _ = write_message(&*self.0, message);
+    }
+
+    /// Also wakes the threads that are reading or writing.
+    pub(super) fn hang_up(&self) {
+        let _ = self.0.shutdown(Shutdown::Both);
+    }
+}
+
+impl Drop for Outgoing {
+    fn drop(&mut self) {
+        self.hang_up();
+    }
+}
+
+pub(super) fn nonce() -> Result<Nonce> {
+    let mut nonce = Nonce::default();
+    getrandom(&mut nonce, GetRandomFlags::empty()).context("cannot get random bytes")?;
+    Ok(nonce)
+}
+
+/// Empty if there is none.
+pub(super) fn secret() -> Vec<u8> {
+    std::env::var_os(SECRET).unwrap_or_default().into_vec()
+}
+
+fn proof(role: &str, nonces: [Nonce; 2]) -> Result<Hmac<Sha256>> {
+    Ok(Hmac::new_from_slice(&secret())?.chain_update(role).chain_update(nonces.as_flattened()))
+}
+
+fn check(expected: Hmac<Sha256>, found: &[u8]) -> Result<()> {
+    let differ = |_| Refusal(format!("the secrets differ; give {SECRET} one value on all hosts"));
+    Ok(expected.verify_slice(found).map_err(differ)?)
+}

@@ -1,0 +1,173 @@
+//! What a caller says once both ends know the secret, and the answer to it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{TcpStream, ToSocketAddrs};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::group::link::{Link, Nonce, Refusal};
+use crate::group::{Relay, interrupt};
+use crate::plan::Plan;
+use crate::rank::Host;
+use crate::settings::{Endpoint, Gpu, Meeting, Settings, Workload};
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// A process that has only just started may be slower to answer than a short time-out allows.
+const MIN_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Hello {
+    version: String,
+    pub(super) host: String,
+    /// Untyped, so that another version's is read as far as the comparison.
+    workload: Value,
+    pub(super) wish: Wish,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Wish {
+    /// To be this rank, or the next that is free. The token is the one that rank 0 put into etcd.
+    Join { rank: Option<usize>, token: Option<Nonce> },
+    /// To have a server start one target of a run.
+    Target { run: Nonce, rank: usize, gpus: Vec<Gpu> },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) enum Answer {
+    Welcome(Welcome),
+    Refused(String),
+    /// The caller has reached something else than it wished for: this.
+    Mistaken(String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Welcome {
+    rank: usize,
+    pub(super) host: String,
+}
+
+impl Answer {
+    pub(super) fn welcome(rank: usize) -> Self {
+        Self::Welcome(Welcome { rank, host: Host::this().name })
+    }
+}
+
+impl Hello {
+    pub(super) fn workload(&self) -> Result<Workload> {
+        self.check_version()?;
+        Ok(Workload::deserialize(&self.workload)?)
+    }
+
+    /// Names each setting in which the caller differs from rank 0, with both values.
+    pub(super) fn check_agrees(&self, ours: &Workload) -> Result<()> {
+        self.check_version()?;
+        let (ours, theirs) = (&serde_json::to_value(ours)?, &self.workload);
+        let names: BTreeSet<_> = [ours, theirs]
+            .into_iter()
+            .filter_map(Value::as_object)
+            .flat_map(|all| all.keys())
+            .collect();
+        let shown = |value: &Value| match value {
+            Value::Null => "not set".into(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        };
+        let differing = names.into_iter().filter(|&name| ours[name] != theirs[name]);
+        let describe = |name| {
+            format!(
+                "--{name} is {} there and {} on rank 0",
+                shown(&theirs[name]),
+                shown(&ours[name])
+            )
+        };
+        let differences: Vec<_> = differing.map(describe).collect();
+        ensure!(differences.is_empty(), "{}; give all ranks the same", differences.join(", "));
+        Ok(())
+    }
+
+    fn check_version(&self) -> Result<()> {
+        ensure!(
+            self.version == VERSION,
+            "{} has lanebench {} and {} has {VERSION}; use one version on all hosts",
+            self.host,
+            self.version,
+            Host::this().name
+        );
+        Ok(())
+    }
+}
+
+/// Tries each address of a name once.
+pub(super) fn dial(at: &Endpoint, timeout: Duration) -> Result<TcpStream> {
+    let Endpoint { host, port } = at.clone();
+    interrupt::during(move || {
+        let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);
+        for address in (host, port).to_socket_addrs()? {
+            match TcpStream::connect_timeout(&address, timeout.max(MIN_PATIENCE)) {
+                // While nobody listens, the kernel may pick that very port to call from.
+                Ok(socket) if socket.local_addr()? == address => {}
+                Ok(socket) => return Ok(socket),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure.into())
+    })
+}
+
+pub(super) fn call(socket: TcpStream, workload: &Workload, wish: Wish) -> Result<(Link, Welcome)> {
+    let (patience, workload) =
+        (workload.timeout.max(MIN_PATIENCE), serde_json::to_value(workload)?);
+    let hello = Hello { version: VERSION.into(), host: Host::this().name, workload, wish };
+    interrupt::during(move || {
+        let mut link = Link::as_caller(socket, patience)?;
+        link.send(&hello)?;
+        match link.receive()? {
+            Answer::Welcome(welcome) => Ok((link, welcome)),
+            Answer::Refused(why) => bail!(Refusal(why)),
+            Answer::Mistaken(what) => bail!("it is {what}"),
+        }
+    })
+}
+
+/// Becomes one of the ranks of the leader at the other end.
+pub(super) fn join(
+    socket: TcpStream,
+    wish: Wish,
+    meeting: &Meeting,
+    settings: &Settings,
+) -> Result<Box<Relay>> {
+    let (link, Welcome { rank, host }) = call(socket, settings.workload(), wish)?;
+    let rank = Plan::new(settings.workload(), None).ranks.into_iter().nth(rank);
+    Ok(Box::new(Relay {
+        link,
+        leader: host,
+        settings: settings.clone(),
+        rank: rank.context("it made up a rank")?,
+        host_address: meeting.host_address,
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_version_is_named_before_its_settings_are_read() {
+        let wish = Wish::Join { rank: None, token: None };
+        let hello = Hello { version: "99.0".into(), host: "b".into(), workload: Value::Null, wish };
+        let ours = Settings::from_flags("");
+        for refusal in
+            [hello.workload().unwrap_err(), hello.check_agrees(ours.workload()).unwrap_err()]
+        {
+            let text = refusal.to_string();
+            assert!(
+                text.starts_with("b has lanebench 99.0 and") && text.contains(VERSION),
+                "{text}"
+            );
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Where rank 0 waits for ranks that were started one by one.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, TcpListener};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Error, Result, bail, ensure};
+
+use super::door::{Arrival, Door};
+use super::etcd::Lease;
+use super::hello::{Answer, Hello, Wish};
+use crate::group::Group;
+use crate::group::interrupt::{self, TICK};
+use crate::group::link::{Nonce, SECRET, secret};
+use crate::plan::Plan;
+use crate::report::warn;
+use crate::settings::{Meeting, Workload};
+
+/// A message names no more than this many of the ranks that are missing.
+const MAX_LISTED: usize = 16;
+
+pub(crate) struct Lobby {
+    /// What etcd says of this lobby, for as long as it is open.
+    notice: Option<(Nonce, Lease)>,
+    door: Door,
+    host_address: Option<IpAddr>,
+    join_timeout: Duration,
+}
+
+impl Lobby {
+    pub(super) fn open(
+        listener: TcpListener,
+        notice: Option<(Nonce, Lease)>,
+        meeting: &Meeting,
+    ) -> Result<Self> {
+        let door = Door::open(listener)?;
+        if !door.address.ip().is_loopback() && secret().is_empty() {
+            warn(&format!("anyone who reaches {} can join this run; set {SECRET}", door.address));
+        }
+        let Meeting { host_address, join_timeout, .. } = *meeting;
+        Ok(Self { notice, door, host_address, join_timeout })
+    }
+
+    /// Returns the address at which the others reach this host.
+    pub(super) fn admit_all(
+        self,
+        group: &mut Group,
+        workload: &Workload,
+        plan: &Plan,
+    ) -> Result<Option<IpAddr>> {
+        let (began, mut address) = (Instant::now(), None);
+        let mut vacant: BTreeSet<_> = (1..plan.ranks.len()).collect();
+        while !vacant.is_empty() {
+            let Some((arrival, wished)) = self.next(Duration::ZERO) else {
+                group.listen()?;
+                ensure!(began.elapsed() < self.join_timeout, self.describe_absence(&vacant));
+                continue;
+            };
+            let rank = seat(&arrival.hello, wished, &mut vacant, workload).inspect_err(|why| {
+                group.announce(Some(why));
+                arrival.answer(&Answer::Refused(format!("{why:#}")));
+                self.turn_away(vacant.len(), why, workload.timeout);
+            })?;
+            arrival.answer(&Answer::welcome(rank));
+            address =
+                address.filter(|ip: &IpAddr| !ip.is_loopback()).or(arrival.link.our_address().ok());
+            group.adopt(rank, plan.ranks[rank].name_on(&arrival.hello.host), arrival.link)?;
+        }
+        Ok(self.host_address.or(address))
+    }
+
+    /// A caller who has come for this run, with the rank that it asks for.
+    fn next(&self, wait: Duration) -> Option<(Arrival, Option<usize>)> {
+        let arrival = self.door.next(wait)?;
+        match arrival.hello.wish {
+            Wish::Join { rank, token } if token == self.notice.as_ref().map(|notice| notice.0) => {
+                Some((arrival, rank))
+            }
+            _ => {
+                arrival.answer(&Answer::Mistaken("rank 0 of another run".into()));
+                None
+            }
+        }
+    }
+
+    /// Tells those who are yet to come, or they would wait for a rank 0 that has gone.
+    fn turn_away(&self, mut expected: usize, why: &Error, timeout: Duration) {
+        let began = Instant::now();
+        while expected > 0 && began.elapsed() < timeout && interrupt::check().is_ok() {
+            if let Some((arrival, _)) = self.next(TICK) {
+                arrival.answer(&Answer::Refused(format!("{why:#}")));
+                expected -= 1;
+            }
+        }
+    }
+
+    fn describe_absence(&self, vacant: &BTreeSet<usize>) -> String {
+        let mut names: Vec<_> = vacant.iter().take(MAX_LISTED).map(usize::to_string).collect();
+        names.extend(
+            (vacant.len() > MAX_LISTED).then(|| format!("and {} more", vacant.len() - MAX_LISTED)),
+        );
+        format!(
+            "{} {} did not arrive at {} within {}; start every rank, see that they can reach that \
+             address, or raise --join_timeout",
+            if vacant.len() == 1 { "rank" } else { "ranks" },
+            names.join(", "),
+            self.door.address,
+            humantime::format_duration(self.join_timeout)
+        )
+    }
+}
+
+/// Even a caller that is refused uses up a place, as it is one of those that were expected.
+fn seat(
+    hello: &Hello,
+    wished: Option<usize>,
+    vacant: &mut BTreeSet<usize>,
+    workload: &Workload,
+) -> Result<usize> {
+    let rank = wished.or(vacant.first().copied()).unwrap_or_default();
+    let is_free = vacant.remove(&rank);
+    if !is_free {
+        vacant.pop_last();
+    }
+    let name = format!("rank {rank} on {}", hello.host);
+    hello.check_agrees(workload).with_context(|| format!("{name} differs"))?;
+    if !is_free {
+        bail!("{name} is the second process with that rank; give each its own");
+    }
+    Ok(rank)
+}

@@ -1,0 +1,138 @@
+//! A supervisor of one rank, which takes its commands from rank 0's supervisor.
+
+use std::net::IpAddr;
+use std::time::Instant;
+
+use anyhow::{Result, bail, ensure};
+
+use super::check_host_memory;
+use super::child::{ChildRank, Launch, MIN_PROCESS_WAIT, describe_exit};
+use super::inbox::{Inbox, Silence};
+use super::link::{Link, Outgoing};
+use super::remote::Order;
+use crate::plan::RankPlan;
+use crate::rank::{Command, Event};
+use crate::settings::Settings;
+
+pub(crate) struct Relay {
+    pub(super) link: Link,
+    /// The host of rank 0.
+    pub(super) leader: String,
+    /// This host's own. Only their workload is the same as rank 0's.
+    pub(super) settings: Settings,
+    /// The sizes of its buffers are for rank 0 to decide.
+    pub(super) rank: RankPlan,
+    pub(super) host_address: Option<IpAddr>,
+}
+
+/// `None` is the end of the connection.
+enum Heard {
+    Leader(Option<Order>),
+    Child(Option<Event>),
+}
+
+impl Relay {
+    /// Returns when the run is over, with its failure if it had one.
+    pub(crate) fn run(self) -> Result<()> {
+        self.run_within(&|_| Ok(()))
+    }
+
+    /// `reserve` is told how much memory the rank is about to hold in all, and may refuse.
+    pub(super) fn run_within(self, reserve: &dyn Fn(u64) -> Result<()>) -> Result<()> {
+        let Self { link, leader, settings, rank, host_address } = self;
+        let (timeout, mut inbox) = (settings.workload().timeout, Inbox::new());
+        let address = host_address.map_or_else(|| link.our_address(), Ok)?;
+        let launch = Launch::of_rank(&settings, &rank, Some(address));
+        let (outgoing, orders) = link.split(timeout)?;
+        inbox.subscribe(orders, Heard::Leader)?;
+        let (mut child, events) = ChildRank::spawn(&launch, timeout).inspect_err(|error| {
+            outgoing.send(&Event::Ended(format!("did not start: {error:#}")))
+        })?;
+        inbox.subscribe(events, Heard::Child)?;
+
+        let mut gate = Gate { settings, rank, reserve, streams: 0, is_exiting: false };
+        let leader = format!("rank 0 (initiator) on {leader}");
+        let failure = pass_on(&mut inbox, &leader, &outgoing, &mut child, &mut gate)?;
+        if gate.is_exiting {
+            child.see_off(&launch.name, Instant::now() + timeout.max(MIN_PROCESS_WAIT));
+        }
+        failure.map_or(Ok(()), |failure| bail!(failure))
+    }
+}
+
+/// Relays until rank 0 says how the run has ended. Once the rank has started, only its own beats
+/// go there, so that its silence shows.
+fn pass_on(
+    inbox: &mut Inbox<Heard>,
+    leader: &str,
+    outgoing: &Outgoing,
+    child: &mut ChildRank,
+    gate: &mut Gate<'_>,
+) -> Result<Option<String>> {
+    let timeout = gate.settings.workload().timeout;
+    let mut silence = Silence::up_to(timeout);
+    let mut starting = Some(Silence::up_to(MIN_PROCESS_WAIT));
+    loop {
+        let heard =
+            inbox.next().inspect_err(|_| outgoing.send(&Event::Ended("was interrupted".into())))?;
+        match heard {
+            Some(Heard::Leader(Some(Order::End(failure)))) => return Ok(failure),
+            Some(Heard::Leader(Some(order))) => {
+                silence = Silence::up_to(timeout);
+                let Order::Command(command) = order else { continue };
+                match gate.admit(&command) {
+                    Ok(()) => child.tell(&command),
+                    Err(refusal) => outgoing.send(&Event::Failed(format!("{refusal:#}"))),
+                }
+            }
+            Some(Heard::Leader(None)) => bail!("{leader} {}", describe_exit(None)),
+            Some(Heard::Child(Some(event))) => {
+                starting = None;
+                outgoing.send(&event);
+            }
+            Some(Heard::Child(None)) if gate.is_exiting => {}
+            Some(Heard::Child(None)) => {
+                outgoing.send(&Event::Ended(describe_exit(child.wait(timeout))))
+            }
+            None => {
+                ensure!(!silence.tick(), "{leader} {}", silence.describe(true));
+                if starting.as_mut().is_some_and(|grace| !grace.tick()) {
+                    outgoing.send(&Event::Beat);
+                }
+            }
+        }
+    }
+}
+
+/// Decides which commands reach the rank.
+struct Gate<'a> {
+    settings: Settings,
+    rank: RankPlan,
+    reserve: &'a dyn Fn(u64) -> Result<()>,
+    streams: usize,
+    is_exiting: bool,
+}
+
+impl Gate<'_> {
+    fn admit(&mut self, command: &Command) -> Result<()> {
+        match command {
+            Command::Configure { .. } | Command::Probe(_) => {
+                bail!("only its own host chooses its paths and libraries")
+            }
+            Command::Start { rank, streams } => {
+                let role = |rank: &RankPlan| (rank.index, rank.side, rank.buffers.len());
+                ensure!(role(rank) == role(&self.rank), "it was given the plan of another rank");
+                (self.reserve)(rank.bytes())?;
+                check_host_memory(self.settings.workload(), std::slice::from_ref(rank))?;
+                (self.rank, self.streams) = (rank.clone(), streams.len());
+            }
+            Command::Load(job) => {
+                let rings = job.requests.ring_bytes().saturating_mul(self.streams as u64);
+                (self.reserve)(self.rank.bytes().saturating_add(rings))?;
+            }
+            Command::Exit => self.is_exiting = true,
+            _ => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! Ranks that meet through a real etcd.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use lanebench_test_drivers::prerequisite;
+use rustix::process::Signal;
+
+use super::process::{Process, free_address, the_one_row};
+use super::shape;
+use crate::faults::eventually;
+use crate::support::{Ended, SMALL, on_host};
+
+struct Etcd {
+    _process: Process,
+    at: SocketAddr,
+    control: PathBuf,
+}
+
+impl Etcd {
+    fn start() -> Option<Self> {
+        let (program, at) = (prerequisite::file("etcd/bin/etcd")?, free_address());
+        let (clients, peers) = (format!("http://{at}"), format!("http://{}", free_address()));
+        let flags = format!(
+            "--listen-client-urls {clients} --advertise-client-urls {clients} --listen-peer-urls \
+             {peers} --initial-advertise-peer-urls {peers} --initial-cluster default={peers}"
+        );
+        let process = Process::of(Command::new(&program).args(flags.split(' ')));
+        let etcd = Self { _process: process, at, control: program.with_file_name("etcdctl") };
+        eventually(|| etcd.ask("endpoint health").status == Some(0));
+        Some(etcd)
+    }
+
+    fn ask(&self, words: &str) -> Ended {
+        Ended::of(
+            Command::new(&self.control)
+                .arg(format!("--endpoints={}", self.at))
+                .args(words.split(' ')),
+        )
+    }
+
+    fn keys(&self) -> String {
+        self.ask("get lanebench --prefix --keys-only").succeeded().stdout.trim().into()
+    }
+
+    fn rank(&self, flags: &str) -> Process {
+        Process::run(&format!("--etcd_endpoints {} --json - {flags}", self.at))
+    }
+}
+
+#[test]
+fn groups_meet_side_by_side_however_the_endpoint_is_spelled_and_leave_nothing() {
+    let Some(etcd) = Etcd::start() else { return };
+    let (at, closed) = (etcd.at, free_address());
+    let spellings = [
+        format!("{at}"),
+        format!("http://{at}"),
+        format!("http://{at}/"),
+        format!("{closed},{at}"),
+    ];
+    let groups =
+        [("a", "pairwise", 2, 2), ("b", "manytoone", 3, 1)].map(|(group, scheme, from, to)| {
+            let flags = format!("{} --benchmark_group {group}", shape(scheme, from, to));
+            (
+                from,
+                spellings
+                    .each_ref()
+                    .map(|urls| etcd.rank(&format!("{flags} --etcd_endpoints {urls}"))),
+            )
+        });
+    for (pairs, ranks) in groups {
+        assert_eq!(the_one_row(ranks)["pairs"].as_array().unwrap().len(), pairs);
+    }
+    assert_eq!(etcd.keys(), "");
+    assert!(etcd.ask("lease list").stdout.starts_with("found 0 leases"));
+}
+
+#[test]
+fn a_run_that_was_interrupted_killed_or_frozen_does_not_spoil_the_next() {
+    let Some(etcd) = Etcd::start() else { return };
+    for signal in [Signal::INT, Signal::KILL, Signal::STOP] {
+        let mut first = etcd.rank(SMALL);
+        eventually(|| etcd.keys() == "lanebench/default");
+        first.signal(signal);
+        if signal == Signal::INT {
+            first.end().failed(130, &[]);
+            assert_eq!(etcd.keys(), "");
+        }
+        the_one_row([(); 2].map(|()| etcd.rank(&format!("{SMALL} --timeout 2s"))));
+    }
+    for mut rank in ["READ", "WRITE"].map(|op| etcd.rank(&format!("{SMALL} --op_type {op}"))) {
+        rank.end().failed(1, &["--op_type is", "READ", "WRITE"]);
+    }
+    assert_eq!(etcd.keys(), "");
+}
+
+#[test]
+fn a_closed_port_is_named() {
+    let [first, second] = [(); 2].map(|()| free_address().to_string());
+    on_host(&format!("run --etcd_endpoints http://{first}/,{second}"))
+        .failed(1, &["cannot reach etcd", &first, &second, "refused"]);
+}

@@ -1,0 +1,110 @@
+//! A server, and the clients that use it one after another.
+
+use std::fs;
+
+use lanebench_test_drivers::{Emulation, GpuConfig};
+use rustix::process::Signal;
+
+use super::process::{Process, free_address};
+use super::{LONG, shape};
+use crate::faults::{eventually, is_gone};
+use crate::support::{Ended, SMALL, lanebench, on_host};
+
+const SERVE: &str = "serve --listen 127.0.0.1:0";
+
+#[test]
+fn a_server_takes_the_workload_and_gpus_from_each_client_and_the_rest_from_its_own_flags() {
+    let drivers = Emulation::new().cuda(GpuConfig::default()).install();
+    let serve = format!("{SERVE} --vram_provider cuda --device_list 127.0.0.9");
+    let (_server, at) = Process::server(drivers.apply(&mut lanebench(&serve)));
+    let run = |flags: &str| on_host(&format!("run --peer {at} --backend TCP --json - {flags}"));
+    for mode in ["SG", "MG"] {
+        let row = run(&format!("{} --mode {mode} --device_list 127.0.0.8", shape("tp", 2, 4)))
+            .verified_row();
+        assert_eq!(row["pairs"].as_array().unwrap().len(), 4);
+        assert!(row["links"][0]["target"].as_str().unwrap().starts_with("127.0.0.9"), "{row:#}");
+    }
+    let result = run(&format!("{SMALL} --target_seg_type VRAM --target_gpus 1")).succeeded().json();
+    assert_eq!(result["environment"]["devices"][0]["id"], "cuda:1");
+}
+
+#[test]
+fn a_server_outlives_its_clients_and_takes_one_at_a_time() {
+    let (mut server, at) = Process::server(&mut lanebench(SERVE));
+    let short = format!("run {SMALL} --peer {at} --json -");
+    for signal in [Signal::KILL, Signal::STOP] {
+        let client = Process::run(&format!("{LONG} --peer {at}"));
+        client.wait_for_a_row();
+        on_host(&short).failed(1, &[&at, "busy with another run"]);
+        client.signal(signal);
+        eventually(|| server.children().is_empty());
+        on_host(&short).verified_row();
+    }
+
+    let mut client = Process::run(&format!("{LONG} --peer {at}"));
+    client.wait_for_a_row();
+    let target = server.children()[0];
+    server.signal(Signal::INT);
+    server.end().failed(130, &["closed its connection", "has been silent"]);
+    client.end().failed(1, &["rank 1 (target) on", "was interrupted"]);
+    client.assert_kept_its_rows();
+    assert!(is_gone(target));
+    on_host(&short).failed(1, &[&at, "refused"]);
+}
+
+#[test]
+fn a_server_caps_the_memory_of_all_of_a_clients_ranks_together() {
+    let (_server, at) = Process::server(&mut lanebench(&format!("{SERVE} --max_memory 40M")));
+    let run = |flags: &str| on_host(&format!("run {SMALL} --peer {at} --json - {flags}"));
+    for flags in [
+        "--total_buffer_size 41M",
+        "--total_buffer_size 16M --num_initiator_dev 2 --num_target_dev 2",
+        "--scheme onetomany --num_target_dev 6",
+        "--total_buffer_size 4M --block_size 1 --batch_size 1024",
+    ] {
+        run(flags).failed(1, &["the server allows 40 MiB", "--max_memory"]);
+    }
+    run("--total_buffer_size 16M").verified_row();
+}
+
+#[test]
+fn a_server_wants_the_secret_and_needs_one_beyond_loopback() {
+    Ended::of(lanebench("serve --listen 0.0.0.0:0").env("LANEBENCH_SECRET", ""))
+        .failed(2, &["set LANEBENCH_SECRET"]);
+    let (_server, at) = Process::server(lanebench(SERVE).env("LANEBENCH_SECRET", "open sesame"));
+    let run = |flags: &str, secret| {
+        Ended::of(
+            lanebench(&format!("run {SMALL} --json - {flags} {at}"))
+                .env("LANEBENCH_SECRET", secret),
+        )
+    };
+    run("--peer", "open barley").failed(1, &["the secrets differ"]);
+    run("--rank 1 --rendezvous", "open sesame")
+        .failed(1, &["a server, which is reached with --peer"]);
+    let ended = run("--peer", "open sesame").succeeded();
+    assert!(!(ended.stdout + &ended.stderr).contains("sesame"));
+}
+
+#[test]
+fn ranks_run_on_the_numa_node_of_their_nic() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let cpu = (0..rustix::thread::CpuSet::MAX_CPU).rfind(|&cpu| allowed.is_set(cpu)).unwrap();
+    let sysfs = tempfile::tempdir().unwrap();
+    for (directory, file, number) in
+        [("class/net/lo/device", "numa_node", 3), ("devices/system/node/node3", "cpulist", cpu)]
+    {
+        fs::create_dir_all(sysfs.path().join(directory)).unwrap();
+        fs::write(sysfs.path().join(directory).join(file), format!("{number}\n")).unwrap();
+    }
+    let serve = format!("serve --listen {} --device_list lo", free_address());
+    let (server, at) = Process::server(lanebench(&serve).env("LANEBENCH_SYSFS_ROOT", sysfs.path()));
+    let client = Process::of(
+        lanebench(&format!("run {LONG} --peer {at}")).env("LANEBENCH_SYSFS_ROOT", sysfs.path()),
+    );
+    client.wait_for_a_row();
+    // The initiator has no NIC of its own, and follows its partner.
+    for rank in [server.children()[0], client.children()[0]] {
+        let status = fs::read_to_string(format!("/proc/{rank}/status")).unwrap();
+        assert!(status.contains(&format!("Cpus_allowed_list:\t{cpu}\n")), "{status}");
+    }
+}
