@@ -60,10 +60,10 @@ fn paths(
     // Only IPC treats kinds of memory and ways of copying differently from each other.
     let is_ipc = backend == BackendKind::Ipc;
     paths.extend(is_ipc.then_some((None, None, PRIVATE)));
-    // Within a host libfabric takes shm, which is the provider least like a network's.
+    // libfabric takes tcp, unless the environment names its providers.
     paths.extend(
         (backend == BackendKind::Libfabric && std::env::var_os("FI_PROVIDER").is_none())
-            .then_some((None, None, "--libfabric_provider tcp")),
+            .then_some((None, None, "--libfabric_provider shm")),
     );
     let mut previous = None;
     for (vendor, provider) in &machine.providers {

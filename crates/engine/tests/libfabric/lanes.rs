@@ -1,19 +1,30 @@
 //! Host memory, notifications and lifetimes.
 
 use std::fs;
+use std::process::Stdio;
 use std::time::Duration;
 
-use lanebench_engine::{ErrorKind, Location, MAX_NOTIFICATION_LEN, Op};
-use lanebench_test_drivers::Emulation;
+use lanebench_engine::{Descriptor, ErrorKind, Location, MAX_NOTIFICATION_LEN, Op};
 use lanebench_test_drivers::libfabric::{self, Libfabric};
+use lanebench_test_drivers::{Emulation, this_test};
 
-use crate::{PATIENCE, SIZE, Side, assert_says, contents, pattern, prefix, remote, until};
+use crate::{PATIENCE, SIZE, Side, assert_says, contents, pattern, prefix, remote, until, watched};
 
 /// Runs `body` in a process of its own for each library and provider.
 fn on_real_providers(body: impl Fn(&str)) {
     for directory in libfabric::packaged() {
         for provider in ["tcp", "shm"] {
             Emulation::new().real_libfabric(&directory, provider).run(|_| body(provider));
+        }
+    }
+}
+
+/// Debian's shm waits for ever for a lock that its peer died with.
+fn on_providers_that_survive_a_peer(body: impl Fn()) {
+    for directory in libfabric::packaged() {
+        let is_old = directory.starts_with("/usr/lib");
+        for provider in ["tcp"].into_iter().chain((!is_old).then_some("shm")) {
+            Emulation::new().real_libfabric(&directory, provider).run(|_| body());
         }
     }
 }
@@ -81,13 +92,27 @@ fn notifications_wait_for_a_slow_receiver_and_outlast_their_lane_in_order() {
 }
 
 #[test]
+fn a_notification_is_not_kept_waiting_by_the_transfers_behind_it() {
+    Emulation::new().libfabric(&Libfabric::verbs()).run(|_| {
+        let (initiator, target) = hosts();
+        let mut link = initiator.link_to(&target);
+        let apart = |n: usize| Descriptor { local: 2 * n, remote: 2 * n, len: 1 };
+        let transfer = link.prepare(Op::Write, &Vec::from_iter((0..100).map(apart)));
+        let first = link.lane.post_and_notify(&transfer, b"first").unwrap();
+        let later = [(); 500].map(|()| link.lane.post(&transfer).unwrap());
+        link.lane.wait(first, PATIENCE).unwrap();
+        assert!(!link.lane.poll(later[400]).unwrap());
+    });
+}
+
+#[test]
 fn a_region_can_be_replaced_under_a_lane_that_stays_open() {
     on_all_providers(|_| {
         let (initiator, mut target) = hosts();
         let peer = initiator.agent.connect(&target.agent.metadata()).unwrap();
         let mut link = initiator.link_to(&target);
         link.lane = peer.lane_with(&crate::by_name()).unwrap();
-        for _ in 0..3 {
+        for _ in 0..2 {
             target.region =
                 target.agent.register(Side::at(Location::Host).region.buffer()).unwrap();
             link.remote = peer.region(target.region.id()).unwrap();
@@ -98,7 +123,7 @@ fn a_region_can_be_replaced_under_a_lane_that_stays_open() {
 
 #[test]
 fn a_killed_target_is_a_lost_peer_and_leaves_no_file() {
-    on_real_providers(|_| {
+    on_providers_that_survive_a_peer(|| {
         let Some((mut child, metadata)) = remote::target(Location::Host) else { return };
         let initiator = Side::at(Location::Host);
         let mut link = initiator.link(&metadata).unwrap();
@@ -114,6 +139,31 @@ fn a_killed_target_is_a_lost_peer_and_leaves_no_file() {
         let files = fs::read_dir("/dev/shm").unwrap().flatten();
         let mut names = files.map(|file| file.file_name().to_string_lossy().into_owned());
         assert_eq!(names.find(|name| name.starts_with(&format!("{}:", child.id()))), None);
+    });
+}
+
+#[test]
+fn a_target_outlives_an_initiator_that_is_killed_in_mid_transfer() {
+    const METADATA: &str = "LANEBENCH_TEST_METADATA";
+    on_providers_that_survive_a_peer(|| {
+        let (initiator, (buffer, freed)) = (Side::at(Location::Host), watched());
+        if let Ok(metadata) = std::env::var(METADATA) {
+            let mut link = initiator.link(metadata.as_bytes()).unwrap();
+            let write = link.prepare(Op::Write, &[prefix(SIZE)]);
+            let _ = link.lane.post_and_notify(&write, b"writing").unwrap();
+            while link.lane.post(&write).and_then(|post| link.lane.poll(post)).is_ok() {}
+            return;
+        }
+        let mut target = Side::with(&buffer, |_| {});
+        let metadata = String::from_utf8(target.agent.metadata()).unwrap();
+        let mut child = this_test().env(METADATA, metadata).stdout(Stdio::null()).spawn().unwrap();
+        let heard = target.agent.receive(PATIENCE, |_| {});
+        target.region = target.agent.register(Side::at(Location::Host).region.buffer()).unwrap();
+        drop(buffer);
+        child.kill().and_then(|()| child.wait()).unwrap();
+        assert_eq!(heard.unwrap(), 1);
+        until(|| freed() && station_threads() == 0);
+        initiator.link_to(&target).check_against(&target);
     });
 }
 

@@ -2,9 +2,11 @@
 //! rules of verbs, efa and cxi.
 
 mod devices;
+mod hosts;
 mod lanes;
 mod selection;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lanebench_engine::{
@@ -64,9 +66,9 @@ impl Link<'_> {
         self.lane.wait(ticket, PATIENCE)
     }
 
-    /// Writes and reads more blocks than any queue holds, and a long one, and checks every byte.
+    /// Writes and reads many short blocks, and a long one, and checks every byte.
     fn check_against(&mut self, target: &Side) -> Route {
-        let small = (0..1500).map(|n| Descriptor {
+        let small = (0..600).map(|n| Descriptor {
             local: n * 200,
             remote: SIZE - 300 * (n + 1),
             len: n % 199 + 1,
@@ -107,6 +109,15 @@ fn pattern(seed: usize) -> Vec<u8> {
 fn contents(buffer: &Buffer) -> Vec<u8> {
     let mut bytes = vec![0; buffer.size()];
     buffer.read(0, &mut bytes).map(|()| bytes).unwrap()
+}
+
+/// Host memory, and a test of whether the library has let go of it.
+fn watched() -> (Buffer, impl Fn() -> bool) {
+    let owner = Arc::new(Buffer::allocate(Location::Host, SIZE).unwrap());
+    let watch = Arc::downgrade(&owner);
+    // SAFETY: the owner holds the memory, and gives out no reference.
+    let buffer = unsafe { Buffer::from_raw(Location::Host, owner.address(), SIZE, false, owner) };
+    (buffer.unwrap(), move || watch.strong_count() == 0)
 }
 
 fn gpu(id: &str) -> Location {

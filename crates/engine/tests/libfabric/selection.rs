@@ -31,10 +31,8 @@ fn a_peer_on_this_host_is_reached_without_a_nic_and_wrong_choices_are_named() {
         Emulation::new().real_libfabric(&directory, "^sockets,udp,verbs,efa,psm3").run(|_| {
             let host = |provider, nics| side(Location::Host, provider, nics);
             let target = host(None, &[]);
-            assert_eq!(route(&host(None, &[]), &target).unwrap().name, "libfabric/shm");
-            for initiator in
-                [host(Some("tcp"), &[]), host(None, &["lo"]), host(None, &["127.0.0.1"])]
-            {
+            assert_eq!(route(&host(Some("shm"), &[]), &target).unwrap().name, "libfabric/shm");
+            for initiator in [host(None, &[]), host(None, &["lo"]), host(None, &["127.0.0.1"])] {
                 assert_says(route(&initiator, &target).unwrap().reason, "from lo to lo");
             }
             for (initiator, target, words) in [
@@ -63,7 +61,7 @@ fn lanes_take_the_named_nics_in_turn() {
 }
 
 /// Puts the GPU on `bus` and `nic` under a host bridge of their own.
-fn add_pair(sysfs: &Path, bus: u8, nic: &str) {
+pub(crate) fn add_pair(sysfs: &Path, bus: u8, nic: &str) {
     let root = sysfs.join(format!("devices/pci0000:{:02x}", bus - 1));
     let gpu = format!("0000:{bus:02x}:00.0");
     let links = [

@@ -59,7 +59,7 @@ impl Libfabric {
             key_bytes: 4,
             max_message: 100_000,
             max_blocks: 1,
-            queue_depth: 8,
+            queue_depth: 24,
             device_memory: true,
             interfaces: vec![sys::HMEM_CUDA, sys::HMEM_ROCR, sys::HMEM_ZE, sys::HMEM_NEURON],
             dma_buf: true,

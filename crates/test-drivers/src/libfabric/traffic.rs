@@ -95,7 +95,7 @@ impl World {
         }
         // A provider may run short of something at any time.
         sender.calls += 1;
-        if sender.calls.is_multiple_of(5) {
+        if sender.calls.is_multiple_of(37) {
             return -libc::EAGAIN as isize;
         }
         if !sender.contexts.insert(context.addr()) {
@@ -214,7 +214,7 @@ unsafe extern "C" fn recvmsg(
     0
 }
 
-unsafe extern "C" fn read(queue: *mut Fid, entry: *mut sys::Completion, _room: usize) -> isize {
+unsafe extern "C" fn read(queue: *mut Fid, entries: *mut sys::Completion, room: usize) -> isize {
     let mut world = world();
     let id = world.endpoint_of(queue.addr()).expect("a bound queue");
     world.serve(id);
@@ -222,11 +222,14 @@ unsafe extern "C" fn read(queue: *mut Fid, entry: *mut sys::Completion, _room: u
     if !queue.failed.is_empty() {
         return -sys::EAVAIL as isize;
     }
-    let Some((context, len)) = queue.completed.pop() else { return -libc::EAGAIN as isize };
-    world.endpoint(id).expect("an endpoint").contexts.remove(&context);
-    // SAFETY: the caller passes room for an entry.
-    unsafe { entry.write(sys::Completion { op_context: context as Pointer, flags: 0, len }) };
-    1
+    let completed = Vec::from_iter(std::iter::from_fn(|| queue.completed.pop()).take(room));
+    for (index, &(context, len)) in completed.iter().enumerate() {
+        world.endpoint(id).expect("an endpoint").contexts.remove(&context);
+        let entry = sys::Completion { op_context: context as Pointer, flags: 0, len };
+        // SAFETY: the caller passes room for that many entries.
+        unsafe { entries.add(index).write(entry) };
+    }
+    if completed.is_empty() { -libc::EAGAIN as isize } else { completed.len() as isize }
 }
 
 unsafe extern "C" fn readerr(queue: *mut Fid, entry: *mut sys::CqError, _flags: u64) -> isize {

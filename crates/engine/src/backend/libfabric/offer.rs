@@ -11,7 +11,6 @@ use crate::memory::{Result, bail};
 
 /// The providers whose NICs move data without the CPU, in order of preference.
 pub(super) const RDMA_PROVIDERS: [&str; 3] = ["efa", "cxi", "verbs"];
-pub(super) const SHARED_MEMORY_PROVIDER: &str = "shm";
 
 /// One provider on one NIC, with its rules and limits.
 #[derive(Clone)]
@@ -117,7 +116,7 @@ impl Offer {
     }
 
     pub(super) fn is_shared_memory(&self) -> bool {
-        self.core() == SHARED_MEMORY_PROVIDER
+        self.core() == "shm"
     }
 
     /// Whether the provider has one of the `MR_` rules.

@@ -16,6 +16,8 @@ pub(super) struct Outbox {
     count: Ends,
     is_sending: [bool; WINDOW + 1],
     is_reading_count: bool,
+    /// Whether a notification waits for room, which transfers would otherwise keep taking.
+    needs_room: bool,
     /// Both wrap.
     sent: u8,
     taken: u8,
@@ -31,6 +33,7 @@ impl Outbox {
             count: Ends { address, descriptor, remote: target.count },
             is_sending: [false; _],
             is_reading_count: false,
+            needs_room: false,
             sent: 0,
             taken: 0,
             reminder: target.naps.then(Instant::now),
@@ -41,24 +44,28 @@ impl Outbox {
     pub(super) fn notify(&mut self, operations: &mut Operations, payload: &[u8]) -> Result<bool> {
         let untaken = usize::from(self.sent.wrapping_sub(self.taken));
         let slot = usize::from(self.sent) % WINDOW;
-        let sent = untaken < WINDOW && self.send(operations, slot, Kind::Notification, payload)?;
+        let has_credit = untaken < WINDOW;
+        let sent = has_credit && self.send(operations, slot, Kind::Notification, payload)?;
         self.sent = self.sent.wrapping_add(sent.into());
         // Early enough that a receiver that keeps up never stalls the lane.
-        if untaken >= WINDOW / 2 {
-            self.read_count(operations)?;
-        }
+        let is_asking = untaken >= WINDOW / 2 && self.read_count(operations)?;
+        self.needs_room = if has_credit { !sent } else { !is_asking };
         Ok(sent)
     }
 
-    /// To be called often while transfers run.
+    /// To be called often while transfers run. Returns whether more of them may start.
     #[inline]
-    pub(super) fn keep_target_awake(&mut self, operations: &mut Operations) -> Result<()> {
-        if self.reminder.is_some_and(|due| due <= Instant::now())
-            && self.send(operations, WINDOW, Kind::StayAwake, &[])?
-        {
-            self.reminder = Some(Instant::now() + ATTENTION_SPAN / 8);
+    pub(super) fn make_way(&mut self, operations: &mut Operations) -> Result<bool> {
+        if self.reminder.is_some_and(|due| due <= Instant::now()) {
+            // shm keeps the target's thread, and so its notifications, until it runs out of work.
+            if operations.port.offer.is_shared_memory() && !operations.is_idle() {
+                return Ok(false);
+            }
+            if self.send(operations, WINDOW, Kind::StayAwake, &[])? {
+                self.reminder = Some(Instant::now() + ATTENTION_SPAN / 4);
+            }
         }
-        Ok(())
+        Ok(!self.needs_room)
     }
 
     fn send(

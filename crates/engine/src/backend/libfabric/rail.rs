@@ -123,11 +123,10 @@ impl Rail {
 
     #[inline]
     fn feed(&mut self) -> Result<()> {
-        if self.running.is_empty() {
-            return Ok(());
+        if !self.running.is_empty() && self.outbox.make_way(&mut self.operations)? {
+            self.running.feed(&mut self.operations)?;
         }
-        self.outbox.keep_target_awake(&mut self.operations)?;
-        self.running.feed(&mut self.operations)
+        Ok(())
     }
 
     #[inline]

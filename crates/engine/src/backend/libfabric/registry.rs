@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Condvar, Mutex, Weak};
+use std::time::Duration;
 
 use super::object::Object;
 use super::protocol::Lent;
 use super::sys;
 use crate::backend::{Borrower, LocalMemory};
+use crate::device::Buffer;
 use crate::memory::{Result, lock};
 
 /// What operations need of a registration.
@@ -28,15 +30,24 @@ pub(super) struct Registration {
 
 /// One port's registrations.
 pub(super) struct Registry {
-    /// By the address of the memory's [`Ties`]. `None` once the endpoint has closed.
-    open: Mutex<Option<HashMap<usize, Registration>>>,
+    state: Mutex<State>,
     closed: Condvar,
     borrower: Option<Weak<dyn Borrower>>,
 }
 
+#[derive(Default)]
+struct State {
+    /// By the address of the memory's [`Ties`].
+    open: HashMap<usize, Registration>,
+    /// A lost peer's loans end while its last bytes may still be on their way into the memory. These
+    /// stay until the endpoint has closed.
+    held_back: (Vec<Registration>, Vec<Buffer>),
+    is_closed: bool,
+}
+
 impl Registry {
     pub(super) fn new(borrower: Option<Weak<dyn Borrower>>) -> Arc<Self> {
-        Arc::new(Self { open: Mutex::new(Some(HashMap::new())), closed: Condvar::new(), borrower })
+        Arc::new(Self { state: Mutex::default(), closed: Condvar::new(), borrower })
     }
 
     pub(super) fn find_or_make(
@@ -44,49 +55,59 @@ impl Registry {
         memory: &LocalMemory,
         make: impl FnOnce() -> Result<Registration>,
     ) -> Result<Keys> {
-        let ties: Arc<Ties> = memory.attachment(|_| true, || Ok(Arc::default()))?;
-        let mut open = lock(&self.open);
-        let open = open.get_or_insert_default();
+        let untied = || Ties { buffer: memory.buffer.clone(), registries: Mutex::default() };
+        let ties = memory.attachment(|_| true, || Ok(Arc::new(untied())))?;
+        let open = &mut lock(&self.state).open;
         if let Some(known) = open.get(&ties.id()) {
             return Ok(known.keys);
         }
         let registration = make()?;
-        let mut registries = lock(&ties.0);
+        let mut registries = lock(&ties.registries);
         registries.retain(|registry| registry.strong_count() > 0);
         registries.push(Arc::downgrade(self));
         Ok(open.entry(ties.id()).or_insert(registration).keys)
     }
 
-    /// Closes the registrations ahead of the endpoint.
+    /// Closes the registrations, and keeps the memory that is held back.
     pub(super) fn unbind(&self) {
-        lock(&self.open).iter_mut().for_each(HashMap::clear);
+        let mut state = lock(&self.state);
+        state.open.clear();
+        state.held_back.0.clear();
     }
 
+    /// To be called once the endpoint has closed.
     pub(super) fn close(&self) {
-        *lock(&self.open) = None;
+        self.unbind();
+        let closed = State { is_closed: true, ..State::default() };
+        // A buffer's owner is dropped with it, which must not happen under the lock.
+        let last = std::mem::replace(&mut *lock(&self.state), closed);
+        drop(last);
         self.closed.notify_all();
     }
 
-    /// Only for a port that is about to close.
-    pub(super) fn wait_until_closed(&self) {
-        drop(self.closed.wait_while(lock(&self.open), |open| open.is_some()));
+    /// Returns false after the time-out.
+    pub(super) fn wait_until_closed(&self, timeout: Duration) -> bool {
+        let waited = self.closed.wait_timeout_while(lock(&self.state), timeout, |it| !it.is_closed);
+        waited.is_ok_and(|(state, _)| state.is_closed)
     }
 
-    fn remove(&self, id: usize) {
-        // A lost peer's loans end while its last bytes may still be on their way into the memory.
-        let is_lost = |peer: &Weak<dyn Borrower>| peer.upgrade().is_none_or(|peer| peer.is_gone());
-        if self.borrower.as_ref().is_some_and(is_lost) {
-            self.wait_until_closed();
-        }
-        if let Some(open) = &mut *lock(&self.open) {
-            open.remove(&id);
+    fn remove(&self, ties: &Ties) {
+        let is_gone = |peer: &Weak<dyn Borrower>| peer.upgrade().is_none_or(|peer| peer.is_gone());
+        let is_lost = self.borrower.as_ref().is_some_and(is_gone);
+        let mut state = lock(&self.state);
+        let registration = state.open.remove(&ties.id());
+        if is_lost && !state.is_closed {
+            state.held_back.0.extend(registration);
+            state.held_back.1.push(ties.buffer.clone());
         }
     }
 }
 
-/// The registries that hold a region. It is attached to the region, and goes just before its memory.
-#[derive(Default)]
-struct Ties(Mutex<Vec<Weak<Registry>>>);
+/// The registries that hold a region. It is attached to the region, and goes with it.
+struct Ties {
+    buffer: Buffer,
+    registries: Mutex<Vec<Weak<Registry>>>,
+}
 
 impl Ties {
     fn id(&self) -> usize {
@@ -96,7 +117,7 @@ impl Ties {
 
 impl Drop for Ties {
     fn drop(&mut self) {
-        let registries = std::mem::take(&mut *lock(&self.0));
-        registries.iter().filter_map(Weak::upgrade).for_each(|registry| registry.remove(self.id()));
+        let registries = std::mem::take(&mut *lock(&self.registries));
+        registries.iter().filter_map(Weak::upgrade).for_each(|registry| registry.remove(self));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::library::Api;
-use super::offer::{Offer, RDMA_PROVIDERS, SHARED_MEMORY_PROVIDER};
+use super::offer::{Offer, RDMA_PROVIDERS};
 use super::protocol::Wish;
 use crate::backend::{Settings, Whereabouts};
 use crate::memory::{Location, Result, bail};
@@ -32,7 +32,8 @@ impl Selector {
             bail!(Unavailable, "this host has no RDMA NIC");
         }
         let mut passed_over = BTreeSet::new();
-        let providers = self.providers();
+        let from_environment = std::env::var("FI_PROVIDER").unwrap_or_default();
+        let providers = self.providers(&from_environment);
         for &provider in &providers {
             let mut offers = Offer::list(provider, false)?;
             passed_over.extend(offers.iter().map(|it| format!("{} on {}", it.core(), it.nic)));
@@ -43,7 +44,7 @@ impl Selector {
                 return self.choose(&offers, Location::Host, turn);
             }
         }
-        let names: Vec<_> = providers.iter().map(|it| it.unwrap_or("in FI_PROVIDER")).collect();
+        let names: Vec<_> = providers.iter().map(|it| it.unwrap_or(&from_environment)).collect();
         let what = if rdma_only { "RDMA" } else { "remote memory access" };
         self.refuse(&names.join(" or "), what, passed_over)
     }
@@ -68,13 +69,13 @@ impl Selector {
     }
 
     /// The providers to ask for, in order. `None` leaves the choice to `FI_PROVIDER`.
-    fn providers(&self) -> Vec<Option<&str>> {
+    fn providers(&self, from_environment: &str) -> Vec<Option<&str>> {
         // A list that starts with a caret only rules providers out.
-        let chosen = |list: String| !list.is_empty() && !list.starts_with('^');
-        if self.provider.is_some() || std::env::var("FI_PROVIDER").is_ok_and(chosen) {
+        let is_chosen = !from_environment.is_empty() && !from_environment.starts_with('^');
+        if self.provider.is_some() || is_chosen {
             vec![self.provider.as_deref()]
         } else if self.peer == Whereabouts::SameHost && self.nics.is_empty() {
-            vec![Some(SHARED_MEMORY_PROVIDER), Some("tcp")]
+            vec![Some("tcp")]
         } else {
             RDMA_PROVIDERS.into_iter().chain(["tcp"]).map(Some).collect()
         }

@@ -13,7 +13,7 @@ use super::messages::{Slots, WINDOW};
 use super::port::{Failure, Port};
 use super::sys::{self, Completion};
 use crate::backend::Borrower;
-use crate::memory::{Backoff, Context, Op, Result};
+use crate::memory::{Backoff, Context, Op, Result, bail};
 
 /// How long the thread polls after a message, and the longest that it overlooks a lost peer.
 pub(super) const ATTENTION_SPAN: Duration = Duration::from_millis(50);
@@ -53,17 +53,20 @@ impl Station {
         Ok(station)
     }
 
-    /// Returns once the provider touches no memory any more.
-    pub(super) fn stop(self: Arc<Self>) {
+    /// Succeeds once the provider touches no memory any more.
+    pub(super) fn stop(self: Arc<Self>, timeout: Duration) -> Result<()> {
         self.stopping.store(true, Ordering::Release);
         self.port.wake();
         let regions = self.port.regions.0.clone();
         drop(self);
-        regions.wait_until_closed();
+        if !regions.wait_until_closed(timeout) {
+            bail!(TimedOut, "a libfabric endpoint did not close within {timeout:?}");
+        }
+        Ok(())
     }
 }
 
-// Fields drop in order. The station is first, because dropping a region may wait for it.
+// Fields drop in order, so the port has closed when the thread counts as ended.
 struct Server {
     station: Arc<Station>,
     /// Of the message in each slot, once it has arrived. Slots fill in turn, but complete in any order.

@@ -41,7 +41,7 @@ impl Target {
                 return Parcel::new(&keys.lent, None);
             }
             Request::Confirm(secret) => self.station(secret)?.port.remove_name(),
-            Request::Close(secret) => self.station(secret)?.stop(),
+            Request::Close(secret) => self.station(secret)?.stop(settings.timeout)?,
             Request::Ping => {}
         }
         Parcel::new(&(), None)
