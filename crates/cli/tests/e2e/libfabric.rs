@@ -1,9 +1,11 @@
 //! `--backend LIBFABRIC`, with the oldest and the newest real library.
 
-use lanebench_test_drivers::libfabric::packaged;
-use lanebench_test_drivers::{Emulation, GpuConfig};
+use std::process::Command;
 
-use crate::support::{SMALL, VRAM, on};
+use lanebench_test_drivers::libfabric::packaged;
+use lanebench_test_drivers::{Emulation, GpuConfig, prerequisite};
+
+use crate::support::{Ended, SMALL, VRAM, on};
 
 /// Each version with each provider, and the name of the route.
 fn emulations() -> impl Iterator<Item = (Emulation, String)> {
@@ -62,4 +64,22 @@ fn device_memory_that_cannot_be_registered_is_staged_or_refused_with_the_reason(
         assert!(route["staged"] == true && route["reason"].as_str().unwrap().contains(why));
         on(&drivers, &format!("{run} --staging never")).failed(1, &[why]);
     }
+}
+
+#[test]
+fn verbs_passes_the_self_test_over_soft_roce() {
+    let Some(kernel) = std::env::var_os("LANEBENCH_TEST_GUEST_KERNEL") else {
+        return prerequisite::skip("a kernel for QEMU in LANEBENCH_TEST_GUEST_KERNEL");
+    };
+    let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/soft-roce"));
+    // By default the provider asks for a longer queue than Soft-RoCE has.
+    guest.arg(kernel).args([
+        "env",
+        "FI_PROVIDER=verbs",
+        "FI_UNIVERSE_SIZE=4",
+        env!("CARGO_BIN_EXE_lanebench"),
+    ]);
+    guest.args("selftest --only LIBFABRIC --timeout 60s".split(' '));
+    let report = Ended::of(&mut guest).succeeded().stdout;
+    assert!(report.contains("libfabric/verbs"), "{report}");
 }

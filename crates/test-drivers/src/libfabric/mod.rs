@@ -5,6 +5,8 @@
 //! `iface 3 device 1 dma-buf on mlx5_0`, or `... address on ...`. Device memory moves only if it was
 //! registered as a dma-buf.
 
+#![allow(clippy::missing_safety_doc, reason = "the C functions have libfabric's contracts")]
+
 mod discovery;
 mod objects;
 mod regions;
