@@ -14,6 +14,16 @@ fn leaves_alternatives(refusal: &Error) -> bool {
     matches!(refusal.kind(), ErrorKind::Unavailable | ErrorKind::System)
 }
 
+/// A file is always the remote region, and has one backend, which carries nothing else.
+fn check_files(backend: BackendKind, local: Location, remote: Location) -> Result<()> {
+    match (backend == BackendKind::Posix, remote == Location::File) {
+        _ if local == Location::File => bail!(InvalidInput, "a file must be the remote region"),
+        (true, false) => bail!(InvalidInput, "POSIX reaches only files, not memory on {remote}"),
+        (false, true) => bail!(InvalidInput, "only POSIX reaches a file; ask for it by name"),
+        _ => Ok(()),
+    }
+}
+
 pub(super) struct Router {
     pub(super) backend: BackendKind,
     /// Why the backends that rank higher were passed over.
@@ -100,8 +110,9 @@ impl Router {
         local: &LocalMemory,
         remote: &RemoteMemory,
     ) -> Result<(Way, String)> {
+        check_files(self.backend, local.buffer.location(), remote.info.location)?;
         let on_device = local.buffer.location() != Location::Host;
-        let any_device = on_device || remote.info.location != Location::Host;
+        let any_device = on_device || matches!(remote.info.location, Location::Device(_));
         let why = if self.staging == Staging::Always && any_device {
             "staging was asked for".into()
         } else {

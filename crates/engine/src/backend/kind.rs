@@ -20,10 +20,13 @@ pub enum BackendKind {
     Ucx,
     /// Plain sockets, which need no library.
     Tcp,
+    /// To and from files, and only when asked for. Its parameters are `posix_api_type` (`AIO`, the
+    /// default, or `URING`) and `posix_kernel_queue_size` (256).
+    Posix,
 }
 
 impl BackendKind {
-    /// Every backend, in order of preference.
+    /// Every backend for memory, in order of preference.
     pub const ALL: &[Self] = &[Self::Ipc, Self::Libfabric, Self::Ucx, Self::Tcp];
 
     /// The name in upper case, such as `IPC`.
@@ -33,6 +36,7 @@ impl BackendKind {
             Self::Libfabric => "LIBFABRIC",
             Self::Ucx => "UCX",
             Self::Tcp => "TCP",
+            Self::Posix => "POSIX",
         }
     }
 }

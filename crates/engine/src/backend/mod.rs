@@ -7,6 +7,7 @@ mod settings;
 
 mod ipc;
 mod libfabric;
+mod posix;
 mod tcp;
 mod ucx;
 
@@ -29,5 +30,6 @@ pub(crate) fn start(kind: BackendKind, settings: &Settings) -> Result<Arc<dyn Ba
         BackendKind::Libfabric => Ok(Arc::new(libfabric::Libfabric::new(settings))),
         BackendKind::Ucx => Ok(Arc::new(ucx::Ucx::new(settings))),
         BackendKind::Tcp => Ok(Arc::new(tcp::Tcp::start(settings)?)),
+        BackendKind::Posix => Ok(Arc::new(posix::Posix::new(settings)?)),
     }
 }

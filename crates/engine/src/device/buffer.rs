@@ -1,14 +1,16 @@
 //! A checked, shared handle on memory of any kind.
 
 use std::fmt;
+use std::fs::File;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, Weak};
 
+use super::file::FileMemory;
 use super::{AllocOptions, Device, Export, Memory, Reach, device_at};
 use crate::memory::{Context, Location, MemoryInfo, Result, Uuid, bail, check_range, lock};
 
-/// Host or device memory. Clones share it, and it is freed when the last clone, region and
-/// transfer that uses it is gone.
+/// Host or device memory, or a file. Clones share it, and it is freed when the last clone, region
+/// and transfer that uses it is gone.
 ///
 /// A peer may write to registered memory at any time, so no call returns a reference into it:
 /// bytes are copied in and out. A range that is accessed while something else writes to it holds
@@ -66,6 +68,21 @@ impl Buffer {
         Ok(Self::new(memory, location, uuid_at(location)?, len, exportable, Some(Box::new(owner))))
     }
 
+    /// Wraps the first `len` bytes of a regular file or block device, which must have that many.
+    ///
+    /// A file is the remote region of a transfer, on a lane that asked for
+    /// [`BackendKind::Posix`](crate::BackendKind::Posix). The agent that registers it may connect to
+    /// itself; any other peer must be on this host, and is handed the open file.
+    ///
+    /// Transfers follow the way `file` was opened: with `O_DIRECT` they bypass the page cache and
+    /// must be aligned, and with `O_DSYNC` a write is durable once complete. The buffer's own
+    /// methods always use the page cache.
+    pub fn from_file(file: File, len: usize) -> Result<Self> {
+        check_len(len)?;
+        let memory = Box::new(FileMemory::new(file, len)?);
+        Ok(Self::new(memory, Location::File, Uuid::default(), len, true, None))
+    }
+
     /// Maps another process's buffer for `device`. `loan` is dropped once it is unmapped.
     pub(crate) fn import(
         device: &'static dyn Device,
@@ -105,7 +122,8 @@ impl Buffer {
         self.0.info.location
     }
 
-    /// The host or device address of the first byte, for kernels and other libraries.
+    /// The host or device address of the first byte, for kernels and other libraries. Zero for a
+    /// file.
     pub fn address(&self) -> usize {
         self.0.info.address
     }
@@ -209,7 +227,7 @@ fn check_len(len: usize) -> Result<()> {
 
 fn uuid_at(location: Location) -> Result<Uuid> {
     match location {
-        Location::Host => Ok(Uuid::default()),
+        Location::Host | Location::File => Ok(Uuid::default()),
         Location::Device(id) => Ok(id.info()?.uuid),
     }
 }

@@ -17,6 +17,9 @@ impl Bridge {
     /// The local buffer's device does the copying, unless only the remote one is on a device.
     pub(crate) fn between(local: &Buffer, remote: &Buffer) -> Result<Self> {
         let (copier, link_of_write) = match (local.location(), remote.location()) {
+            (Location::File, _) | (_, Location::File) => {
+                bail!(Unavailable, "only the POSIX backend copies to and from a file")
+            }
             (Location::Host, Location::Host) => (Location::Host, Link::Within),
             (Location::Host, device) => (device, Link::FromHost),
             (device, Location::Host) => (device, Link::ToHost),

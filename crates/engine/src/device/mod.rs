@@ -10,6 +10,7 @@ mod registry;
 mod tracked;
 
 mod cuda;
+mod file;
 mod host;
 mod level_zero;
 mod neuron;
@@ -23,6 +24,7 @@ pub(crate) use contract::{
 };
 pub(crate) use copier::Bridge;
 pub use copier::PlainCopy;
+pub(crate) use file::FileAccess;
 pub(crate) use host::HostMapping;
 pub use host::host_cache_bytes;
 pub use info::{DeviceInfo, ProviderInfo};

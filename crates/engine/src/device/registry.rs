@@ -72,6 +72,7 @@ pub(crate) fn device_at(location: Location) -> Result<&'static dyn Device> {
     match location {
         Location::Host => Ok(&host::Host),
         Location::Device(id) => id.info().map(|_| provider(id.vendor).devices[id.index]),
+        Location::File => bail!(InvalidInput, "a file is not memory; see `Buffer::from_file`"),
     }
 }
 

@@ -105,6 +105,8 @@ pub enum Location {
     Host,
     /// The memory of an accelerator.
     Device(DeviceId),
+    /// A file or a block device: see [`Buffer::from_file`](crate::Buffer::from_file).
+    File,
 }
 
 impl Display for Location {
@@ -112,6 +114,7 @@ impl Display for Location {
         match self {
             Self::Host => formatter.pad("host"),
             Self::Device(id) => id.fmt(formatter),
+            Self::File => formatter.pad("file"),
         }
     }
 }

@@ -92,6 +92,6 @@ fn importer(local: Location, remote: &RemoteMemory) -> Result<Location> {
             Ok(local)
         }
         // A driver cannot be asked about a device that is hidden from us, but it can refuse to map.
-        (Location::Device(_), _) => Ok(local),
+        _ => Ok(local),
     }
 }

@@ -20,6 +20,7 @@ impl Port {
         let buffer = &memory.buffer;
         self.regions.0.find_or_make(memory, || match buffer.location() {
             Location::Device(id) => self.register_device(buffer, id, access),
+            Location::File => bail!(Unavailable, "libfabric cannot register a file"),
             Location::Host => {
                 let (iface, len) = (sys::HMEM_SYSTEM, buffer.size());
                 let attributes = sys::MrAttr { access, iface, ..Default::default() };

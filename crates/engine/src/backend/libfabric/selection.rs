@@ -115,7 +115,7 @@ impl Selector {
     fn choose(&self, offers: &[Offer], location: Location, turn: usize) -> Result<Offer> {
         let nearest = match location {
             Location::Device(id) => Topology::system().placement(id.info()?).nearest_nic,
-            Location::Host => None,
+            Location::Host | Location::File => None,
         };
         let on = |nic: &String| offers.iter().find(|offer| is_named(offer, nic));
         let named: Vec<_> = self.nics.iter().filter_map(on).collect();

@@ -1,0 +1,124 @@
+//! The kernel's queue, as Linux AIO. Without direct I/O, the work is done within the submission.
+
+use std::{io, mem};
+
+use libc::{c_long, c_ulong, iocb};
+
+use super::kernel::{Completion, KernelQueue, Operation};
+use crate::memory::{Context, Op, Result, bail};
+
+// From <linux/aio_abi.h>.
+const IOCB_CMD_PREAD: u16 = 0;
+const IOCB_CMD_PWRITE: u16 = 1;
+
+/// `struct io_event`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+struct Event {
+    data: u64,
+    obj: u64,
+    res: i64,
+    res2: i64,
+}
+
+struct Aio {
+    context: c_ulong,
+    /// One for each slot.
+    requests: Box<[iocb]>,
+    /// The addresses of the requests that the kernel has not taken yet.
+    unsubmitted: Vec<usize>,
+    /// Requests that it would not take.
+    refused: Vec<Completion>,
+    events: Box<[Event]>,
+}
+
+fn checked(returned: c_long) -> io::Result<usize> {
+    usize::try_from(returned).map_err(|_| io::Error::last_os_error())
+}
+
+pub(super) fn open(size: u32) -> Result<Box<dyn KernelQueue>> {
+    let (mut context, size): (c_ulong, _) = (0, size as usize);
+    // SAFETY: the call writes only to `context`.
+    let made = checked(unsafe { libc::syscall(libc::SYS_io_setup, size, &raw mut context) });
+    if let Err(cause) = made {
+        let remedy = match cause.raw_os_error() {
+            Some(libc::EAGAIN) => {
+                format!("raise `sysctl fs.aio-max-nr`, or lower {}", super::QUEUE_SIZE)
+            }
+            _ => format!("set {} to URING", super::API),
+        };
+        bail!(Unavailable, "cannot use Linux AIO: {cause}; {remedy}");
+    }
+    Ok(Box::new(Aio {
+        context,
+        // SAFETY: a request is all integers.
+        requests: vec![unsafe { mem::zeroed() }; size].into(),
+        unsubmitted: Vec::with_capacity(size),
+        refused: Vec::new(),
+        events: vec![Event::default(); size].into(),
+    }))
+}
+
+impl KernelQueue for Aio {
+    fn name(&self) -> &'static str {
+        "aio"
+    }
+
+    unsafe fn push(&mut self, slot: usize, operation: Operation) -> Result<()> {
+        let request = &mut self.requests[slot];
+        request.aio_data = slot as u64;
+        request.aio_lio_opcode = match operation.op {
+            Op::Read => IOCB_CMD_PREAD,
+            Op::Write => IOCB_CMD_PWRITE,
+        };
+        request.aio_fildes = operation.file as u32;
+        request.aio_buf = operation.address as u64;
+        request.aio_nbytes = operation.len.into();
+        request.aio_offset = operation.offset as i64;
+        self.unsubmitted.push((&raw mut *request).expose_provenance());
+        Ok(())
+    }
+
+    fn submit(&mut self) -> Result<()> {
+        while let Some(&first) = self.unsubmitted.first() {
+            let (count, list) = (self.unsubmitted.len(), self.unsubmitted.as_ptr());
+            // SAFETY: the list points into `requests`, and whoever pushed them keeps what they name.
+            let taken = unsafe { libc::syscall(libc::SYS_io_submit, self.context, count, list) };
+            match checked(taken).map_err(|cause| cause.raw_os_error().unwrap_or(libc::EIO)) {
+                Ok(0) | Err(libc::EAGAIN | libc::EINTR) => break,
+                Ok(taken) => drop(self.unsubmitted.drain(..taken)),
+                // An error is about the first request alone.
+                Err(errno) => {
+                    let slot = (first - self.requests.as_ptr().addr()) / size_of::<iocb>();
+                    self.refused.push(Completion { slot, result: -i64::from(errno) });
+                    self.unsubmitted.remove(0);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn reap(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
+        completions.append(&mut self.refused);
+        let (room, events) = (self.events.len(), self.events.as_mut_ptr());
+        let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the call writes at most `room` events.
+        let count = unsafe {
+            libc::syscall(libc::SYS_io_getevents, self.context, 0usize, room, events, &no_wait)
+        };
+        let count = match checked(count) {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => 0,
+            count => count.context("cannot collect from Linux AIO")?,
+        };
+        let ended = |event: &Event| Completion { slot: event.data as usize, result: event.res };
+        completions.extend(self.events[..count].iter().map(ended));
+        Ok(())
+    }
+}
+
+impl Drop for Aio {
+    fn drop(&mut self) {
+        // SAFETY: the context is this value's own.
+        unsafe { libc::syscall(libc::SYS_io_destroy, self.context) };
+    }
+}
