@@ -26,15 +26,8 @@ class Round:
         if flags not in self.rows:
             variables = [word for word in flags.split() if word.startswith("UCX_")]
             words = [word for word in flags.split() if word not in variables]
-            command = [
-                "env",
-                *variables,
-                self.lanebench,
-                "run",
-                "--duration",
-                self.duration,
-                *words,
-            ]
+            command = ["env", *variables, self.lanebench, "run", *words]
+            command += ["--duration", self.duration]
             done = subprocess.run([*command, "--json", "-"], capture_output=True, text=True)
             if done.returncode != 0:
                 raise Failed(f"lanebench run {flags}\n{done.stderr}")

@@ -8,9 +8,13 @@ import subprocess
 
 @functools.cache
 def missing(need: str, lanebench: str) -> str | None:
-    """Why `need` is not there, or None if it is. It names a provider, backend or program."""
+    """Why `need` is not there, if it is not. It is a provider, backend, worker or program."""
     if need == "ucx_perftest":
         return None if shutil.which(need) else f"no {need}; Debian has it in ucx-utils"
+    if need == "nixl":
+        command = [lanebench, "run", "--worker_type", need, "--block_size", "1", "--num_iter", "1"]
+        trial = subprocess.run(command, capture_output=True, text=True)
+        return trial.stderr.strip() if trial.returncode != 0 else None
     found = _inventory(lanebench).get(need.lower())
     return None if found else f"no {need}; see `lanebench devices`"
 

@@ -1,4 +1,4 @@
-"""UCX's own benchmark, over TCP."""
+"""UCX's own benchmark."""
 
 import csv
 import subprocess
@@ -11,21 +11,22 @@ BYTES_PER_RUN = 2 << 30
 SCRIPT = """
 PATH=$PATH:/usr/sbin
 ip link set lo up || exit
-export UCX_TLS=tcp UCX_NET_DEVICES=lo
+export UCX_TLS=$1 UCX_NET_DEVICES=lo UCX_MODULES=^efa UCX_ALLOC_PRIO=mmap
+shift
 timeout 60 ucx_perftest >&2 &
 while [ -z "$(ss -Hltn)" ] && kill -0 $!; do sleep 0.05; done
 timeout 60 ucx_perftest 127.0.0.1 "$@" && wait $!
 """
 
 
-def put_over_tcp(block: int) -> Measure:
-    """One put at a time, at a fixed address."""
+def put(block: int, transport: str) -> Measure:
+    """One put at a time, at a fixed address in ordinary memory."""
     count = BYTES_PER_RUN // block
     flags = f"-t ucp_put_bw -s {block} -n {count} -w {count // 8} -O 1 -f -v".split()
 
     def take(_this: Round) -> float:
-        command = ["unshare", "--map-root-user", "--net", "sh", "-c", SCRIPT, "sh", *flags]
-        done = subprocess.run(command, capture_output=True, text=True)
+        command = ["unshare", "--map-root-user", "--net", "sh", "-c", SCRIPT, "sh", transport]
+        done = subprocess.run([*command, *flags], capture_output=True, text=True)
         if done.returncode != 0:
             raise Failed(f"ucx_perftest {' '.join(flags)}\n{done.stderr}")
         *_, final = csv.DictReader(done.stdout.splitlines())

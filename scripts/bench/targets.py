@@ -37,9 +37,25 @@ def beside_copy(name: str, case: str, flags: str, least: float, *needs: str) -> 
     return Target(name, case, bandwidth(flags), "plain copy", plain_copy(flags), needs, least)
 
 
+def beside_nixl(
+    name: str,
+    case: str,
+    flags: str,
+    least: float | None,
+    *needs: str,
+    ours: str = "",
+    ucx: str = "",
+) -> Target:
+    """NIXL gets prepared lists, which let it merge, and the faster of two ways to handle errors."""
+    nixl = f"{ucx} {flags} --worker_type nixl --prepared_xfer"
+    theirs = bandwidth(nixl, f"{nixl} --backend_param ucx_error_handling_mode=none")
+    return Target(name, case, bandwidth(f"{flags} {ours}"), "NIXL", theirs, ("nixl", *needs), least)
+
+
 def gpu() -> Iterator[Target]:
     pages, flags = shape("16K", 4096)
     yield beside_copy("G1", f"VRAM to VRAM, {pages}", f"{GPU_TO_GPU} {flags}", 0.85, "cuda")
+    yield beside_nixl("G1", f"VRAM to VRAM, {pages}", f"{GPU_TO_GPU} {flags}", None, "cuda")
     rebuilt = f"{GPU_TO_GPU} {flags} --recreate_xfer"
     yield beside_copy("G2", f"VRAM to VRAM, {pages}, rebuilt", rebuilt, 0.75, "cuda")
     for path, sides in [("DRAM to VRAM", HOST_TO_GPU), ("VRAM to DRAM", GPU_TO_HOST)]:
@@ -76,28 +92,38 @@ def host() -> Iterator[Target]:
         shape("16K", 1024),
     ]:
         yield beside_copy("H1", f"IPC, {case}", flags, 0.9)
+        yield beside_nixl("H1", f"IPC, {case}", flags, 3 if case == shape("4K", 1024)[0] else 1.2)
+
+    case, flags = shape("4K", layout="contiguous")
+    yield beside_nixl("H2", f"IPC, {case}, notified", f"{flags} --notify", 4)
+
+    singles = [(shape(block, layout="contiguous"), 0.95) for block in ("4K", "64K", "1M", "64M")]
+    for (case, flags), least in [*singles, (shape("4K", 1024), 1.5)]:
+        yield beside_nixl("H3", f"IPC, private, {case}", f"{flags} --host_memory private", least)
 
 
 def network() -> Iterator[Target]:
-    tcp, ucx = "--backend TCP", "UCX_TLS=tcp UCX_NET_DEVICES=lo --backend UCX"
-    nixl = f"{ucx} --worker_type nixl"
+    tcp = "--backend TCP"
     shapes = [("4K", 1), ("64K", 1), ("1M", 1), ("64M", 1), ("4K", 1024), ("16K", 1024)]
     cases = [(shape(block, batch, "contiguous"), 1) for block, batch in shapes]
     for op in ("WRITE", "READ"):
         for (case, flags), least in [*cases, (shape("4K", 1024), 4)]:
-            row = f"{flags} --op_type {op}"
-            unguarded = f"{nixl} {row} --backend_param ucx_error_handling_mode=none"
-            ours, theirs = bandwidth(f"{tcp} {row}"), bandwidth(f"{nixl} {row}", unguarded)
-            yield Target("N1", f"TCP {op}, {case}", ours, "NIXL", theirs, ("nixl",), least)
+            case, row = f"TCP {op}, {case}", f"{flags} --op_type {op}"
+            yield beside_nixl("N1", case, row, least, ours=tcp, ucx="UCX_TLS=tcp")
 
         row = f"{tcp} --block_size 64M --op_type {op}"
         staged, case = bandwidth(f"{row} {GPU_TO_GPU}"), f"TCP {op}, VRAM to VRAM, 64M x 1"
         yield Target("N2", case, staged, "DRAM to DRAM", bandwidth(row), ("cuda",), 0.85)
 
-    for name, backend, need in [("TCP", tcp, "tcp"), ("UCX over TCP", ucx, "ucx")]:
-        for mib in (1, 8, 64):
-            ours = bandwidth(f"{backend} --block_size {mib}M --addresses fixed")
-            theirs, needs = perftest.put_over_tcp(mib << 20), (need, "ucx_perftest")
+    for name, backend, transport in [
+        ("TCP", "TCP", "tcp"),
+        ("UCX over TCP", "UCX", "tcp"),
+        ("UCX over shared memory", "UCX", "sm"),
+    ]:
+        for mib in (1, 64):
+            row = f"--backend {backend} --block_size {mib}M --addresses fixed --host_memory private"
+            ours = bandwidth(f"UCX_TLS={transport} {row}")
+            theirs, needs = perftest.put(mib << 20, transport), (backend, "ucx_perftest")
             yield Target("N3", f"{name}, {mib}M x 1", ours, "ucx_perftest", theirs, needs, 0.9)
 
 
