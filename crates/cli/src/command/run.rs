@@ -45,6 +45,7 @@ fn lead(venue: Venue, settings: &Settings, output: &OutputOptions) -> Result<(),
     let plan = Plan::new(settings.workload(), host_cache_bytes());
     let output = check_host_memory(settings.workload(), venue.own_ranks(&plan))
         .and_then(|()| Output::open(output))
+        .inspect_err(|why| venue.call_off(why, settings))
         .map_err(Failure::Usage)?;
     let mut report = LiveReport::start(settings, output)?;
     let outcome = Bench::start_at(venue, settings, plan).and_then(|mut bench| {

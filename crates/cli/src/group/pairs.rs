@@ -96,17 +96,20 @@ pub(super) fn link_limit(bench: &Bench) -> Option<f64> {
         let rate = bench.started[end.rank].links_gb_s.get(end.buffer).copied();
         Some((memory_at(bench, end), rate.unwrap_or(Some(f64::INFINITY))?))
     };
-    let paths =
-        bench.plan.streams.iter().map(|stream| link(stream.initiator).zip(link(stream.target)));
+    let paths = bench
+        .plan
+        .streams
+        .iter()
+        .map(|stream| Some([link(stream.initiator)?, link(stream.target)?]));
     Some(capacity(&paths.collect::<Option<Vec<_>>>()?)).filter(|rate| rate.is_finite())
 }
 
 /// The most that can flow over paths of two links each, where a link is a name and a rate. A link
 /// carries no more than its own rate, nor more than the links that it leads to.
-fn capacity<Name: Ord + Copy>(paths: &[((Name, f64), (Name, f64))]) -> f64 {
+fn capacity<Name: Ord + Copy>(paths: &[[(Name, f64); 2]]) -> f64 {
     let seen_from = |far_end: bool| -> f64 {
         let mut links = BTreeMap::new();
-        for &(a, b) in paths {
+        for &[a, b] in paths {
             let ((name, rate), (other, other_rate)) = if far_end { (b, a) } else { (a, b) };
             links.entry(name).or_insert((rate, BTreeMap::new())).1.insert(other, other_rate);
         }
@@ -123,11 +126,11 @@ mod tests {
     fn separate_links_add_up_and_a_shared_one_counts_once() {
         let [a, b, c, slow, host] =
             [('a', 32.0), ('b', 32.0), ('c', 32.0), ('s', 8.0), ('h', f64::INFINITY)];
-        assert_eq!(capacity(&[(a, slow), (a, slow)]), 8.0);
-        assert_eq!(capacity(&[(a, b), (c, slow)]), 40.0);
-        assert_eq!(capacity(&[(a, c), (b, c), (slow, c)]), 32.0);
-        assert_eq!(capacity(&[(c, a), (c, b)]), 32.0);
-        assert_eq!(capacity(&[(host, a), (host, slow)]), 40.0);
+        assert_eq!(capacity(&[[a, slow], [a, slow]]), 8.0);
+        assert_eq!(capacity(&[[a, b], [c, slow]]), 40.0);
+        assert_eq!(capacity(&[[a, c], [b, c], [slow, c]]), 32.0);
+        assert_eq!(capacity(&[[c, a], [c, b]]), 32.0);
+        assert_eq!(capacity(&[[host, a], [host, slow]]), 40.0);
     }
 
     #[test]

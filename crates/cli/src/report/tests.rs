@@ -212,3 +212,15 @@ fn a_closed_pipe_is_no_failure() {
     drop(reader);
     write_stream(writer, b"row\n").unwrap();
 }
+
+#[test]
+fn each_pair_has_a_line_that_points_out_a_slow_one_and_its_route() {
+    let mut row = row(4096, 1, 8.0);
+    let (bandwidth_gb_s, route) = (Some(1.0), "\ntcp".into());
+    row.pairs.push(Pair { initiator: 1, target: 0, bytes: 1, bandwidth_gb_s, slow: true, route });
+    row.route.name = "ipc/memcpy and tcp".into();
+    let table = render_table("--scheme manytoone --num_initiator_dev 2", vec![row]);
+    let lines = "      pair 0 to 0     8.00  ipc/memcpy\n      \
+                 pair 1 to 0     1.00  much slower than the other pairs, \\ntcp\n";
+    assert!(table.ends_with(lines), "{table}");
+}

@@ -23,12 +23,12 @@ pub(crate) struct Local {
     #[arg(value_parser = auto_or(Vendor::ALL))]
     pub(crate) vram_provider: Choice<Vendor>,
 
-    /// The initiator's GPU, as an index or an id such as cuda:0 [default: 0]
+    /// The initiators' GPUs, as indices or ids such as cuda:0 [default: 0 upward]
     #[arg(long, help_heading = GPUS, value_name = "GPU")]
     #[arg(action = ArgAction::Set, value_delimiter = ',')]
     pub(crate) initiator_gpus: Vec<Gpu>,
 
-    /// The target's GPU, likewise [default: 0]
+    /// The targets' GPUs, likewise [default: 0 upward]
     #[arg(long, help_heading = GPUS, value_name = "GPU")]
     #[arg(action = ArgAction::Set, value_delimiter = ',')]
     pub(crate) target_gpus: Vec<Gpu>,

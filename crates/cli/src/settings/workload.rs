@@ -57,11 +57,11 @@ pub(crate) struct Workload {
     #[serde(flatten)]
     pub(crate) transport: Transport,
 
-    /// Timed requests in each row, over all threads [default: as many as fill --duration]
+    /// Timed requests in each row, over a pair's threads [default: as many as fill --duration]
     #[arg(long, help_heading = REQUESTS, value_name = "N", value_parser = parse_count::<u64>)]
     pub(crate) num_iter: Option<u64>,
 
-    /// Untimed requests before each row, over all threads [default: a quarter of --duration]
+    /// Untimed requests before each row, likewise [default: a quarter of --duration]
     #[arg(long, help_heading = REQUESTS, value_name = "N", value_parser = parse_count::<u64>)]
     pub(crate) warmup_iter: Option<u64>,
 

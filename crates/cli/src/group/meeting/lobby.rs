@@ -32,13 +32,13 @@ impl Lobby {
         listener: TcpListener,
         notice: Option<(Nonce, Lease)>,
         meeting: &Meeting,
-    ) -> Result<Self> {
+    ) -> Result<Box<Self>> {
         let door = Door::open(listener)?;
         if !door.address.ip().is_loopback() && secret().is_empty() {
             warn(&format!("anyone who reaches {} can join this run; set {SECRET}", door.address));
         }
         let Meeting { host_address, join_timeout, .. } = *meeting;
-        Ok(Self { notice, door, host_address, join_timeout })
+        Ok(Box::new(Self { notice, door, host_address, join_timeout }))
     }
 
     /// Returns the address at which the others reach this host.
@@ -84,7 +84,7 @@ impl Lobby {
     }
 
     /// Tells those who are yet to come, or they would wait for a rank 0 that has gone.
-    fn turn_away(&self, mut expected: usize, why: &Error, timeout: Duration) {
+    pub(super) fn turn_away(&self, mut expected: usize, why: &Error, timeout: Duration) {
         let began = Instant::now();
         while expected > 0 && began.elapsed() < timeout && interrupt::check().is_ok() {
             if let Some((arrival, _)) = self.next(TICK) {

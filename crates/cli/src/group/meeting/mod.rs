@@ -11,7 +11,7 @@ mod server;
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 
 use self::hello::Wish;
 use self::lobby::Lobby;
@@ -33,7 +33,7 @@ pub(crate) enum Role {
 pub(crate) enum Venue {
     Here,
     Server { at: Endpoint, host_address: Option<IpAddr> },
-    Lobby(Lobby),
+    Lobby(Box<Lobby>),
 }
 
 /// Returns as soon as the role is known. A leader's ranks may be yet to arrive.
@@ -56,6 +56,14 @@ impl Venue {
             Self::Server { .. } => plan.ranks.partition_point(|rank| rank.side == Side::Initiator),
             Self::Lobby(_) => 1,
         }]
+    }
+
+    /// Tells ranks that arrive why the leader cannot begin.
+    pub(crate) fn call_off(&self, why: &Error, settings: &Settings) {
+        if let Self::Lobby(lobby) = self {
+            let workload = settings.workload();
+            lobby.turn_away(workload.sides.ranks() - 1, why, workload.timeout);
+        }
     }
 
     pub(super) fn fill(self, group: &mut Group, settings: &Settings, plan: &Plan) -> Result<()> {

@@ -95,7 +95,7 @@ fn mpirun_starts_the_ranks() {
     });
 }
 
-/// With `--nocapture`, prints the figures of `docs/clusters.md`.
+/// With `--nocapture`, also prints how long each run took.
 #[test]
 fn control_traffic_grows_in_step_with_the_ranks() {
     let loopback_bytes = || {

@@ -80,6 +80,14 @@ fn a_rank_with_other_settings_is_refused_and_even_a_late_one_hears_why() {
 }
 
 #[test]
+fn only_rank_0_needs_a_place_for_results_and_the_others_hear_if_it_has_none() {
+    let [mut first, mut second] =
+        [0, 1].map(starter(&format!("{SMALL} --timeout 1min --json /no/such/r.json")));
+    first.end().failed(2, &["cannot write --json"]);
+    second.end().failed(1, &["cannot join rank 0", "cannot write --json"]);
+}
+
+#[test]
 fn a_rank_that_is_alone_or_finds_another_program_says_so() {
     let alone = |rank| starter(&format!("{SMALL} {TWO_TO_ONE} --join_timeout 200ms"))(rank).end();
     alone(0).failed(1, &["ranks 1, 2 did not arrive at 127.0.6.", "within 200ms"]);

@@ -1,6 +1,8 @@
 //! A server, and the clients that use it one after another.
 
-use std::fs;
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::{fs, thread};
 
 use lanebench_test_drivers::{Emulation, GpuConfig};
 use rustix::process::Signal;
@@ -81,8 +83,35 @@ fn a_server_wants_the_secret_and_needs_one_beyond_loopback() {
     run("--peer", "open barley").failed(1, &["the secrets differ"]);
     run("--rank 1 --rendezvous", "open sesame")
         .failed(1, &["a server, which is reached with --peer"]);
-    let ended = run("--peer", "open sesame").succeeded();
-    assert!(!(ended.stdout + &ended.stderr).contains("sesame"));
+}
+
+/// Passes bytes on until the sender hangs up, and returns them.
+fn tap(mut from: &TcpStream, mut to: &TcpStream) -> String {
+    let (mut seen, mut chunk) = (Vec::new(), [0; 4096]);
+    while let Ok(len @ 1..) = from.read(&mut chunk) {
+        seen.extend(&chunk[..len]);
+        let _ = to.write_all(&chunk[..len]);
+    }
+    let _ = to.shutdown(Shutdown::Write);
+    String::from_utf8(seen).unwrap()
+}
+
+#[test]
+fn neither_the_secret_nor_a_hosts_own_settings_cross_the_wire() {
+    let secret = [("LANEBENCH_SECRET", "sesame")];
+    let (_server, at) = Process::server(lanebench(SERVE).envs(secret));
+    let middle = TcpListener::bind(free_address()).unwrap();
+    let run = format!("run {SMALL} --json - --peer {}", middle.local_addr().unwrap());
+    let mut client = Process::of(lanebench(&run).envs(secret));
+    let (near, far) = (middle.accept().unwrap().0, TcpStream::connect(at).unwrap());
+    let wire = thread::scope(|scope| {
+        let answers = scope.spawn(|| tap(&far, &near));
+        tap(&near, &far) + &answers.join().unwrap()
+    });
+    assert!(wire.contains("op_type") && !wire.contains("device_list"), "{wire}");
+    let all = wire + &client.end().succeeded().stdout;
+    let as_numbers = serde_json::to_string(b"sesame").unwrap();
+    assert!(!all.contains("sesame") && !all.contains(as_numbers.trim_matches(['[', ']'])));
 }
 
 #[test]
