@@ -1,16 +1,27 @@
 //! A shared library that stays loaded for the life of the process.
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
+use std::fmt::{self, Display};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use libloading::os::unix;
 
-use crate::memory::{Result, bail, error};
+/// Why a library or one of its functions is not there.
+#[derive(Debug)]
+pub struct Missing(String);
+
+impl Display for Missing {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Missing {}
 
 /// An open library. It is never unloaded: vendor libraries start threads and register exit
 /// handlers that would outlive their code.
-pub(crate) struct Library {
+pub struct Library {
     handle: &'static unix::Library,
     /// The address of the same handle.
     raw: usize,
@@ -20,12 +31,15 @@ pub(crate) struct Library {
 impl Library {
     /// Opens the first of `candidates` (sonames or paths) that loads. The error gives the dynamic
     /// linker's reason for each.
-    pub(crate) fn open(candidates: &[impl AsRef<OsStr>]) -> Result<Self> {
+    pub fn open(candidates: &[impl AsRef<OsStr>]) -> Result<Self, Missing> {
         Self::search(candidates, &mut Vec::new())
     }
 
     /// As [`Library::open`], and adds to `log` what became of each candidate that was tried.
-    pub(crate) fn search(candidates: &[impl AsRef<OsStr>], log: &mut Vec<String>) -> Result<Self> {
+    pub fn search(
+        candidates: &[impl AsRef<OsStr>],
+        log: &mut Vec<String>,
+    ) -> Result<Self, Missing> {
         let earlier = log.len();
         for candidate in candidates.iter().map(AsRef::as_ref) {
             // SAFETY: callers name vendor libraries, whose initialisers have no preconditions.
@@ -41,11 +55,11 @@ impl Library {
                 }),
             }
         }
-        bail!(Unavailable, "{}", log[earlier..].join("; "))
+        Err(Missing(log[earlier..].join("; ")))
     }
 
     /// The library of that soname or path, if the process has loaded it.
-    pub(crate) fn already_open(name: impl AsRef<OsStr>) -> Option<Self> {
+    pub fn already_open(name: impl AsRef<OsStr>) -> Option<Self> {
         let flags = unix::RTLD_NOW | unix::RTLD_LOCAL | libc::RTLD_NOLOAD;
         // SAFETY: nothing is loaded, so no initialiser runs.
         let library = unsafe { unix::Library::open(Some(name.as_ref()), flags) }.ok()?;
@@ -61,7 +75,7 @@ impl Library {
     }
 
     /// The file that the dynamic linker chose.
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
     }
 
@@ -69,11 +83,11 @@ impl Library {
     ///
     /// # Safety
     /// `F` must be the function pointer type that the library's header gives `name`.
-    pub(crate) unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
+    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, Missing> {
         // SAFETY: the caller vouches for the type, and the library is never unloaded.
         let symbol = unsafe { self.handle.get::<F>(name) };
         symbol.map(|symbol| *symbol).map_err(|_| {
-            error!(Unavailable, "{} lacks {name}; install a newer version", self.path.display())
+            Missing(format!("{} lacks {name}; install a newer version", self.path.display()))
         })
     }
 
@@ -81,11 +95,7 @@ impl Library {
     ///
     /// # Safety
     /// As for [`Self::function`].
-    pub(crate) unsafe fn versioned_function<F: Copy>(
-        &self,
-        name: &str,
-        version: &CStr,
-    ) -> Result<F> {
+    pub unsafe fn versioned_function<F: Copy>(&self, name: &str, version: &CStr) -> Result<F> {
         let (handle, symbol) =
             (std::ptr::with_exposed_provenance_mut(self.raw), format!("{name}\0"));
         // SAFETY: the handle is open, both strings end in NUL, and the caller vouches for the type.

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 /// Declares a struct of function pointers, and `load`, which fills it from a
 /// [`Library`](super::Library). A missing required function fails the load; an optional one is
 /// `None`. Field names are the exported symbols, and each signature must match the header.
+#[macro_export]
 macro_rules! c_table {
     (
         $(#[$attribute:meta])*
@@ -26,7 +27,7 @@ macro_rules! c_table {
         }
 
         impl $table {
-            $visibility fn load(library: &$crate::loader::Library) -> $crate::memory::Result<Self> {
+            $visibility fn load(library: &$crate::Library) -> ::std::result::Result<Self, $crate::Missing> {
                 // SAFETY: each field's type is the signature that the table's author took from
                 // the library's header.
                 unsafe {
@@ -42,15 +43,14 @@ macro_rules! c_table {
 
 /// Calls a function of the table `$driver.api`, and passes its name and status to `$driver.check`.
 /// The call is unsafe.
+#[macro_export]
 macro_rules! call {
     ($driver:expr, $function:ident($($argument:expr),* $(,)?)) => {
         $driver.check(stringify!($function), ($driver.api.$function)($($argument),*))
     };
 }
 
-pub(crate) use {c_table, call};
-
 /// The NUL-terminated string that a C function stored in `bytes`.
-pub(crate) fn c_text(bytes: &[u8]) -> String {
+pub fn c_text(bytes: &[u8]) -> String {
     CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
 }
