@@ -95,7 +95,11 @@ impl Library {
     ///
     /// # Safety
     /// As for [`Self::function`].
-    pub unsafe fn versioned_function<F: Copy>(&self, name: &str, version: &CStr) -> Result<F> {
+    pub unsafe fn versioned_function<F: Copy>(
+        &self,
+        name: &str,
+        version: &CStr,
+    ) -> Result<F, Missing> {
         let (handle, symbol) =
             (std::ptr::with_exposed_provenance_mut(self.raw), format!("{name}\0"));
         // SAFETY: the handle is open, both strings end in NUL, and the caller vouches for the type.

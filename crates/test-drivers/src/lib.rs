@@ -16,6 +16,8 @@ mod hip;
 pub mod level_zero;
 pub mod libfabric;
 mod neuron;
+mod nixl;
+mod nvshmem;
 pub mod prerequisite;
 mod ucx;
 
@@ -23,3 +25,4 @@ pub use driver::{Faults, PeerFault};
 pub use gpu::{GpuConfig, Stall};
 pub use harness::{Emulation, Host, Installed, Network, Sysfs, check_header, this_test};
 pub use neuron::NeuronConfig;
+pub use nixl::NixlConfig;

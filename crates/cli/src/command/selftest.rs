@@ -10,13 +10,17 @@ use super::Failure;
 use crate::conformance::{self, Case, Outcome};
 use crate::group::{Interrupted, Machine};
 use crate::report::{Output, indented};
-use crate::settings::{OutputOptions, Settings, parse_timeout};
+use crate::settings::{OutputOptions, Settings, WorkerType, parse_timeout};
 
 #[derive(Args)]
 pub(super) struct Selftest {
     /// Test only the paths whose names contain this, such as "IPC cuda:0"
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
+
+    /// The transfer library to test; NIXL is tested with its UCX plugin
+    #[arg(long, value_name = "NAME", default_value = "native")]
+    worker_type: WorkerType,
 
     /// Longest silence from a peer, or stall of a transfer
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_timeout)]
@@ -28,9 +32,12 @@ impl Selftest {
         let output = Output::open(&OutputOptions::default())?;
         let machine = Machine::probe(self.timeout)?;
         let wanted = self.only.as_deref().unwrap_or_default().to_lowercase();
-        let (setups, others): (Vec<_>, Vec<_>) = conformance::setups(&machine)
+        let (setups, others): (Vec<_>, Vec<_>) = conformance::setups(&machine, self.worker_type)
             .into_iter()
             .partition(|setup| setup.name.to_lowercase().contains(&wanted));
+        if setups.is_empty() && others.is_empty() {
+            return Err(anyhow!("this machine has no path for it; see `lanebench devices`").into());
+        }
         if setups.is_empty() {
             let names: String = others.iter().map(|setup| format!("\n  {}", setup.name)).collect();
             return Err(Failure::Usage(anyhow!(
@@ -38,7 +45,8 @@ impl Selftest {
             )));
         }
 
-        let (cases, mut failed) = (conformance::cases(), 0);
+        let (mut cases, mut failed) = (conformance::cases(), 0);
+        cases.retain(|case| case.suits(self.worker_type));
         for setup in &setups {
             let mut found = Findings::default();
             if let Err(error) = found.gather(&setup.settings(self.timeout)?, &cases) {

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::measure::Job;
 use crate::plan::{Requests, Walk};
-use crate::settings::{Layout, Shape, name_of};
+use crate::settings::{Layout, Shape, WorkerType, name_of};
 use crate::worker::Fault;
 
 /// The bytes that a thread's requests may use on either side.
@@ -20,6 +20,13 @@ pub(crate) struct Case {
     pub(super) posts: u64,
     /// The complaint that an injected fault must draw.
     pub(super) must_find: Option<&'static str>,
+}
+
+impl Case {
+    /// NVSHMEM has neither notifications nor registration.
+    pub(crate) fn suits(&self, worker: WorkerType) -> bool {
+        worker != WorkerType::Nvshmem || !(self.job.notify || self.job.reregister)
+    }
 }
 
 pub(crate) fn cases() -> Vec<Case> {

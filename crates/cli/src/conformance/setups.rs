@@ -7,7 +7,7 @@ use lanebench_engine::{BackendKind, DeviceId, Vendor};
 
 use super::cases::SPAN;
 use crate::group::Machine;
-use crate::settings::Settings;
+use crate::settings::{Settings, WorkerType};
 
 const THREADS: usize = 2;
 
@@ -17,6 +17,19 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
+    fn new(library: &str, flags: &str, (from, to, options): Path) -> Self {
+        let side = |side: &str, device: Option<DeviceId>| {
+            device
+                .map(|id| format!("--{side}_seg_type VRAM --{side}_gpus {id}"))
+                .unwrap_or_default()
+        };
+        let name = |device: Option<DeviceId>| device.map_or("host".into(), |id| id.to_string());
+        Self {
+            name: format!("{library} {} to {} {options}", name(from), name(to)).trim_end().into(),
+            flags: format!("{flags} {} {} {options}", side("initiator", from), side("target", to)),
+        }
+    }
+
     pub(crate) fn settings(&self, timeout: Duration) -> Result<Settings> {
         let (flags, total, timeout) = (&self.flags, THREADS * SPAN, timeout.as_nanos());
         Settings::parse(&format!(
@@ -25,36 +38,36 @@ impl Setup {
     }
 }
 
-pub(crate) fn setups(machine: &Machine) -> Vec<Setup> {
-    let available = machine.backends.iter().filter(|(_, problem)| problem.is_none());
-    let on_backend = |&(backend, _): &(BackendKind, _)| {
-        paths(machine, backend).into_iter().map(move |(from, to, options)| {
-            let side = |side: &str, device: Option<DeviceId>| {
-                device
-                    .map(|id| format!("--{side}_seg_type VRAM --{side}_gpus {id}"))
-                    .unwrap_or_default()
-            };
-            let name = |device: Option<DeviceId>| device.map_or("host".into(), |id| id.to_string());
-            Setup {
-                name: format!("{backend} {} to {} {options}", name(from), name(to))
-                    .trim_end()
-                    .into(),
-                flags: format!(
-                    "--backend {backend} {} {} {options}",
-                    side("initiator", from),
-                    side("target", to)
-                ),
-            }
-        })
+pub(crate) fn setups(machine: &Machine, worker: WorkerType) -> Vec<Setup> {
+    let named = |name: &str, flags: String, paths: Vec<Path>| {
+        Vec::from_iter(paths.into_iter().map(|path| Setup::new(name, &flags, path)))
     };
-    available.flat_map(on_backend).collect()
+    match worker {
+        WorkerType::Native => {
+            let available = machine.backends.iter().filter(|(_, problem)| problem.is_none());
+            let on_backend = |&(backend, _): &(BackendKind, _)| {
+                named(backend.name(), format!("--backend {backend}"), paths(machine, backend))
+            };
+            available.flat_map(on_backend).collect()
+        }
+        WorkerType::Nixl => {
+            let mut paths = paths(machine, BackendKind::Ucx);
+            paths.extend(["--prepared_xfer", "--enable_pt"].map(|flag| (None, None, flag)));
+            named("NIXL", "--worker_type nixl".into(), paths)
+        }
+        WorkerType::Nvshmem => {
+            let cuda = machine.providers.iter().filter(|(vendor, _)| *vendor == Vendor::Cuda);
+            let gpus = Vec::from_iter(cuda.flat_map(|(_, provider)| &provider.devices).take(2));
+            let paths = gpus.iter().map(|to| (Some(gpus[0].id), Some(to.id), ""));
+            named("NVSHMEM", "--worker_type nvshmem".into(), paths.collect())
+        }
+    }
 }
 
 /// The initiator's device, the target's, and further flags.
-fn paths(
-    machine: &Machine,
-    backend: BackendKind,
-) -> Vec<(Option<DeviceId>, Option<DeviceId>, &'static str)> {
+type Path = (Option<DeviceId>, Option<DeviceId>, &'static str);
+
+fn paths(machine: &Machine, backend: BackendKind) -> Vec<Path> {
     const PRIVATE: &str = "--host_memory private";
     let mut paths = vec![(None, None, "")];
     // Only IPC treats kinds of memory and ways of copying differently from each other.

@@ -7,7 +7,7 @@ use humantime::format_duration;
 use lanebench_engine::{GpuCopy, HostMemory, Staging};
 
 use super::quantity::parse_time;
-use super::{Choice, Local, SegType, Shape, Workload, format_size, sides};
+use super::{Choice, Local, SegType, Shape, Workload, format_size, sides, transport};
 
 const MAX_THREADS: usize = 1024;
 const MAX_DEPTH: usize = 4096;
@@ -24,6 +24,7 @@ pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
     sizes(workload)?;
     requests(workload)?;
     memory_kinds(workload, local)?;
+    transport::check(workload, local)?;
     sides::check_gpus(workload, local)
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::GPUS;
 use super::choice::{Choice, auto_or};
 use super::nics::Nics;
+use super::plugins::Nixl;
 
 /// Which of its host's resources a rank uses.
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +33,10 @@ pub(crate) struct Local {
     #[arg(long, help_heading = GPUS, value_name = "GPU")]
     #[arg(action = ArgAction::Set, value_delimiter = ',')]
     pub(crate) target_gpus: Vec<Gpu>,
+
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) nixl: Nixl,
 }
 
 /// A device as the user named it.

@@ -11,6 +11,7 @@ mod local;
 mod meeting;
 mod nics;
 mod output;
+mod plugins;
 mod quantity;
 mod sides;
 mod sweep;
@@ -23,6 +24,7 @@ mod workload;
 use std::net::IpAddr;
 
 use clap::{Args, Parser};
+use lanebench_engine::Vendor;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use check::parse_timeout;
@@ -45,6 +47,7 @@ const REQUESTS: &str = "Requests";
 const MEMORY: &str = "Memory";
 const GPUS: &str = "GPUs";
 const PROCESSES: &str = "Processes";
+const NIXL: &str = "NIXL";
 const FILES: &str = "Files";
 
 /// The flags of `run`, each valid alone but not yet checked against the others.
@@ -75,10 +78,16 @@ pub(crate) struct Settings {
 impl TryFrom<Flags> for Settings {
     type Error = anyhow::Error;
 
-    fn try_from(Flags { mut workload, local }: Flags) -> anyhow::Result<Self> {
+    fn try_from(Flags { mut workload, mut local }: Flags) -> anyhow::Result<Self> {
         check::all(&workload, &local)?;
         workload.recreate_xfer |= workload.reregister_mem;
-        Ok(Self { workload, local, address: None })
+        if workload.transport.worker_type == WorkerType::Nvshmem {
+            local.vram_provider = Choice::Named(Vendor::Cuda);
+        }
+        let settings = Self { workload, local, address: None };
+        // Some flags of plugins are checked only by being turned into parameters.
+        settings.plugin_parameters(1)?;
+        Ok(settings)
     }
 }
 

@@ -1,7 +1,12 @@
 //! What a row measures: a transfer library, behind one interface for the loop and the verifier.
 
+mod confine;
+mod cuda;
 mod faulty;
+mod installed;
 mod native;
+mod nixl;
+mod nvshmem;
 
 use anyhow::Result;
 pub(crate) use faulty::Fault;
@@ -16,10 +21,14 @@ use crate::settings::{Settings, WorkerType};
 pub(crate) fn start(
     settings: &Settings,
     rank: &RankPlan,
-    _locations: &[Location],
+    locations: &[Location],
 ) -> Result<Box<dyn Worker>> {
     match settings.workload().transport.worker_type {
         WorkerType::Native => Ok(Box::new(native::Native::start(settings, &rank.name())?)),
+        WorkerType::Nixl => Ok(Box::new(nixl::NixlWorker::start(settings, rank, locations)?)),
+        WorkerType::Nvshmem => {
+            Ok(Box::new(nvshmem::NvshmemWorker::start(settings, rank, locations)?))
+        }
     }
 }
 

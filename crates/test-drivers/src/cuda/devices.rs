@@ -91,6 +91,13 @@ c_functions! {
         context.set(FIRST_CONTEXT + gpu.card(device)?)
     }
 
+    fn cuCtxSetCurrent(gpu, context: Handle) {
+        let card = card_of_context(gpu, context)?;
+        gpu.stack().pop();
+        gpu.stack().push(card);
+        Ok(())
+    }
+
     fn cuCtxPushCurrent_v2(gpu, context: Handle) {
         let card = card_of_context(gpu, context)?;
         gpu.stack().push(card);

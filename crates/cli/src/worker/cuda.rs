@@ -1,0 +1,142 @@
+//! The part of CUDA that libraries expect of the application that calls them.
+
+use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_int, c_uint};
+
+use anyhow::{Result, bail};
+use lanebench_engine::{DeviceId, Location, Vendor};
+use lanebench_loader::{Library, c_table, call};
+
+type Status = c_uint;
+/// A context, a stream or an event.
+pub(super) type Handle = usize;
+
+const ERROR_NOT_READY: Status = 600;
+const STREAM_NON_BLOCKING: c_uint = 1;
+const EVENT_DISABLE_TIMING: c_uint = 2;
+
+c_table! {
+    struct Api {
+        required {
+            fn cuGetErrorName(status: Status, name: *mut *const c_char) -> Status;
+            fn cuDeviceGet(device: *mut c_int, ordinal: c_int) -> Status;
+            fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int) -> Status;
+            fn cuCtxSetCurrent(context: Handle) -> Status;
+            fn cuStreamCreate(stream: *mut Handle, flags: c_uint) -> Status;
+            fn cuStreamDestroy_v2(stream: Handle) -> Status;
+            fn cuEventCreate(event: *mut Handle, flags: c_uint) -> Status;
+            fn cuEventDestroy_v2(event: Handle) -> Status;
+            fn cuEventRecord(event: Handle, stream: Handle) -> Status;
+            fn cuEventQuery(event: Handle) -> Status;
+        }
+    }
+}
+
+/// A GPU's primary context, which the engine allocates in too. It lasts as long as the process.
+#[derive(Clone, Copy)]
+pub(super) struct Context {
+    api: &'static Api,
+    handle: Handle,
+}
+
+impl Context {
+    /// `None` unless the memory is CUDA's. The engine must have found the device.
+    pub(super) fn of(location: Location) -> Result<Option<Self>> {
+        let Location::Device(DeviceId { vendor: Vendor::Cuda, index }) = location else {
+            return Ok(None);
+        };
+        let api = Box::leak(Box::new(Api::load(&Library::open(&["libcuda.so.1"])?)?));
+        let (driver, mut device, mut handle) = (Self { api, handle: 0 }, 0, 0);
+        // SAFETY: each call stores one value.
+        unsafe {
+            call!(driver, cuDeviceGet(&mut device, index.try_into()?))?;
+            call!(driver, cuDevicePrimaryCtxRetain(&mut handle, device))?;
+        }
+        Ok(Some(Self { handle, ..driver }))
+    }
+
+    /// Makes this the calling thread's context, as `cudaSetDevice` would.
+    #[inline]
+    pub(super) fn select(&self) -> Result<()> {
+        thread_local!(static SELECTED: Cell<Handle> = const { Cell::new(0) });
+        if SELECTED.get() != self.handle {
+            // SAFETY: the context is never released.
+            unsafe { call!(self, cuCtxSetCurrent(self.handle))? };
+            SELECTED.set(self.handle);
+        }
+        Ok(())
+    }
+
+    fn check(&self, function: &str, status: Status) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        let mut name = c"an unknown error".as_ptr();
+        // SAFETY: the call stores a pointer to a static string, or null.
+        unsafe {
+            if (self.api.cuGetErrorName)(status, &mut name) != 0 {
+                bail!("{function}: error {status}");
+            }
+            bail!("{function}: {}", CStr::from_ptr(name).to_string_lossy())
+        }
+    }
+}
+
+/// A stream, with numbered marks that tell how far it has come.
+pub(super) struct Stream {
+    context: Context,
+    handle: Handle,
+    events: Vec<Handle>,
+}
+
+impl Stream {
+    pub(super) fn new(context: Context) -> Result<Self> {
+        context.select()?;
+        let mut handle = 0;
+        // SAFETY: the call stores one handle.
+        unsafe { call!(context, cuStreamCreate(&mut handle, STREAM_NON_BLOCKING))? };
+        Ok(Self { context, handle, events: Vec::new() })
+    }
+
+    /// Lets the calling thread use the stream.
+    pub(super) fn enter(&self) -> Result<Handle> {
+        self.context.select().map(|()| self.handle)
+    }
+
+    /// Makes sure that `mark` and all lower ones exist.
+    pub(super) fn reserve(&mut self, mark: usize) -> Result<()> {
+        self.enter()?;
+        while self.events.len() <= mark {
+            let mut event = 0;
+            // SAFETY: the call stores one handle.
+            unsafe { call!(self.context, cuEventCreate(&mut event, EVENT_DISABLE_TIMING))? };
+            self.events.push(event);
+        }
+        Ok(())
+    }
+
+    /// Puts `mark` behind the work that is queued.
+    pub(super) fn record(&self, mark: usize) -> Result<()> {
+        // SAFETY: the event and the stream live as long as `self`.
+        unsafe { call!(self.context, cuEventRecord(self.events[mark], self.handle)) }
+    }
+
+    pub(super) fn has_passed(&self, mark: usize) -> Result<bool> {
+        // SAFETY: the event lives as long as `self`.
+        match unsafe { (self.context.api.cuEventQuery)(self.events[mark]) } {
+            ERROR_NOT_READY => Ok(false),
+            status => self.context.check("cuEventQuery", status).map(|()| true),
+        }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let api = self.context.api;
+        // SAFETY: nothing else holds the handles, and the driver lets queued work finish.
+        unsafe {
+            self.events.iter().for_each(|&event| _ = (api.cuEventDestroy_v2)(event));
+            (api.cuStreamDestroy_v2)(self.handle);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! One thread's requests.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use lanebench_engine::{Descriptor, Op, PlainCopy};
+
+use super::agent::Registration;
+use super::notifications::Outbox;
+use super::request::{Ends, Prepared, Request};
+use crate::report::Route;
+use crate::worker::{Described, Lane, Poster, cuda};
+
+/// What all lanes of a rank have in common.
+#[derive(Clone)]
+pub(super) struct Manner {
+    pub(super) plugin: String,
+    pub(super) route: Route,
+    pub(super) prepares_lists: bool,
+}
+
+pub(super) struct NixlLane {
+    slots: Vec<Slot>,
+    outbox: Outbox,
+    ends: Ends,
+    local: Arc<Registration>,
+    context: Option<cuda::Context>,
+    manner: Manner,
+    /// Whether the next request registers its own blocks.
+    registers_next: bool,
+}
+
+// Fields drop in order: a request before what it was made from.
+struct Slot {
+    /// UCX binds a request to the worker of the thread that makes it. So that each thread has its
+    /// own, a new slot's request is made by its first post, which belongs to the warm-up.
+    request: Option<Request>,
+    prepared: Option<Prepared>,
+    registration: Option<Registration>,
+    op: Op,
+    /// None is empty, since NIXL takes no empty request.
+    descriptors: Vec<Descriptor>,
+}
+
+impl NixlLane {
+    pub(super) fn new(
+        stream: usize,
+        ends: Ends,
+        local: Arc<Registration>,
+        manner: Manner,
+    ) -> Result<Self> {
+        Ok(Self {
+            slots: Vec::new(),
+            outbox: Outbox::new(ends.agent.nixl, stream)?,
+            context: cuda::Context::of(local.buffer.location())?,
+            ends,
+            local,
+            manner,
+            registers_next: false,
+        })
+    }
+
+    /// UCX looks for the calling thread's GPU.
+    fn select_gpu(&self) -> Result<()> {
+        self.context.as_ref().map_or(Ok(()), cuda::Context::select)
+    }
+
+    fn make_request(&mut self, slot: usize) -> Result<()> {
+        let Slot { request, prepared, registration, op, descriptors } = &mut self.slots[slot];
+        if descriptors.is_empty() {
+            return Ok(());
+        }
+        if std::mem::take(&mut self.registers_next) {
+            let ranges = descriptors.iter().map(|block| block.local..block.local + block.len);
+            *registration = Some(self.ends.agent.register(&self.local.buffer, ranges)?);
+        }
+        if self.manner.prepares_lists && prepared.is_none() {
+            *prepared = Some(self.ends.prepare(descriptors)?);
+        }
+        *request = Some(match prepared {
+            Some(lists) => lists.request(*op)?,
+            None => self.ends.request(*op, descriptors)?,
+        });
+        Ok(())
+    }
+}
+
+impl Poster for NixlLane {
+    fn prepare(&mut self, slot: usize, op: Op, descriptors: &[Descriptor]) -> Result<()> {
+        let blocks = || descriptors.iter().filter(|block| block.len > 0);
+        self.select_gpu()?;
+        let Some(old) = self.slots.get_mut(slot) else {
+            let descriptors = blocks().copied().collect();
+            let (request, prepared, registration) = (None, None, None);
+            self.slots.push(Slot { request, prepared, registration, op, descriptors });
+            return Ok(());
+        };
+        (old.request, old.op) = (None, op);
+        // Prepared lists outlast their requests, as in a KV cache.
+        if !old.descriptors.iter().eq(blocks()) {
+            (old.prepared, old.descriptors) = (None, blocks().copied().collect());
+        }
+        if self.registers_next || old.registration.is_some() {
+            (old.prepared, old.registration) = (None, None);
+        }
+        self.make_request(slot)
+    }
+
+    fn post(&mut self, slot: usize, notification: Option<&[u8]>) -> Result<bool> {
+        self.select_gpu()?;
+        if self.slots[slot].request.is_none() {
+            self.make_request(slot)?;
+        }
+        let Some(request) = &self.slots[slot].request else {
+            ensure!(notification.is_none(), "NIXL cannot notify of an empty request");
+            return Ok(true);
+        };
+        request.post(self.outbox.options(notification)?)
+    }
+
+    fn poll(&mut self, slot: usize) -> Result<bool> {
+        self.slots[slot].request.as_ref().context("the request was never posted")?.poll()
+    }
+
+    /// Only the next request's blocks are registered: NIXL cannot tell two registrations of one
+    /// range apart, so dropping either could void a request in flight.
+    fn reregister(&mut self) -> Result<()> {
+        self.registers_next = true;
+        Ok(())
+    }
+}
+
+impl Lane for NixlLane {
+    fn clear(&mut self) {
+        self.slots.clear();
+    }
+
+    fn describe(&self, slot: usize) -> Result<Described> {
+        let slot = self.slots.get(slot).context("no request was prepared")?;
+        Ok(Described {
+            backend: self.manner.plugin.clone(),
+            route: self.manner.route.clone(),
+            merged_descriptors: slot.descriptors.len(),
+        })
+    }
+
+    fn plain_copy(&mut self) -> Result<Option<PlainCopy>> {
+        Ok(None)
+    }
+}

@@ -1,0 +1,146 @@
+//! NIXL, through its C library. It gets descriptors as they are, and nothing is staged for it.
+
+mod advice;
+mod agent;
+mod lane;
+mod library;
+mod notifications;
+mod request;
+mod sys;
+
+use std::collections::HashMap;
+use std::ffi::CString;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use lanebench_engine::{Buffer, Location};
+use serde::{Deserialize, Serialize};
+
+use self::agent::{Agent, Registration, Segment};
+use self::lane::{Manner, NixlLane};
+use self::library::Nixl;
+use self::notifications::Inbox;
+use self::request::Ends;
+use super::{Lane, Worker, confine, cuda};
+use crate::plan::{End, Plan, RankPlan, Stream};
+use crate::report::Route;
+use crate::settings::{Settings, Workload};
+
+const LOOPBACK: [(&str, &str); 3] = [
+    ("UCX_NET_DEVICES", "lo"),
+    // The wheel's EFA module crashes at exit where the host has a libefa of its own.
+    ("UCX_MODULES", "^efa"),
+    ("FI_TCP_IFACE", "lo"),
+];
+
+pub(super) struct NixlWorker {
+    /// Each agent's name and segments, by rank.
+    peers: HashMap<usize, (CString, Vec<Segment>)>,
+    inbox: Inbox,
+    /// By buffer.
+    registrations: Vec<Arc<Registration>>,
+    agent: Arc<Agent>,
+    manner: Manner,
+    workload: Workload,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Metadata {
+    agent: Vec<u8>,
+    segments: Vec<Segment>,
+}
+
+impl NixlWorker {
+    pub(super) fn start(settings: &Settings, rank: &RankPlan, at: &[Location]) -> Result<Self> {
+        let (workload, local) = (settings.workload(), settings.local());
+        let plugin = workload.transport.plugin().context("the worker is not NIXL")?;
+        let chose_nics =
+            !local.nics.names().is_empty() || std::env::var_os(LOOPBACK[0].0).is_some();
+        if settings.address().is_none() && !chose_nics {
+            confine::unless_set(&LOOPBACK);
+        }
+        let nixl = Nixl::open(local.nixl.nixl_library.as_deref())?;
+        // UCX offers its CUDA transports only if a GPU is selected when it starts.
+        if let Some(&first) = at.first()
+            && let Some(context) = cuda::Context::of(first)?
+        {
+            context.select()?;
+        }
+
+        let streams = Plan::new(workload, None).streams;
+        let threads = streams.iter().filter(|stream| stream.initiator.rank == rank.index).count();
+        let name = format!("lanebench-{}", rank.index);
+        let agent = Agent::new(nixl, &name, workload.transport.enable_pt, threads > 1)?;
+        agent.add_backend(plugin, &settings.plugin_parameters(threads)?)?;
+        Ok(Self {
+            peers: HashMap::new(),
+            inbox: Inbox::new(nixl)?,
+            registrations: Vec::new(),
+            agent: Arc::new(agent),
+            manner: manner(plugin, workload),
+            workload: workload.clone(),
+        })
+    }
+}
+
+fn manner(plugin: &str, workload: &Workload) -> Manner {
+    let mut reason = String::from("the plugin chooses its own way");
+    if let ("UCX", Ok(nics)) = (plugin, std::env::var(LOOPBACK[0].0)) {
+        reason += &format!(", with UCX_NET_DEVICES={nics}");
+    }
+    if workload.prepared_xfer {
+        reason += "; NIXL merges adjacent blocks of prepared lists";
+    }
+    let route = Route { name: format!("nixl-{}", plugin.to_lowercase()), staged: false, reason };
+    Manner { plugin: plugin.into(), route, prepares_lists: workload.prepared_xfer }
+}
+
+impl Worker for NixlWorker {
+    fn needs_polling(&self) -> bool {
+        !self.workload.transport.enable_pt
+    }
+
+    fn allocate(&mut self, location: Location, size: usize) -> Result<Buffer> {
+        let buffer = Buffer::allocate_with(location, size, &self.workload.alloc_options())?;
+        let registration = (self.agent.register(&buffer, Some(0..size))).with_context(|| {
+            advice::memory_refused(&self.manner.plugin, location, &self.workload)
+        })?;
+        self.registrations.push(Arc::new(registration));
+        Ok(buffer)
+    }
+
+    fn metadata(&mut self) -> Result<Vec<u8>> {
+        let segments = self.registrations.iter().map(|each| Segment::of(&each.buffer)).collect();
+        Ok(serde_json::to_vec(&Metadata { agent: self.agent.metadata()?, segments })?)
+    }
+
+    fn connect(&mut self, rank: usize, metadata: &[u8]) -> Result<()> {
+        let Metadata { agent, segments } = serde_json::from_slice(metadata)?;
+        let name = self.agent.load_peer(&agent).with_context(|| {
+            format!("NIXL cannot reach rank {rank}; check --device_list and the plugin's variables")
+        })?;
+        self.peers.insert(rank, (name, segments));
+        Ok(())
+    }
+
+    fn lane(&mut self, stream: &Stream) -> Result<Box<dyn Lane>> {
+        let End { rank, buffer, .. } = stream.target;
+        let (peer, segments) = self.peers.get(&rank).context("the target is not connected")?;
+        let local = self.registrations[stream.initiator.buffer].clone();
+        let ends = Ends {
+            agent: self.agent.clone(),
+            local: Segment::of(&local.buffer),
+            remote: *segments.get(buffer).context("the target lacks a buffer")?,
+            peer: peer.clone(),
+        };
+        Ok(Box::new(NixlLane::new(stream.id, ends, local, self.manner.clone())?))
+    }
+
+    fn receive(&mut self, deliver: &mut dyn FnMut(&[u8])) -> Result<()> {
+        self.inbox.receive(&self.agent, deliver)
+    }
+
+    fn disconnect(&mut self) {
+        self.peers.drain().for_each(|(_, (name, _))| self.agent.forget_peer(&name));
+    }
+}

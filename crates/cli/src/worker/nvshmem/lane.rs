@@ -1,0 +1,76 @@
+//! One thread's puts and gets, on a stream of its own.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use lanebench_engine::{Buffer, Descriptor, Op, PlainCopy};
+
+use super::library::Symmetric;
+use crate::report::Route;
+use crate::worker::{Described, Lane, Poster, cuda};
+
+pub(super) struct NvshmemLane {
+    /// Has a mark for each slot.
+    pub(super) stream: cuda::Stream,
+    pub(super) slots: Vec<(Op, Vec<Descriptor>)>,
+    pub(super) memory: Arc<Symmetric>,
+    pub(super) local: Buffer,
+    pub(super) pe: c_int,
+}
+
+impl Poster for NvshmemLane {
+    fn prepare(&mut self, slot: usize, op: Op, descriptors: &[Descriptor]) -> Result<()> {
+        let fits = |block: &Descriptor| {
+            block.local.max(block.remote).saturating_add(block.len) <= self.memory.size
+        };
+        ensure!(descriptors.iter().all(fits), "a block lies outside the symmetric memory");
+        self.stream.reserve(slot)?;
+        let request = (op, descriptors.iter().copied().filter(|block| block.len > 0).collect());
+        match self.slots.get_mut(slot) {
+            Some(old) => *old = request,
+            None => self.slots.push(request),
+        }
+        Ok(())
+    }
+
+    fn post(&mut self, slot: usize, notification: Option<&[u8]>) -> Result<bool> {
+        ensure!(notification.is_none(), "NVSHMEM has no notifications");
+        let (op, blocks) = &self.slots[slot];
+        // SAFETY: `prepare` checked the blocks, and the stream has just been entered.
+        unsafe { self.memory.queue(*op, blocks, self.pe, self.stream.enter()?) };
+        self.stream.record(slot).map(|()| false)
+    }
+
+    fn poll(&mut self, slot: usize) -> Result<bool> {
+        self.stream.has_passed(slot)
+    }
+}
+
+impl Lane for NvshmemLane {
+    fn clear(&mut self) {
+        self.slots.clear();
+    }
+
+    fn describe(&self, slot: usize) -> Result<Described> {
+        let (_, blocks) = self.slots.get(slot).context("no request was prepared")?;
+        let (name, reason) = match self.memory.mapping_of(self.pe) {
+            Some(_) => ("nvshmem-mapped", "NVSHMEM has mapped the peer's memory"),
+            None => ("nvshmem-remote", "NVSHMEM reaches the peer through its network transport"),
+        };
+        Ok(Described {
+            backend: "NVSHMEM".into(),
+            route: Route { name: name.into(), staged: false, reason: reason.into() },
+            merged_descriptors: blocks.len(),
+        })
+    }
+
+    fn plain_copy(&mut self) -> Result<Option<PlainCopy>> {
+        let Some(address) = self.memory.mapping_of(self.pe) else { return Ok(None) };
+        let (location, size) = (self.local.location(), self.memory.size);
+        // SAFETY: the peer's copy is mapped for this GPU until the memory is freed.
+        let remote =
+            unsafe { Buffer::from_raw(location, address, size, false, self.memory.clone())? };
+        Ok(Some(PlainCopy::between(&self.local, &remote)?))
+    }
+}
