@@ -5,8 +5,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use lanebench_engine::{
-    Agent, Buffer, Descriptor, ErrorKind, Lane, Location, MAX_NOTIFICATION_LEN, Op, Peer, Region,
-    RemoteRegion, Transfer,
+    Agent, BackendKind, Buffer, Descriptor, ErrorKind, Lane, LaneOptions, Location,
+    MAX_NOTIFICATION_LEN, Op, Peer, Region, RemoteRegion, Transfer,
 };
 
 const SIZE: usize = 8192;
@@ -81,7 +81,7 @@ fn a_deregistered_region_is_freed_although_an_idle_peer_still_has_a_transfer_for
 }
 
 #[test]
-fn a_slow_receiver_holds_back_the_sender_and_the_region_and_loses_nothing() {
+fn a_slow_receiver_holds_back_the_sender_but_not_the_region_and_loses_nothing() {
     let (buffer, watch) = watched_buffer();
     let (target, region) = target_with(buffer);
     let mut initiator = Initiator::to(&target);
@@ -95,7 +95,7 @@ fn a_slow_receiver_holds_back_the_sender_and_the_region_and_loses_nothing() {
     assert_eq!(stall.kind(), ErrorKind::TimedOut);
     assert!(stall.to_string().contains("room for a notification"), "{stall}");
     drop(region);
-    assert!(!is_freed(&watch, Duration::from_millis(100)));
+    assert!(is_freed(&watch, PATIENCE));
 
     let mut received = 0;
     while received < 100 {
@@ -110,7 +110,31 @@ fn a_slow_receiver_holds_back_the_sender_and_the_region_and_loses_nothing() {
         assert_ne!(count.unwrap(), 0);
     }
     assert!(lane.poll(tickets[99]).unwrap());
+}
+
+#[test]
+fn a_deregistered_region_is_held_until_the_work_in_flight_has_arrived() {
+    let (buffer, watch) = watched_buffer();
+    let (target, region) = target_with(buffer);
+    let mut initiator = Initiator::to(&target);
+    let mut options = LaneOptions::default();
+    options.backend = Some(BackendKind::Tcp);
+    initiator.lane = initiator.peer.lane_with(&options).unwrap();
+    let transfer = initiator.prepare();
+    let ticket = initiator.lane.post(&transfer).unwrap();
+
+    drop(region);
+    assert!(!is_freed(&watch, Duration::from_millis(200)));
+    initiator.lane.wait(ticket, PATIENCE).unwrap();
     assert!(is_freed(&watch, PATIENCE));
+}
+
+#[test]
+fn more_memory_than_the_host_has_is_an_error() {
+    assert_eq!(
+        Buffer::allocate(Location::Host, 1 << 50).unwrap_err().kind(),
+        ErrorKind::OutOfMemory
+    );
 }
 
 #[test]

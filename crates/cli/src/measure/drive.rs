@@ -54,6 +54,7 @@ pub(crate) fn drive(
                 in_flight.push_back((slot, time));
             }
             posted += 1;
+            watch.pulse();
             slot = if slot + 1 == ring.len() { 0 } else { slot + 1 };
             if in_flight.len() == job.depth {
                 // A wait comes next, and the clock is read after that.
@@ -62,6 +63,7 @@ pub(crate) fn drive(
             complete.then_some(time)
         } else if let Some((oldest, posted_at)) = in_flight.pop_front() {
             wait(poster, oldest)?;
+            watch.pulse();
             Some(posted_at)
         } else {
             return Ok(recorder.finish(time));
@@ -69,7 +71,6 @@ pub(crate) fn drive(
         time = now();
         if let Some(posted_at) = completed {
             recorder.add_request(posted_at, time);
-            watch.pulse();
         }
     }
 }

@@ -119,6 +119,7 @@ impl PeerLink for Session {
 impl Drop for Session {
     fn drop(&mut self) {
         self.channel.close("the connection was dropped");
+        self.channel.hang_up();
     }
 }
 

@@ -22,6 +22,8 @@ pub(super) struct Link {
     reader: FrameReader,
     pub(super) role: Role,
     quiet_beats: u32,
+    /// Whether the other end has closed its socket, or its host is out of reach.
+    pub(super) has_ended: bool,
 }
 
 /// What the other end is to us.
@@ -35,7 +37,7 @@ pub(super) enum Role {
 
 impl Link {
     pub(super) fn new(channel: Arc<Channel>, reader: FrameReader, role: Role) -> Self {
-        Self { channel, reader, role, quiet_beats: 0 }
+        Self { channel, reader, role, quiet_beats: 0, has_ended: false }
     }
 
     pub(super) fn is_stranger(&self) -> bool {
@@ -53,6 +55,10 @@ impl Link {
     }
 
     pub(super) fn read(&mut self, shared: &Arc<Shared>, errands: &mpsc::Sender<Errand>) {
+        if self.channel.is_closed() {
+            self.has_ended = !self.channel.discard();
+            return;
+        }
         let mut read = || {
             let open = self.reader.fill(self.channel.as_fd())?;
             while let Some((message, fd)) = self.reader.next()? {
@@ -129,5 +135,36 @@ impl Link {
             _ => bail!(PeerLost, "it sent a message out of turn"),
         }
         Ok(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::{Agent, Buffer, Location};
+
+    #[test]
+    fn a_lender_that_breaks_off_keeps_the_memory_until_the_borrower_hangs_up() {
+        let (lender, borrower) = (Agent::new("lender").unwrap(), Agent::new("borrower").unwrap());
+        let region = lender.register(&Buffer::allocate(Location::Host, 1).unwrap()).unwrap();
+        let remote = borrower.connect(&lender.metadata()).unwrap().region(region.id()).unwrap();
+        let memory = region.buffer().downgrade();
+
+        // Only a lender may say this.
+        remote.session.channel.tell(&Message::Revoke(0));
+        while !remote.session.channel.is_closed() {
+            std::thread::yield_now();
+        }
+        drop(region);
+        std::thread::sleep(Duration::from_millis(100));
+        assert!(memory.upgrade().is_some());
+
+        drop(remote);
+        let mut backoff = crate::memory::Backoff::new(Duration::from_secs(30));
+        while memory.upgrade().is_some() {
+            assert!(backoff.pause());
+        }
     }
 }

@@ -69,7 +69,9 @@ impl Router {
                 Err(refusal) if leaves_alternatives(&refusal) => {
                     passed_over += &format!("; not {backend}: {refusal}");
                 }
-                Err(failure) => return Err(failure),
+                Err(failure) => {
+                    return Err(Error::new(failure.kind(), format!("{failure}{passed_over}")));
+                }
             }
         }
         bail!(Unavailable, "no backend reaches peer {:?}{passed_over}", session.channel.name())

@@ -74,18 +74,24 @@ impl Service {
 
     fn remove_closed(&mut self, closing: bool) {
         let done_lending = closing && !lock(&self.shared.ledger).has_loans();
-        self.links.retain(|Link { channel, role, .. }| {
-            if matches!(role, Role::HandedOver) {
-                return false;
+        self.links.retain(|Link { channel, role, has_ended, .. }| match role {
+            Role::HandedOver => false,
+            Role::Lender(_) => !channel.is_closed(),
+            Role::Stranger(_) => !channel.is_closed() && !done_lending,
+            Role::Borrower(client) => {
+                if done_lending {
+                    channel.close("the agent was dropped");
+                }
+                if channel.is_closed() {
+                    channel.hang_up();
+                }
+                // If the failure was ours, the borrower may still be copying. It hangs up after that.
+                let has_gone = *has_ended || done_lending;
+                if has_gone {
+                    let _ = self.errands.send(Errand::Depart(client.clone()));
+                }
+                !has_gone
             }
-            if done_lending && !matches!(role, Role::Lender(_)) {
-                channel.close("the agent was dropped");
-            }
-            let closed = channel.is_closed();
-            if closed && let Role::Borrower(client) = role {
-                let _ = self.errands.send(Errand::Depart(client.clone()));
-            }
-            !closed
         });
     }
 

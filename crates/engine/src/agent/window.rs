@@ -16,6 +16,8 @@ pub(super) struct Window {
     activity: Arc<Activity>,
     /// The sequence number of the first of `posts`.
     retired: u64,
+    /// That of the first post whose data is still moving.
+    arrived: u64,
     posts: VecDeque<Post>,
     spare_payloads: Vec<Vec<u8>>,
 }
@@ -28,7 +30,13 @@ struct Post {
 
 impl Window {
     pub(super) fn new(activity: Arc<Activity>) -> Self {
-        Self { activity, retired: 0, posts: VecDeque::new(), spare_payloads: Vec::new() }
+        Self {
+            activity,
+            retired: 0,
+            arrived: 0,
+            posts: VecDeque::new(),
+            spare_payloads: Vec::new(),
+        }
     }
 
     #[inline]
@@ -61,7 +69,8 @@ impl Window {
     pub(super) fn push(&mut self, moving: Option<Arc<Prepared>>, notification: Option<&[u8]>) {
         if self.posts.is_empty() && moving.is_none() && notification.is_none() {
             self.retired += 1;
-            return self.activity.retire(self.retired);
+            self.arrived += 1;
+            return self.activity.retire(self.arrived);
         }
         let notification = notification.map(|payload| {
             let mut copy = self.spare_payloads.pop().unwrap_or_default();
@@ -69,6 +78,7 @@ impl Window {
             copy
         });
         self.posts.push_back(Post { moving, notification });
+        self.publish_arrivals();
     }
 
     pub(super) fn mark_arrived(&mut self, sequence: u64) {
@@ -76,6 +86,14 @@ impl Window {
         if let Some(post) = self.posts.get_mut(index) {
             post.moving = None;
         }
+        self.publish_arrivals();
+    }
+
+    /// A revoked region waits for data alone, and not for notifications that are held back.
+    fn publish_arrivals(&mut self) {
+        let later = self.posts.range((self.arrived - self.retired) as usize..);
+        self.arrived += later.take_while(|post| post.moving.is_none()).count() as u64;
+        self.activity.retire(self.arrived);
     }
 
     /// Retires the oldest posts, for as long as they have arrived and `notify` finds room.
@@ -89,7 +107,6 @@ impl Window {
             self.spare_payloads.extend(notification.take());
             self.posts.pop_front();
             self.retired += 1;
-            self.activity.retire(self.retired);
         }
         Ok(())
     }

@@ -140,6 +140,11 @@ pub(crate) struct Reach {
 
 /// One thread's stream of copies. Batches finish in the order of their submission.
 pub(crate) trait Queue: Send {
+    /// Why it is slower than it could be, for the reason of a route.
+    fn caveat(&self) -> Option<&str> {
+        None
+    }
+
     /// Does all the work that can be done before submission. `copies` may be empty.
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>>;
 

@@ -49,6 +49,7 @@ impl Pins {
         let (mut pins, end) = (lock(&self.0), start + len);
         let overlapping =
             pins.iter_mut().find(|pin| pin.range.start < end && start < pin.range.end);
+        let mut pages = (start..end).step_by(rustix::param::page_size()).chain([end - 1]);
         let share = match overlapping {
             Some(pin) if pin.range.start <= start && end <= pin.range.end => {
                 pin.users += 1;
@@ -56,7 +57,7 @@ impl Pins {
             }
             Some(_) => bail!(Unavailable, "it partly overlaps another pinned buffer"),
             // The application has pinned it already.
-            None if [start, end - 1].iter().all(|&byte| gpu.pinned_address(byte).is_ok()) => None,
+            None if pages.all(|byte| gpu.pinned_address(byte).is_ok()) => None,
             None => {
                 // SAFETY: the caller keeps the range mapped until the share is dropped.
                 unsafe { gpu.register(start, len)? };

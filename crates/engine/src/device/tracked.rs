@@ -18,6 +18,10 @@ pub(crate) struct TrackedQueue {
 }
 
 impl TrackedQueue {
+    pub(crate) fn caveat(&self) -> Option<&str> {
+        self.queue.caveat()
+    }
+
     pub(crate) fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
         self.queue.prepare(copies)
     }

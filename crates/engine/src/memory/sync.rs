@@ -11,41 +11,39 @@ pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// Paces a polling loop: spins, then yields so that more threads than cores still progress, then
-/// sleeps. The clock is not read until spinning has failed.
+/// sleeps. The clock starts at the first pause, so a loop that needs none never reads it.
 pub(crate) struct Backoff {
     timeout: Duration,
-    spins_left: u32,
     started: Option<Instant>,
+    expired: bool,
 }
 
 impl Backoff {
-    const SPINS: u32 = 512;
+    const SPIN_FOR: Duration = Duration::from_micros(30);
     const YIELD_FOR: Duration = Duration::from_millis(50);
     const NAP: Duration = Duration::from_micros(100);
 
     pub(crate) fn new(timeout: Duration) -> Self {
-        let spins_left = if timeout.is_zero() { 0 } else { Self::SPINS };
-        Self { timeout, spins_left, started: None }
+        Self { timeout, started: None, expired: timeout.is_zero() }
     }
 
-    /// Pauses briefly. Returns false once the time-out has passed.
+    /// Pauses briefly. Returns false once the caller has polled in vain after the time-out, so that
+    /// a pause of this process cannot fail work that has finished.
     #[inline]
     pub(crate) fn pause(&mut self) -> bool {
-        if self.spins_left > 0 {
-            self.spins_left -= 1;
-            std::hint::spin_loop();
-            return true;
-        }
-        if self.timeout.is_zero() {
+        if self.expired {
             return false;
         }
         let waited = self.started.get_or_insert_with(Instant::now).elapsed();
-        if waited < Self::YIELD_FOR {
+        self.expired = waited >= self.timeout;
+        if waited < Self::SPIN_FOR {
+            std::hint::spin_loop();
+        } else if waited < Self::YIELD_FOR {
             std::thread::yield_now();
         } else {
             std::thread::sleep(Self::NAP);
         }
-        waited < self.timeout
+        true
     }
 }
 

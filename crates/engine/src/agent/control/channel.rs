@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use rustix::event::{EventfdFlags, eventfd};
-use rustix::net::{Shutdown, shutdown};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
 use rustix::process::Pid;
 
 use super::frame::Frame;
@@ -53,7 +54,7 @@ pub(crate) struct Channel {
     backlog: Mutex<VecDeque<Frame>>,
     next_request: AtomicU64,
     waiting: Mutex<HashMap<u64, mpsc::Sender<Result<Parcel>>>>,
-    /// A silent peer may wake and use what it borrowed, so only closing ends its loans.
+    /// A silent peer may wake and use what it borrowed, so its loans last until it hangs up.
     silent: AtomicBool,
     closed: OnceLock<String>,
 }
@@ -137,12 +138,25 @@ impl Channel {
         self.silent.store(silent, Ordering::Relaxed);
     }
 
-    /// Ends the connection, and fails every request that awaits its answer.
+    /// Fails every later call, and every request that awaits its answer. The peer is not told: to a
+    /// lender, the end of the stream means that its memory is no longer in use.
     pub(crate) fn close(&self, why: impl ToString) {
         if self.closed.set(why.to_string()).is_ok() {
-            let _ = shutdown(&self.socket, Shutdown::Both);
             lock(&self.waiting).clear();
             self.waker.wake();
+        }
+    }
+
+    /// Ends the stream that the peer reads.
+    pub(crate) fn hang_up(&self) {
+        let _ = shutdown(&self.socket, Shutdown::Write);
+    }
+
+    /// Throws away what has arrived, without blocking. Returns false at the end of the stream.
+    pub(crate) fn discard(&self) -> bool {
+        match recv(&self.socket, &mut [0; 4096], RecvFlags::DONTWAIT) {
+            Ok((len, _)) => len > 0,
+            Err(errno) => matches!(errno, Errno::AGAIN | Errno::INTR),
         }
     }
 

@@ -163,8 +163,16 @@ impl Stager {
         Ok(())
     }
 
-    /// Waits for the local copies. The peer finishes its own before it sees a loan's release.
+    /// Waits for the copies that have started. Only the local ones decide whether memory may be
+    /// freed, since the peer finishes its own before it sees a loan's release.
     pub(crate) fn drain(&mut self, timeout: Duration) -> bool {
+        for occupant in self.slots.iter_mut().flatten() {
+            if let State::Ordered(answer) = std::mem::replace(&mut occupant.state, State::Running)
+                && self.session.channel.check().is_ok()
+            {
+                let _ = answer.wait();
+            }
+        }
         self.queues.drain(timeout)
     }
 }

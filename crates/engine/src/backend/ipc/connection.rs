@@ -55,7 +55,7 @@ impl IpcConnection {
     fn mapped_path(&mut self, local: &Buffer, mapped: &Buffer) -> Result<IpcPath> {
         let bridge = Bridge::between(local, mapped)?;
         let copier = bridge.device.location();
-        let reason = match bridge.copies(Op::Write, &[]).link {
+        let mut reason: String = match bridge.copies(Op::Write, &[]).link {
             _ if copier == Location::Host => "same host; the peer's shared memory is mapped".into(),
             Link::Within => {
                 format!("same host; both buffers are on {copier}, so no link is crossed")
@@ -64,7 +64,9 @@ impl IpcConnection {
             Link::ToHost => format!("same host; the peer's shared memory is pinned for {copier}"),
             Link::FromHost => format!("same host; the peer's memory on {copier} is mapped"),
         };
-        Ok(IpcPath { reason, way: Way::Mapped { bridge, queue: self.queues.open(bridge.device)? } })
+        let queue = self.queues.open(bridge.device)?;
+        reason.extend(self.queues.at(queue).caveat().map(|caveat| format!("; {caveat}")));
+        Ok(IpcPath { reason, way: Way::Mapped { bridge, queue } })
     }
 
     fn cross_memory_path(&self, local: &Buffer, remote: &RemoteMemory) -> Result<IpcPath> {

@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::backend::{MAX_NOTIFICATION_LEN, Mailbox};
-use crate::device::{HostMapping, Memory};
+use crate::device::HostMapping;
 use crate::memory::{Result, bail, error};
 
 const WRITTEN_AT: usize = 0;
@@ -68,8 +68,8 @@ pub(super) struct Sender {
 impl Sender {
     /// Also returns the file for [`Receiver::open`].
     pub(super) fn create() -> Result<(Self, OwnedFd)> {
-        let mapping = HostMapping::shared(RECORDS_AT + CAPACITY, false)?;
-        let file = mapping.export()?.fd.ok_or_else(|| error!(System, "the ring has no file"))?;
+        let mut mapping = HostMapping::shared(RECORDS_AT + CAPACITY, false)?;
+        let file = mapping.take_file().ok_or_else(|| error!(System, "the ring has no file"))?;
         Ok((Self { ring: Ring(mapping), written: 0, read: 0 }, file))
     }
 

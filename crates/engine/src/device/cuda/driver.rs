@@ -15,7 +15,7 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn open(info: &mut ProviderInfo) -> Result<&'static Self> {
-        let library = Library::open(&["libcuda.so.1"])
+        let library = Library::search(&["libcuda.so.1"], &mut info.searched)
             .map_err(|cause| error!(Unavailable, "{cause}; it comes with the NVIDIA driver"))?;
         info.library = Some(library.path().into());
         let driver: &Self = Box::leak(Box::new(Self { api: Api::load(&library)? }));

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ffi::c_int;
 use std::marker::PhantomData;
+use std::sync::OnceLock;
 
 use super::driver::{Driver, call};
 use super::kernel::CopyKernel;
@@ -23,7 +24,7 @@ pub(super) struct Gpu {
     // Each is made on first use and kept until exit: a context alone costs hundreds of megabytes.
     context: TryOnce<Handle>,
     access_stream: TryOnce<Handle>,
-    kernel: TryOnce<CopyKernel>,
+    kernel: OnceLock<Result<CopyKernel>>,
 }
 
 /// Proof that a GPU's context is current on this thread. Dropping it restores the previous one.
@@ -56,7 +57,7 @@ impl Gpu {
             index,
             context: TryOnce::new(),
             access_stream: TryOnce::new(),
-            kernel: TryOnce::new(),
+            kernel: OnceLock::new(),
         };
         let major = gpu.attribute(sys::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
         let minor = gpu.attribute(sys::DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
@@ -124,7 +125,7 @@ impl Gpu {
     }
 
     pub(super) fn kernel(&self, current: &Current) -> Result<CopyKernel> {
-        self.kernel.get_or_try_init(|| CopyKernel::compile(self.driver, current)).copied()
+        self.kernel.get_or_init(|| CopyKernel::compile(self.driver, current)).clone()
     }
 
     pub(super) fn enable_peer_access(&self, peer: &Self) -> Result<()> {

@@ -28,6 +28,7 @@ pub(super) struct CudaQueue {
     gpu_copy: GpuCopy,
     /// `None` if only the driver's copy calls are used.
     launcher: Option<Launcher>,
+    caveat: Option<String>,
     running: VecDeque<Completion>,
     idle_events: Vec<Handle>,
     vain_looks: u32,
@@ -61,8 +62,7 @@ impl Batch for CudaBatch {
 }
 
 impl Launcher {
-    fn new(gpu: &'static Gpu, current: &Current) -> Result<Self> {
-        let kernel = gpu.kernel(current)?;
+    fn new(gpu: &'static Gpu, current: &Current, kernel: CopyKernel) -> Result<Self> {
         let signal = Scratch::allocate(gpu, current, size_of::<u32>())?;
         let arrivals = signal.addresses.device;
         // SAFETY: the range is the scratch memory just allocated.
@@ -93,18 +93,20 @@ impl Launcher {
 impl CudaQueue {
     pub(super) fn open(gpu: &'static Gpu, gpu_copy: GpuCopy) -> Result<Self> {
         let current = gpu.enter()?;
-        let launcher = match gpu_copy {
-            GpuCopy::Engine => None,
-            GpuCopy::Kernel => Some(Launcher::new(gpu, &current)?),
+        let (launcher, caveat) = match (gpu_copy != GpuCopy::Engine).then(|| gpu.kernel(&current)) {
+            None => (None, None),
             // A GPU that is too old for the kernel still has its copy engines.
-            GpuCopy::Auto if gpu.kernel(&current).is_err() => None,
-            GpuCopy::Auto => Some(Launcher::new(gpu, &current)?),
+            Some(Err(why)) if gpu_copy == GpuCopy::Auto => {
+                (None, Some(format!("each block costs a driver call, because {why}")))
+            }
+            Some(kernel) => (Some(Launcher::new(gpu, &current, kernel?)?), None),
         };
         Ok(Self {
             gpu,
             stream: gpu.create_stream(&current)?,
             gpu_copy,
             launcher,
+            caveat,
             running: VecDeque::with_capacity(MAX_RUNNING),
             idle_events: Vec::with_capacity(MAX_RUNNING),
             vain_looks: 0,
@@ -159,6 +161,10 @@ impl CudaQueue {
 }
 
 impl Queue for CudaQueue {
+    fn caveat(&self) -> Option<&str> {
+        self.caveat.as_deref()
+    }
+
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
         if let Some(launcher) = self.launcher.as_ref().filter(|_| !copies.descriptors.is_empty()) {
             let batch = KernelBatch::new(copies, &launcher.lists)?;

@@ -7,6 +7,7 @@ use std::ptr;
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
 use crate::device::{Export, Memory};
 use crate::memory::{Context, Result, bail, error};
@@ -26,6 +27,7 @@ impl HostMapping {
     /// Zeroed memory that other processes can map. It has no name, so it cannot outlive them.
     pub(crate) fn shared(len: usize, huge_pages: bool) -> Result<Self> {
         let len = whole_pages(len, huge_pages);
+        check_limits(len)?;
         let mut flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         if huge_pages {
             flags |= MemfdFlags::HUGETLB | MemfdFlags::HUGE_2MB;
@@ -60,7 +62,11 @@ impl HostMapping {
         if !sealed || size < len {
             bail!(PeerLost, "the peer's shared memory is not sealed at {len} bytes or more");
         }
-        Self::map_file(file, size).context("cannot map the peer's shared memory")
+        let mut mapping =
+            Self::map_file(file, size).context("cannot map the peer's shared memory")?;
+        // The mapping needs its descriptor no more, and a process has only so many.
+        mapping.take_file();
+        Ok(mapping)
     }
 
     pub(super) fn borrowed(address: usize) -> Self {
@@ -86,9 +92,30 @@ impl HostMapping {
         }
     }
 
+    /// After this the memory cannot be exported.
+    pub(crate) fn take_file(&mut self) -> Option<OwnedFd> {
+        self.file.take()
+    }
+
     pub(crate) fn pointer(&self, offset: usize) -> *mut u8 {
         ptr::with_exposed_provenance_mut(self.address + offset)
     }
+}
+
+/// The kernel does not refuse shared memory beyond these limits: it kills a process instead.
+fn check_limits(len: usize) -> Result<()> {
+    let system = rustix::system::sysinfo();
+    let memory = (system.totalram + system.totalswap).saturating_mul(system.mem_unit.into());
+    if len as u64 > memory {
+        bail!(OutOfMemory, "the host has only {memory} bytes of memory");
+    }
+    if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| len as u64 > limit) {
+        bail!(
+            OutOfMemory,
+            "shared memory is a file, and `ulimit -f` allows {limit} bytes; raise that"
+        );
+    }
+    Ok(())
 }
 
 fn whole_pages(len: usize, huge_pages: bool) -> usize {
