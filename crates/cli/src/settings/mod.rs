@@ -121,6 +121,7 @@ impl Settings {
         } else if !gpus.is_empty() {
             local.target_gpus = gpus.into();
         }
+        local.nixl.keep_for(workload.transport.plugin());
         Flags { workload, local }.try_into()
     }
 

@@ -51,11 +51,13 @@ unsafe fn text(text: *const c_char) -> String {
 /// Exports functions that succeed unless their body returns a status.
 macro_rules! functions {
     ($(fn $name:ident($($argument:ident: $type:ty),* $(,)?) $body:block)*) => {$(
+        /// # Safety
+        /// The arguments are as NIXL's header asks.
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> std::ffi::c_int {
             $crate::driver::count(stringify!($name));
             #[allow(unused_unsafe)]
-            // SAFETY: the C caller passes the pointers and objects that NIXL's header asks for.
+            // SAFETY: the caller vouches for the arguments.
             let () = unsafe { $body };
             0
         }

@@ -146,6 +146,10 @@ impl PluginFlags {
         self.0.contains_key(name)
     }
 
+    pub(super) fn reset(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
     pub(super) fn get(&self, name: &str) -> &str {
         let default = || all().find(|(_, flag)| flag.name == name).map(|(_, flag)| flag.default);
         self.0.get(name).map(Value::text).or_else(default).expect("the flag is in the table")

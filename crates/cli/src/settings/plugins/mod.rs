@@ -56,6 +56,15 @@ pub(crate) struct Nixl {
 }
 
 impl Nixl {
+    /// Drops what does not concern `plugin`, since a server's clients each choose their own.
+    pub(super) fn keep_for(&mut self, plugin: Option<&str>) {
+        if plugin.is_none() {
+            (self.nixl_library, self.backend_param) = (None, Vec::new());
+        }
+        let others = flags::all().filter(|&(owner, _)| plugin != Some(owner));
+        others.for_each(|(_, flag)| self.flags.reset(flag.name));
+    }
+
     /// `plugin` is `None` for other workers.
     pub(super) fn check(&self, plugin: Option<&str>) -> Result<()> {
         for (flag, given) in [

@@ -113,6 +113,21 @@ fn secrets_cross_to_a_rank_without_being_written() {
 }
 
 #[test]
+fn a_server_with_flags_for_one_plugin_serves_other_workers_and_plugins() {
+    let server =
+        nixl("--backend GDS --gds_batch_limit 1 --backend_param a=b --nixl_library c").local;
+    for (client, expected) in [
+        ("", ""),
+        ("--worker_type nixl --backend UCCL", "a=b in_python=0"),
+        ("--worker_type nixl --backend GDS", "a=b batch_limit=1 batch_pool_size=32"),
+    ] {
+        let served =
+            Settings::of_server(Settings::from_flags(client).workload, server.clone(), &[]);
+        assert_eq!(parameters(&served.unwrap()), expected);
+    }
+}
+
+#[test]
 fn what_a_worker_cannot_do_is_refused() {
     let vram = "--initiator_seg_type VRAM --target_seg_type VRAM";
     let [nixl, nvshmem] = ["--worker_type nixl".into(), format!("--worker_type nvshmem {vram}")];
