@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Error, Result, anyhow};
 use clap::Args;
-use lanebench_engine::host_cache_bytes;
 
 use super::Failure;
 use crate::group::{Bench, Interrupted, Role, Venue, check_host_memory, measure_row, meet};
@@ -42,7 +41,7 @@ fn check(flags: Flags, meeting: MeetingFlags) -> Result<(Settings, Meeting)> {
 }
 
 fn lead(venue: Venue, settings: &Settings, output: &OutputOptions) -> Result<(), Failure> {
-    let plan = Plan::new(settings.workload(), host_cache_bytes());
+    let plan = Plan::for_this_host(settings.workload());
     let output = check_host_memory(settings.workload(), venue.own_ranks(&plan))
         .and_then(|()| Output::open(output))
         .inspect_err(|why| venue.call_off(why, settings))

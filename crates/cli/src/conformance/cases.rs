@@ -98,6 +98,11 @@ pub(crate) fn cases() -> Vec<Case> {
             };
             add(name, (2, job), Some(complaint));
         }
+        if op == Op::Write {
+            let fault = Some(Fault::NotifiesEarly);
+            let job = Job { fault, notify: true, inspect_on_notify: true, ..small() };
+            add("catches early notifications", (2, job), Some("came before its data"));
+        }
     }
     all
 }

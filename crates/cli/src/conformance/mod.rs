@@ -5,7 +5,6 @@ mod setups;
 
 use anyhow::{Result, bail};
 pub(crate) use cases::{Case, cases};
-use lanebench_engine::host_cache_bytes;
 pub(crate) use setups::setups;
 
 use crate::group::Bench;
@@ -16,7 +15,7 @@ use crate::settings::Settings;
 
 /// Starts the ranks that [`check`] needs.
 pub(crate) fn start(settings: &Settings) -> Result<Bench> {
-    Bench::start(settings, Plan::new(settings.workload(), host_cache_bytes()))
+    Bench::start(settings, Plan::new(settings.workload(), None))
 }
 
 /// The result of a case after which the ranks can go on.

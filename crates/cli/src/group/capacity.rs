@@ -9,6 +9,9 @@ use crate::plan::RankPlan;
 use crate::rank::free_bytes;
 use crate::settings::{SegType, Workload, format_size_roughly};
 
+/// A descriptor is in the ring, in its prepared request and in the verifier's list.
+const BYTES_PER_DESCRIPTOR: u64 = 72;
+
 /// `ranks` are those that run on this host.
 pub(crate) fn check_host_memory(workload: &Workload, ranks: &[RankPlan]) -> Result<()> {
     check_fits(workload, ranks.iter(), available_bytes(Path::new("/")))
@@ -19,10 +22,18 @@ pub(super) fn check_fits<'a>(
     ranks: impl Iterator<Item = &'a RankPlan>,
     available: Option<u64>,
 ) -> Result<()> {
-    // Huge pages come from a pool of their own, and asking for too many fails cleanly.
-    let Some(available) = available.filter(|_| !workload.use_hugepages) else { return Ok(()) };
-    let on_host = ranks.filter(|rank| rank.seg_type(workload) == SegType::Dram);
-    let needed = on_host.map(RankPlan::bytes).fold(0, u64::saturating_add);
+    let Some(available) = available else { return Ok(()) };
+    let in_flight = workload.num_threads * workload.pipeline_depth * workload.sweep.largest().batch;
+    let bytes = ranks.map(|rank| {
+        // Huge pages come from a pool of their own, and asking for too many fails cleanly.
+        let counts = rank.seg_type(workload) == SegType::Dram && !workload.use_hugepages;
+        (in_flight as u64 * BYTES_PER_DESCRIPTOR).saturating_add(if counts {
+            rank.bytes()
+        } else {
+            0
+        })
+    });
+    let needed = bytes.fold(0, u64::saturating_add);
     ensure!(
         needed <= available,
         "the buffers need {} of host memory, but {} is available; lower --total_buffer_size, or the \

@@ -1,11 +1,14 @@
 //! Notices a thread that has stopped making progress, even one that is stuck inside a driver.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
 #[derive(Default)]
-pub(crate) struct Watchdog(Mutex<Vec<Watched>>);
+pub(crate) struct Watchdog {
+    watched: Mutex<Vec<Watched>>,
+    failure: OnceLock<String>,
+}
 
 struct Watched {
     what: &'static str,
@@ -33,15 +36,20 @@ impl Watchdog {
         let pulse = Arc::new(Pulse(AtomicBool::new(true)));
         let watched =
             Watched { what, pulse: Arc::downgrade(&pulse), patience, still_for: Duration::ZERO };
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push(watched);
+        self.watched.lock().unwrap_or_else(PoisonError::into_inner).push(watched);
         Watch(pulse)
     }
 
-    /// Says what has stalled, if anything. The caller tells how much time has passed, so that a
-    /// pause of the whole process does not count.
+    /// Makes one thread's failure known without waiting for the others to finish.
+    pub(crate) fn report(&self, failure: &anyhow::Error) {
+        self.failure.get_or_init(|| format!("{failure:#}"));
+    }
+
+    /// Says what has failed or stalled, if anything. The caller tells how much time has passed, so
+    /// that a pause of the whole process does not count.
     pub(crate) fn look(&self, passed: Duration) -> Option<String> {
-        let mut stall = None;
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).retain_mut(|watched| {
+        let mut stall = self.failure.get().cloned();
+        self.watched.lock().unwrap_or_else(PoisonError::into_inner).retain_mut(|watched| {
             let Some(pulse) = watched.pulse.upgrade() else { return false };
             let moved = pulse.0.swap(false, Ordering::Relaxed);
             watched.still_for = if moved { Duration::ZERO } else { watched.still_for + passed };

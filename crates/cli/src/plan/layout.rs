@@ -13,8 +13,8 @@ const GUARD_BYTES: usize = 4096;
 const CACHES_PER_BUFFER: usize = 4;
 /// Also stands in for an unknown cache, and for that of a GPU, which only ranks can ask about.
 const MIN_GPU_BUFFER: usize = 256 << 20;
-/// An initiator maps its target's buffer beside its own, and should stay below 1 GiB.
-const MAX_DEFAULT_BUFFER: usize = 384 << 20;
+/// An initiator maps its target's buffer beside its own, and with one thread stays below 1 GiB.
+const MAX_DEFAULT_SPAN: usize = 384 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
@@ -66,6 +66,10 @@ pub(crate) struct End {
 }
 
 impl Plan {
+    pub(crate) fn for_this_host(workload: &Workload) -> Self {
+        Self::new(workload, lanebench_engine::host_cache_bytes(workload.num_threads))
+    }
+
     pub(crate) fn new(workload: &Workload, host_cache_bytes: Option<u64>) -> Self {
         let (threads, sides) = (workload.num_threads, &workload.sides);
         let span = match workload.total_buffer_size {
@@ -200,7 +204,7 @@ fn default_span(workload: &Workload, host_cache_bytes: Option<u64>) -> usize {
     }
     let reachable =
         workload.num_iter.map_or(MAX_REQUESTS, |count| (count as usize).div_ceil(threads));
-    let wanted = total.min(MAX_DEFAULT_BUFFER) / threads;
+    let wanted = (total / threads).min(MAX_DEFAULT_SPAN);
     wanted.min(request.saturating_mul(reachable.min(MAX_REQUESTS))).max(in_flight)
 }
 

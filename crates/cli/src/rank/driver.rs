@@ -105,10 +105,11 @@ pub(super) fn run_phase<'a>(
         drop(gate.read());
         wait_until(start);
         let watch = watchdog.watch("a transfer", timeout);
-        match yardstick {
+        let tally = match yardstick {
             Some(mut yardstick) => yardstick.measure(driver.stream.id, length, &watch),
             None => driver.drive(job, ring, length, &watch),
-        }
+        };
+        tally.inspect_err(|failure| watchdog.report(failure))
     };
     thread::scope(|scope| {
         let closed = gate.write();

@@ -100,7 +100,11 @@ impl Member {
         let link = |device| Topology::system().placement(device).max_link.map(|link| link.gb_s());
         Ok(Started {
             metadata: self.worker.metadata()?,
-            cache_bytes: if self.devices.is_empty() { host_cache_bytes() } else { device_cache },
+            cache_bytes: if self.devices.is_empty() {
+                host_cache_bytes(self.streams.len())
+            } else {
+                device_cache
+            },
             links_gb_s: self.devices.iter().map(link).collect(),
             devices: self.devices.clone(),
         })
@@ -128,8 +132,7 @@ impl Member {
             driver.load(&job, &rings[&driver.stream.id].1, watch)?;
         }
         self.loaded = Some(Loaded { job, rings, seed: 0 });
-        let firsts = self.drivers.iter().filter(|driver| driver.stream.thread == 0);
-        firsts.map(|driver| Ok((driver.stream.id, driver.lane.describe(0)?))).collect()
+        self.drivers.iter().map(|driver| Ok((driver.stream.id, driver.lane.describe(0)?))).collect()
     }
 
     pub(super) fn paint(&mut self, seed: u64, watch: &Watch) -> Result<()> {

@@ -33,7 +33,7 @@ impl Environment {
             kernel: system.release().to_string_lossy().into(),
             cpu_model: cpu_model(&cpuinfo),
             cores: std::thread::available_parallelism().ok().map(usize::from),
-            cache_bytes: host_cache_bytes(),
+            cache_bytes: host_cache_bytes(1),
             devices: Vec::new(),
             other_hosts: Vec::new(),
         }

@@ -16,6 +16,8 @@ pub(crate) enum Fault {
     OverrunsByOneByte,
     /// Leaves out every second notification.
     LosesNotifications,
+    /// Sends notifications, and holds the data back.
+    NotifiesEarly,
 }
 
 struct Faulty<'a> {
@@ -44,6 +46,7 @@ impl Poster for Faulty<'_> {
                 std::mem::swap(&mut first.remote, &mut second.remote)
             }
             (Fault::OverrunsByOneByte, [.., last]) => last.len += 1,
+            (Fault::NotifiesEarly, _) => descriptors.clear(),
             _ => {}
         }
         self.posted.resize(self.posted.len().max(slot + 1), false);

@@ -1,16 +1,47 @@
-//! The size of the processor's last-level cache.
+//! The size of the processors' last-level caches.
 
+use std::collections::BTreeSet;
+use std::fs::{read_dir, read_to_string};
+use std::path::Path;
 use std::sync::OnceLock;
 
-/// The size of the largest cache of the first processor, if sysfs tells it.
-pub fn host_cache_bytes() -> Option<u64> {
-    static BYTES: OnceLock<Option<u64>> = OnceLock::new();
-    *BYTES.get_or_init(|| {
-        let levels = std::fs::read_dir("/sys/devices/system/cpu/cpu0/cache").ok()?;
-        let sizes = levels.filter_map(|level| {
-            let size = std::fs::read_to_string(level.ok()?.path().join("size")).ok()?;
-            size.trim().strip_suffix('K')?.parse::<u64>().ok()?.checked_mul(1024)
-        });
-        sizes.max()
-    })
+/// How much last-level cache `threads` threads can have between them, if sysfs tells it. Many
+/// processors have one such cache for each group of cores.
+pub fn host_cache_bytes(threads: usize) -> Option<u64> {
+    static FOUND: OnceLock<Option<(u64, usize)>> = OnceLock::new();
+    let (bytes, count) = (*FOUND.get_or_init(|| last_level(Path::new("/sys/devices/system/cpu"))))?;
+    Some(bytes.saturating_mul(threads.clamp(1, count) as u64))
+}
+
+/// The size of the first processor's largest cache, and how many of its kind there are.
+fn last_level(cpus: &Path) -> Option<(u64, usize)> {
+    let levels = read_dir(cpus.join("cpu0/cache")).ok()?.flatten().filter_map(|level| {
+        let size = read_to_string(level.path().join("size")).ok()?;
+        Some((size.trim().strip_suffix('K')?.parse::<u64>().ok()?, level.file_name()))
+    });
+    let (kibibytes, level) = levels.max()?;
+    let groups = read_dir(cpus).ok()?.flatten().filter_map(|cpu| {
+        read_to_string(cpu.path().join("cache").join(&level).join("shared_cpu_list")).ok()
+    });
+    Some((kibibytes.checked_mul(1024)?, groups.collect::<BTreeSet<_>>().len().max(1)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_group_of_cores_counts_once() {
+        let cpus = tempfile::tempdir().unwrap();
+        for cpu in 0..6 {
+            for (level, size, group) in [("index2", "512K\n", cpu), ("index3", "32768K\n", cpu / 2)]
+            {
+                let cache = cpus.path().join(format!("cpu{cpu}/cache/{level}"));
+                std::fs::create_dir_all(&cache).unwrap();
+                std::fs::write(cache.join("size"), size).unwrap();
+                std::fs::write(cache.join("shared_cpu_list"), group.to_string()).unwrap();
+            }
+        }
+        assert_eq!(last_level(cpus.path()), Some((32 << 20, 3)));
+    }
 }

@@ -32,7 +32,7 @@ impl Batch for HostBatch {
 
 impl HostQueue {
     pub(super) fn new() -> Self {
-        Self { moved: 0, cache_reach: host_cache_bytes().map_or(u64::MAX, |cache| cache / 2) }
+        Self { moved: 0, cache_reach: host_cache_bytes(1).map_or(u64::MAX, |cache| cache / 2) }
     }
 
     /// Whether the batch's memory is out of the cache by now, or will push itself out.
