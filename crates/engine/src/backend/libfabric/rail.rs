@@ -16,7 +16,10 @@ use super::registration::random;
 use super::sys;
 use crate::backend::{LocalMemory, PeerLink, RemoteMemory};
 use crate::device::{Submitted, Token};
-use crate::memory::{Backoff, Context, Error, Result, bail};
+use crate::memory::{Backoff, Context, Error, Result, error};
+
+/// How long a provider gets to fail the operations of a peer that has gone. Some never do.
+const GRACE: Duration = Duration::from_millis(500);
 
 // Fields drop in order, so the port closes before the memory of its messages goes.
 pub(super) struct Rail {
@@ -58,18 +61,18 @@ impl Rail {
 
     /// Reads from the station once, so that a NIC without a path is refused now.
     fn greet(&mut self, timeout: Duration) -> Result<()> {
-        let mut has_started = false;
-        let answered = self.wait_until(timeout, |rail| {
-            has_started = has_started || rail.outbox.read_count(&mut rail.operations)?;
-            Ok(has_started && rail.operations.is_idle())
-        })?;
-        if !answered {
-            bail!(
-                Unavailable,
-                "libfabric got no answer within {timeout:?} by {}; name NICs that reach each \
-                 other, and use one version of libfabric on both sides",
-                self.describe()
-            );
+        let (mut backoff, mut has_started) = (Backoff::new(timeout), false);
+        while !(has_started && self.operations.is_idle()) {
+            has_started = has_started || self.outbox.read_count(&mut self.operations)?;
+            self.reap().map_err(|failure| self.blame(failure))?;
+            if self.peer.is_lost() || !backoff.pause() {
+                return Err(self.blame(error!(
+                    Unavailable,
+                    "libfabric got no answer within {timeout:?} by {}; name NICs that reach each \
+                     other, and use one version of libfabric on both sides",
+                    self.describe()
+                )));
+            }
         }
         Ok(())
     }
@@ -144,37 +147,33 @@ impl Rail {
         Request::Ping.ask::<()>(&*self.peer).err().unwrap_or(failure)
     }
 
-    /// Returns false after the time-out.
-    fn wait_until(
-        &mut self,
-        timeout: Duration,
-        mut is_done: impl FnMut(&mut Self) -> Result<bool>,
-    ) -> Result<bool> {
-        let mut backoff = Backoff::new(timeout);
-        while !is_done(self)? {
-            self.reap().map_err(|failure| self.blame(failure))?;
-            // Some providers never tell.
-            if self.peer.is_lost() {
-                bail!(PeerLost, "peer {:?} is gone", self.peer.name());
-            }
-            if !backoff.pause() {
-                return Ok(false);
-            }
+    /// Waits for what has started, and closes the station. Returns whether the rail may be dropped.
+    ///
+    /// Closing an endpoint should cancel its work, but the tcp provider of 1.17 crashes if a read has
+    /// half arrived, and over shm it is the target that copies.
+    pub(super) fn drain(&mut self, timeout: Duration) -> bool {
+        self.settle(timeout);
+        let is_closed = self.close_station();
+        if self.offer().is_shared_memory() {
+            let has_exited = |pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH);
+            return self.operations.is_idle()
+                || is_closed
+                || self.peer.pid().is_some_and(has_exited);
         }
-        Ok(true)
+        self.settle(GRACE.min(timeout));
+        self.operations.is_idle()
     }
 
-    /// Waits for what has started, and closes the station. Returns whether dropping the rail then
-    /// ends all access to this side's memory.
-    pub(super) fn drain(&mut self, timeout: Duration) -> bool {
-        let is_idle = self.wait_until(timeout, |rail| Ok(rail.operations.is_idle()));
-        let is_closed = self.close_station();
-        // Over shm it is the target that copies, and one that is only frozen may yet do so.
-        let has_exited = |pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH);
-        is_idle.unwrap_or(false)
-            || is_closed
-            || !self.offer().is_shared_memory()
-            || self.peer.pid().is_some_and(has_exited)
+    /// Lets operations complete or fail, for as long as the peer is there and a little longer.
+    fn settle(&mut self, timeout: Duration) {
+        let (mut backoff, mut lost) = (Backoff::new(timeout), Backoff::new(GRACE));
+        while !self.operations.is_idle()
+            && backoff.pause()
+            && (!self.peer.is_lost() || lost.pause())
+        {
+            // The lane has reported the first failure, or is past caring.
+            let _ = self.reap();
+        }
     }
 
     fn close_station(&mut self) -> bool {
