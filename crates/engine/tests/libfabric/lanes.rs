@@ -42,13 +42,15 @@ fn hosts() -> (Side, Side) {
     (Side::at(Location::Host), Side::at(Location::Host))
 }
 
-fn station_threads() -> usize {
-    let names = fs::read_dir("/proc/self/task").unwrap().flatten().map(|it| it.path().join("comm"));
-    names.filter(|name| fs::read(name).is_ok_and(|name| name == b"lane-libfabric\n")).count()
+/// The scheduler's account of each of the target's threads.
+fn station_threads() -> Vec<String> {
+    let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
+    let accounts = tasks.filter_map(|task| fs::read_to_string(task.path().join("stat")).ok());
+    accounts.filter(|account| account.contains("(lane-libfabric)")).collect()
 }
 
 #[test]
-fn bytes_arrive_on_several_lanes_and_each_takes_its_thread_with_it() {
+fn bytes_arrive_on_several_lanes_whose_threads_sleep_when_idle_and_end_with_them() {
     on_all_providers(|provider| {
         let (initiator, target) = hosts();
         let mut links = [initiator.link_to(&target), initiator.link_to(&target)];
@@ -56,9 +58,9 @@ fn bytes_arrive_on_several_lanes_and_each_takes_its_thread_with_it() {
             let route = link.check_against(&target);
             assert_eq!((route.name, route.staged), (format!("libfabric/{provider}"), false));
         }
-        assert_eq!(station_threads(), 2);
+        until(|| station_threads().iter().filter(|it| it.contains(") S ")).count() == 2);
         drop(links);
-        until(|| station_threads() == 0);
+        until(|| station_threads().is_empty());
         initiator.link_to(&target).check_against(&target);
     });
 }
@@ -162,7 +164,7 @@ fn a_target_outlives_an_initiator_that_is_killed_in_mid_transfer() {
         drop(buffer);
         child.kill().and_then(|()| child.wait()).unwrap();
         assert_eq!(heard.unwrap(), 1);
-        until(|| freed() && station_threads() == 0);
+        until(|| freed() && station_threads().is_empty());
         initiator.link_to(&target).check_against(&target);
     });
 }
