@@ -8,6 +8,7 @@ mod report;
 mod run;
 mod selftest;
 mod serve;
+mod survey;
 
 use std::time::Duration;
 
@@ -35,6 +36,9 @@ enum Command {
 
     /// Show which GPUs can reach each other: claimed, proved by a copy, and measured
     P2p(p2p::P2p),
+
+    /// Measure every path of this machine beside its limit, and say what to change
+    Survey(Box<survey::Survey>),
 
     /// Check that every path of this machine moves the right bytes
     Selftest(selftest::Selftest),
@@ -83,6 +87,7 @@ impl CommandLine {
             Command::Run(run) => run.execute(),
             Command::Devices(devices) => devices.execute(),
             Command::P2p(p2p) => p2p.execute(),
+            Command::Survey(survey) => survey.execute(),
             Command::Selftest(selftest) => selftest.execute(),
             Command::Compare(compare) => compare.execute(),
             Command::Report(report) => report.execute(),

@@ -19,6 +19,8 @@ mod p2p;
 
 mod compare;
 mod html;
+mod model;
+mod survey;
 
 mod storage;
 
