@@ -17,6 +17,7 @@ use clap::{Parser, Subcommand};
 
 use crate::group::{Interrupted, allow_many_ranks, catch_interrupts};
 use crate::rank;
+use crate::settings::OutputOptions;
 
 /// Measures how fast data moves between GPUs and hosts, and checks that it arrives intact.
 #[derive(Parser)]
@@ -32,6 +33,7 @@ enum Command {
     Run(Box<run::Run>),
 
     /// Show the libraries, devices and backends that were found, and why others were not
+    #[command(mut_arg("html", OutputOptions::refuse_html))]
     Devices(devices::Devices),
 
     /// Show which GPUs can reach each other: claimed, proved by a copy, and measured
@@ -44,6 +46,7 @@ enum Command {
     Selftest(selftest::Selftest),
 
     /// Compare two result files, and fail on a regression
+    #[command(mut_arg("html", OutputOptions::refuse_html))]
     Compare(compare::Compare),
 
     /// Draw result files as charts on one page

@@ -1,24 +1,32 @@
-//! One result type, and its ways out: a table, JSON and CSV.
+//! The result types, and their ways out: a table, JSON, CSV, a page of charts and a comparison.
 
+mod compare;
 mod csv;
 mod destination;
 mod diagnostic;
 mod environment;
+mod grid;
+mod html;
 mod inventory;
 mod live;
 mod output;
+pub(crate) mod reach;
 mod result;
+mod saved;
 mod table;
 #[cfg(test)]
 mod tests;
 mod text;
 
+pub(crate) use compare::Comparison;
 pub(crate) use csv::Column;
 pub(crate) use diagnostic::{complain, warn};
 pub(crate) use environment::Environment;
+pub(crate) use grid::grid;
 pub(crate) use inventory::Inventory;
 pub(crate) use live::LiveReport;
 pub(crate) use output::{Document, Output};
 pub(crate) use result::{Descriptors, Latency, Link, Pair, Route, Row, RunResult, SCHEMA, Status};
+pub(crate) use saved::Saved;
 pub(crate) use table::figure;
 pub(crate) use text::{indented, printable};

@@ -69,7 +69,7 @@ fn render_table(flags: &str, rows: Vec<Row>) -> String {
 }
 
 fn open(json: &Path, csv: Option<&Path>) -> anyhow::Result<Output> {
-    Output::open(&OutputOptions { json: Some(json.into()), csv: csv.map(Into::into) })
+    Output::open(&OutputOptions { json: Some(json.into()), csv: csv.map(Into::into), html: None })
 }
 
 fn load(path: &Path) -> RunResult {

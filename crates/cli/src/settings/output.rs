@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::Args;
+use clap::{Arg, Args};
 
 use super::FILES;
 
@@ -16,4 +16,16 @@ pub(crate) struct OutputOptions {
     /// Save the results as CSV, replacing the file; - is stdout
     #[arg(long, help_heading = FILES, value_name = "PATH")]
     pub(crate) csv: Option<PathBuf>,
+
+    /// Save the results as a page of charts, replacing the file; - is stdout
+    #[arg(long, help_heading = FILES, value_name = "PATH")]
+    pub(crate) html: Option<PathBuf>,
+}
+
+impl OutputOptions {
+    /// Changes `--html` for a subcommand whose results have no page.
+    pub(crate) fn refuse_html(flag: Arg) -> Arg {
+        let reason = "this command has no page; use --json or --csv";
+        flag.hide(true).value_parser(move |_: &str| Err::<PathBuf, _>(reason))
+    }
 }

@@ -1,10 +1,8 @@
 //! `lanebench p2p`
 
-mod grid;
 mod proof;
 mod reasons;
 mod render;
-mod result;
 mod trial;
 
 use std::time::Duration;
@@ -13,10 +11,10 @@ use anyhow::{Result, anyhow, ensure};
 use clap::Args;
 use lanebench_engine::{DeviceId, DeviceInfo, Topology};
 
-use self::result::{Device, Pair, Reach};
 use self::trial::Trials;
 use super::Failure;
 use crate::group::{Machine, peer_access};
+use crate::report::reach::{Device, Pair, Reach};
 use crate::report::{Output, SCHEMA, Status};
 use crate::settings::OutputOptions;
 

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::result::{Pair, Reach};
 use crate::report::indented;
+use crate::report::reach::{Pair, Reach};
 
 /// Positions of devices.
 type Set = BTreeSet<usize>;

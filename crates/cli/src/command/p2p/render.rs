@@ -1,33 +1,13 @@
 //! The report that people read. Devices go by their positions, which keeps a matrix narrow.
 
-use super::grid::grid;
 use super::reasons::grouped;
-use super::result::{Device, Pair, Reach};
 use crate::group::Machine;
-use crate::report::{figure, indented};
+use crate::report::reach::{Device, FIGURES, Pair, Reach};
+use crate::report::{figure, grid, indented};
 use crate::settings::name_of;
 
 /// With more devices, a line for each pair is too long to read, and each figure gets a matrix.
 const MAX_LISTED_DEVICES: usize = 4;
-
-/// A heading, and the figure below it.
-type Figure = (&'static str, fn(&Pair) -> Option<f64>);
-
-const FIGURES: [Figure; 5] = [
-    ("Write GB/s", |pair| pair.direct.bandwidth_gb_s),
-    ("Staged GB/s", |pair| pair.staged_gb_s),
-    ("Read GB/s", |pair| pair.direct.read_gb_s),
-    ("Both ways GB/s", |pair| pair.direct.both_ways_gb_s),
-    ("Latency us", |pair| pair.direct.latency_us),
-];
-
-const SYMBOLS: [(&str, &str); 5] = [
-    ("ok", "proved by verified copies"),
-    ("yes", "claimed by the driver, not proved"),
-    ("no", "only through host memory"),
-    ("BAD", "claimed, but broken"),
-    ("?", "the driver gave no answer"),
-];
 
 pub(super) fn report(reach: &Reach, machine: &Machine) -> String {
     if reach.devices.is_empty() {
@@ -97,24 +77,12 @@ fn device_remarks(reach: &Reach, subject: &str, remark: fn(&Device) -> Option<&s
     remarks.collect()
 }
 
-fn symbol(pair: &Pair) -> &'static str {
-    match (pair.access, pair.verified) {
-        (_, Some(true)) => "ok",
-        (_, Some(false)) => "BAD",
-        (Some(true), None) => "yes",
-        (Some(false), None) => "no",
-        (None, None) => "?",
-    }
-}
-
 fn access(reach: &Reach) -> String {
     let has_atomics = |pair: &Pair| pair.atomics == Some(true);
-    let used = SYMBOLS.iter().filter(|(it, _)| reach.pairs.iter().any(|pair| symbol(pair) == *it));
-    let mut legend: Vec<_> =
-        used.map(|(symbol, meaning)| format!("{symbol}: {meaning}.")).collect();
+    let mut legend = reach.legend();
     legend
         .extend(reach.pairs.iter().any(has_atomics).then(|| "+: atomics are claimed too.".into()));
-    matrix(reach, |pair| format!("{}{}", symbol(pair), if has_atomics(pair) { '+' } else { ' ' }))
+    matrix(reach, |pair| format!("{}{}", pair.symbol(), if has_atomics(pair) { '+' } else { ' ' }))
         + &indented("  ", &legend.join(" "))
 }
 

@@ -1,9 +1,9 @@
 //! Aligns cells in columns.
 
-use crate::report::printable;
+use super::printable;
 
 /// Indented lines, with the first `labels` columns to the left and the others to the right.
-pub(super) fn grid(rows: &[Vec<String>], labels: usize, gap: usize) -> String {
+pub(crate) fn grid(rows: &[Vec<String>], labels: usize, gap: usize) -> String {
     let rows: Vec<Vec<_>> =
         rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
     let width = |column: usize| {

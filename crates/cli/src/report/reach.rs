@@ -2,73 +2,99 @@
 
 use anyhow::{Result, ensure};
 use lanebench_engine::{DeviceId, DeviceInfo, PeerAccess, Placement};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::report::{Column, Document, Status};
+use super::{Column, Document, Status};
 
-#[derive(Serialize)]
-pub(super) struct Reach {
-    pub(super) schema: u32,
-    pub(super) status: Status,
-    pub(super) devices: Vec<Device>,
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Reach {
+    pub(crate) schema: u32,
+    pub(crate) status: Status,
+    pub(crate) devices: Vec<Device>,
     /// Row by row, with a row and a column for each device.
-    pub(super) pairs: Vec<Pair>,
+    pub(crate) pairs: Vec<Pair>,
 }
 
-#[derive(Serialize)]
-pub(super) struct Device {
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Device {
     #[serde(flatten)]
-    pub(super) info: DeviceInfo,
+    pub(crate) info: DeviceInfo,
     #[serde(flatten)]
-    pub(super) placement: Placement,
-    pub(super) link_warning: Option<String>,
-    pub(super) to_host_gb_s: Option<f64>,
-    pub(super) from_host_gb_s: Option<f64>,
+    pub(crate) placement: Placement,
+    pub(crate) link_warning: Option<String>,
+    pub(crate) to_host_gb_s: Option<f64>,
+    pub(crate) from_host_gb_s: Option<f64>,
     /// What went wrong between it and the host.
-    pub(super) failure: Option<String>,
+    pub(crate) failure: Option<String>,
 }
 
 /// `from` does the copying. What is unknown or was not measured is `None`.
-#[derive(Serialize)]
-pub(super) struct Pair {
-    pub(super) from: DeviceId,
-    pub(super) to: DeviceId,
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pair {
+    pub(crate) from: DeviceId,
+    pub(crate) to: DeviceId,
     /// The driver's claim.
-    pub(super) access: Option<bool>,
-    pub(super) atomics: Option<bool>,
-    pub(super) reason: String,
+    pub(crate) access: Option<bool>,
+    pub(crate) atomics: Option<bool>,
+    pub(crate) reason: String,
     /// Whether direct copies worked.
-    pub(super) verified: Option<bool>,
+    pub(crate) verified: Option<bool>,
     /// What went wrong, on the direct route or any other.
-    pub(super) failure: Option<String>,
+    pub(crate) failure: Option<String>,
     #[serde(flatten)]
-    pub(super) direct: Direct,
-    pub(super) staged_gb_s: Option<f64>,
+    pub(crate) direct: Direct,
+    pub(crate) staged_gb_s: Option<f64>,
 }
 
 /// The figures of the direct route. A broken pair has none.
-#[derive(Default, Serialize)]
-pub(super) struct Direct {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Direct {
     /// Of writes.
-    pub(super) bandwidth_gb_s: Option<f64>,
-    pub(super) read_gb_s: Option<f64>,
+    pub(crate) bandwidth_gb_s: Option<f64>,
+    pub(crate) read_gb_s: Option<f64>,
     /// The sum of both directions, while each device writes to the other.
-    pub(super) both_ways_gb_s: Option<f64>,
+    pub(crate) both_ways_gb_s: Option<f64>,
     /// The median time of a small write.
-    pub(super) latency_us: Option<f64>,
+    pub(crate) latency_us: Option<f64>,
 }
 
+/// A heading, and the figure below it.
+pub(crate) type Figure = (&'static str, fn(&Pair) -> Option<f64>);
+
+pub(crate) const FIGURES: [Figure; 5] = [
+    ("Write GB/s", |pair| pair.direct.bandwidth_gb_s),
+    ("Staged GB/s", |pair| pair.staged_gb_s),
+    ("Read GB/s", |pair| pair.direct.read_gb_s),
+    ("Both ways GB/s", |pair| pair.direct.both_ways_gb_s),
+    ("Latency us", |pair| pair.direct.latency_us),
+];
+
+const SYMBOLS: [(&str, &str); 5] = [
+    ("ok", "proved by verified copies"),
+    ("yes", "claimed by the driver, not proved"),
+    ("no", "only through host memory"),
+    ("BAD", "claimed, but broken"),
+    ("?", "the driver gave no answer"),
+];
+
 impl Reach {
+    /// A sentence for each symbol that some pair has.
+    pub(crate) fn legend(&self) -> Vec<String> {
+        let is_used = |symbol| self.pairs.iter().any(|pair| pair.symbol() == symbol);
+        let used = SYMBOLS.into_iter().filter(|&(symbol, _)| is_used(symbol));
+        used.map(|(symbol, meaning)| format!("{symbol}: {meaning}.")).collect()
+    }
+
     /// The devices are given by their positions.
-    pub(super) fn pair(&self, from: usize, to: usize) -> &Pair {
+    pub(crate) fn pair(&self, from: usize, to: usize) -> &Pair {
         &self.pairs[from * self.devices.len() + to]
     }
 
-    pub(super) fn pair_mut(&mut self, from: usize, to: usize) -> &mut Pair {
+    pub(crate) fn pair_mut(&mut self, from: usize, to: usize) -> &mut Pair {
         &mut self.pairs[from * self.devices.len() + to]
     }
 
-    pub(super) fn verdict(&self) -> Result<()> {
+    pub(crate) fn verdict(&self) -> Result<()> {
         let failed = || self.pairs.iter().filter(|pair| pair.failure.is_some());
         let broken = failed().filter(|pair| pair.verified == Some(false)).count();
         let hosts = self.devices.iter().filter(|device| device.failure.is_some()).count();
@@ -85,7 +111,7 @@ impl Reach {
 }
 
 impl Device {
-    pub(super) fn new(placement: Placement, info: DeviceInfo) -> Self {
+    pub(crate) fn new(placement: Placement, info: DeviceInfo) -> Self {
         let link_warning = placement.link_warning();
         let (to_host_gb_s, from_host_gb_s, failure) = Default::default();
         Self { info, placement, link_warning, to_host_gb_s, from_host_gb_s, failure }
@@ -93,7 +119,7 @@ impl Device {
 }
 
 impl Pair {
-    pub(super) fn claimed(
+    pub(crate) fn claimed(
         from: DeviceId,
         to: DeviceId,
         answer: Result<PeerAccess, String>,
@@ -106,13 +132,23 @@ impl Pair {
         Self { from, to, access, atomics, reason, verified, failure, direct, staged_gb_s }
     }
 
-    pub(super) fn fail(&mut self, why: &str) {
+    pub(crate) fn symbol(&self) -> &'static str {
+        match (self.access, self.verified) {
+            (_, Some(true)) => "ok",
+            (_, Some(false)) => "BAD",
+            (Some(true), None) => "yes",
+            (Some(false), None) => "no",
+            (None, None) => "?",
+        }
+    }
+
+    pub(crate) fn fail(&mut self, why: &str) {
         let earlier = self.failure.take().map(|earlier| earlier + "; ").unwrap_or_default();
         self.failure = Some(earlier + why);
     }
 
     /// Records that the direct route does not work.
-    pub(super) fn condemn(&mut self, why: &str) {
+    pub(crate) fn condemn(&mut self, why: &str) {
         (self.verified, self.direct) = (Some(false), Direct::default());
         self.fail(why);
     }

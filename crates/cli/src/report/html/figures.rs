@@ -1,0 +1,108 @@
+//! Decides which charts some results get, and which rows share one.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::path::Path;
+
+use super::canvas::{Chart, MARKERS};
+use super::curves::{self, Series, Swept};
+use super::{ladder, run};
+use crate::report::Saved;
+use crate::report::saved::{Distinctions, Entry, SavedRun};
+
+#[derive(Clone, Copy)]
+struct Sample<'a> {
+    /// The position of its result.
+    source: usize,
+    run: &'a SavedRun,
+    entry: &'a Entry,
+}
+
+/// Rows of one path share their charts, whichever files they come from.
+pub(super) fn of(results: &[Saved]) -> Vec<Chart> {
+    let runs = results.iter().enumerate().filter_map(|(source, it)| Some((source, it.run()?)));
+    let samples = runs
+        .flat_map(|(source, run)| run.rows.iter().map(move |entry| Sample { source, run, entry }));
+    let (paths, names) = (grouped(samples, |sample| &sample.entry.path), short_names(results));
+    paths.iter().flat_map(|samples| of_path(samples, &names)).collect()
+}
+
+fn of_path(samples: &[Sample], names: &[String]) -> Vec<Chart> {
+    let sources = grouped(samples.iter().copied(), |sample| sample.source);
+    let entries = sources.iter().map(|rows| rows.iter().map(|sample| sample.entry).collect());
+    let distinctions = Distinctions::within(&entries.collect::<Vec<_>>());
+    let words = |sample: &Sample| {
+        let source = (sources.len() > 1).then(|| names[sample.source].clone());
+        source.into_iter().chain(distinctions.of(sample.entry)).collect::<Vec<_>>()
+    };
+    let varies = |size: fn(&Entry) -> usize| {
+        samples.iter().any(|sample| size(sample.entry) != size(samples[0].entry))
+    };
+    let (blocks, batches) = (varies(|it| it.row.block_size), varies(|it| it.row.batch_size));
+    let (path, subtitle) = (samples[0].entry.path.as_deref(), subtitle(samples));
+
+    // A survey's few sizes are unlike each other, and a line between them would mean nothing.
+    if path.is_some() || !(blocks || batches) {
+        let shapes = grouped(samples.iter().copied(), |sample| sample.entry.shape());
+        let rung = |sample: &Sample<'_>| match words(sample) {
+            words if words.is_empty() => sample.entry.route(),
+            words => words.join(", "),
+        };
+        let rungs = shapes.iter().map(|rows| rows.iter().map(|it| (rung(it), it.entry)).collect());
+        return vec![ladder::chart(path, subtitle, &rungs.collect::<Vec<_>>())];
+    }
+
+    let swept = if blocks { Swept::Block } else { Swept::Batch };
+    let label = |sample: &Sample| {
+        let mut words = words(sample);
+        words.extend((blocks && batches).then(|| format!("batch {}", sample.entry.row.batch_size)));
+        if words.is_empty() { sample.entry.row.backend.clone() } else { words.join(", ") }
+    };
+    let lines = grouped(samples.iter().copied(), |sample| (sample.source, label(sample)));
+    let series: Vec<_> = (lines.iter())
+        .map(|line| Series::new(label(&line[0]), line.iter().map(|it| it.entry), swept))
+        .collect();
+    let per_chart = series.len().div_ceil(series.len().div_ceil(MARKERS.len()));
+    series.chunks(per_chart).flat_map(|series| curves::charts(series, swept, &subtitle)).collect()
+}
+
+/// What all the rows have in common.
+fn subtitle(samples: &[Sample]) -> String {
+    let facts: [fn(&Sample) -> String; 3] = [
+        |sample| run::subject(sample.run),
+        |sample| sample.entry.route(),
+        |sample| match sample.entry.path {
+            // A survey's devices need not lie on this path.
+            Some(_) => String::new(),
+            None => run::hardware(&sample.run.environment),
+        },
+    ];
+    let shared = facts.into_iter().filter_map(|fact| {
+        let first = fact(&samples[0]);
+        (!first.is_empty() && samples.iter().all(|sample| fact(sample) == first)).then_some(first)
+    });
+    shared.collect::<Vec<_>>().join(" · ")
+}
+
+/// The files' names without directory and extension, unless two would be the same.
+pub(super) fn short_names(results: &[Saved]) -> Vec<String> {
+    let stem = |result: &Saved| {
+        Path::new(&result.name).file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    };
+    let are_distinct = grouped(results.iter(), |result| stem(result)).len() == results.len();
+    results.iter().map(|it| if are_distinct { stem(it) } else { it.name.clone() }).collect()
+}
+
+/// The items that share a key, in the order of their first appearance. No group is empty.
+pub(super) fn grouped<T, K: Hash + Eq>(
+    items: impl Iterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> Vec<Vec<T>> {
+    let (mut groups, mut positions) = (Vec::<Vec<T>>::new(), HashMap::new());
+    for item in items {
+        let position = *positions.entry(key(&item)).or_insert(groups.len());
+        groups.resize_with(positions.len(), Vec::new);
+        groups[position].push(item);
+    }
+    groups
+}

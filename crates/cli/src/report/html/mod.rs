@@ -1,0 +1,120 @@
+//! Draws results as one page that needs no script and no network.
+
+mod axis;
+mod canvas;
+mod curves;
+mod figures;
+mod heat_map;
+mod ladder;
+mod run;
+
+use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
+
+use super::saved::{Content, Facts};
+use super::{Saved, Status, printable};
+use crate::settings::name_of;
+
+/// Even markup that slipped past the escaping could neither run nor fetch anything.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+const PAGE_STYLE: PreEscaped<&str> = PreEscaped(include_str!("page.css"));
+const CHART_STYLE: PreEscaped<&str> = PreEscaped(include_str!("chart.css"));
+
+/// Text from a result. Beyond the usual escaping, it cannot reorder the text around it.
+struct Text<'a>(&'a str);
+
+impl Render for Text<'_> {
+    fn render_to(&self, buffer: &mut String) {
+        printable(self.0).render_to(buffer);
+    }
+}
+
+pub(super) fn page(results: &[Saved]) -> Markup {
+    let title = match results {
+        [only] => title(only),
+        [_, _] | [_, _, _] => figures::short_names(results).join(" · "),
+        _ => format!("{} results", results.len()),
+    };
+    let figures = figures::of(results);
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                link rel="icon" href="data:,";
+                title { (Text(&title)) " · lanebench" }
+                style { (CHART_STYLE) (PAGE_STYLE) }
+            }
+            body {
+                header { p.brand { "lanebench" } h1 { (Text(&title)) } }
+                main {
+                    @for result in results { (overview(result, results.len() > 1)) }
+                    @if !figures.is_empty() {
+                        section {
+                            h2 { "Bandwidth and latency" }
+                            .figures { @for chart in figures { figure { (chart.svg(None)) } } }
+                            p.note {
+                                "The limit is a plain copy of the same bytes in the same run, or "
+                                "the link's rate. A row that failed verification is not drawn."
+                            }
+                        }
+                    }
+                    @for result in results {
+                        @if let Some(run) = result.run() { (run::details(&result.name, run)) }
+                    }
+                }
+                footer { "GB is 10⁹ bytes. The clock stops when the bytes are at the destination." }
+            }
+        }
+    }
+}
+
+/// The page's first chart as an SVG file.
+pub(super) fn chart(results: &[Saved]) -> Option<Markup> {
+    Some(figures::of(results).first()?.svg(Some(CHART_STYLE)))
+}
+
+fn title(result: &Saved) -> String {
+    match &result.content {
+        Content::Run(run) => format!("{} on {}", run::subject(run), run.environment.host_name),
+        Content::Reach(_) => "Peer-to-peer between GPUs".into(),
+    }
+}
+
+fn overview(result: &Saved, among_others: bool) -> Markup {
+    let (status, error, body) = match &result.content {
+        Content::Run(run) => (run.status, run.error.as_deref(), run::overview(run)),
+        Content::Reach(reach) => (reach.status, None, heat_map::overview(reach)),
+    };
+    html! {
+        section {
+            @if among_others { h2 { (Text(&result.name)) " " small { (Text(&title(result))) } } }
+            @if status != Status::Complete {
+                p.alert {
+                    strong { "Status: " (name_of(status)) "." }
+                    @if let Some(error) = error { " " (Text(error)) }
+                }
+            }
+            (body)
+        }
+    }
+}
+
+/// A headline figure.
+fn tile(heading: &str, value: &str, unit: &str, remark: &str) -> Markup {
+    html! {
+        .tile { p { (heading) } p.value { (value) " " small { (unit) } } p { (Text(remark)) } }
+    }
+}
+
+fn fact_list(heading: &str, facts: &Facts, open: bool) -> Markup {
+    html! {
+        details open[open] {
+            summary { (Text(heading)) }
+            dl.facts {
+                @for (name, value) in facts { div { dt { (Text(name)) } dd { (Text(value)) } } }
+            }
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The words and tables that go with the charts of a run or a survey.
+
+use maud::{Markup, html};
+
+use super::figures::grouped;
+use super::{Text, fact_list, tile};
+use crate::report::saved::{Distinctions, Entry, Finding, SavedRun};
+use crate::report::{Environment, figure};
+use crate::settings::{format_size_roughly, name_of};
+
+/// Such as `WRITE from DRAM to VRAM`.
+pub(super) fn subject(run: &SavedRun) -> String {
+    let memory = |side| run.settings[side].as_str();
+    let sides = memory("initiator_seg_type").zip(memory("target_seg_type"));
+    match (&run.findings, run.rows.first(), sides) {
+        (Some(_), ..) => "Survey".into(),
+        (None, Some(Entry { row, .. }), Some((initiator, target))) => {
+            let (from, to) = row.op.source_and_destination(initiator, target);
+            format!("{} from {from} to {to}", name_of(row.op))
+        }
+        _ => "Run".into(),
+    }
+}
+
+/// The kinds of accelerator that took part, or else the processor.
+pub(super) fn hardware(environment: &Environment) -> String {
+    let kinds = grouped(environment.devices.iter(), |device| &device.name);
+    match kinds.iter().map(|kind| kind[0].name.as_str()).collect::<Vec<_>>() {
+        names if names.is_empty() => environment.cpu_model.clone().unwrap_or_default(),
+        names => names.join(", "),
+    }
+}
+
+pub(super) fn overview(run: &SavedRun) -> Markup {
+    html! {
+        @if run.rows.is_empty() { p { "No row was measured." } } @else { (headlines(run)) }
+        @if let Some(findings) = &run.findings {
+            h2 { "Findings" }
+            @if findings.is_empty() { p { "None." } }
+            @for Finding { summary, evidence, remedy } in findings {
+                article.finding {
+                    h3 { (Text(summary)) }
+                    dl {
+                        dt { "Evidence" } dd { (Text(evidence)) }
+                        dt { "Remedy" } dd { (Text(remedy)) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn headlines(run: &SavedRun) -> Markup {
+    let measured = || run.rows.iter().filter_map(|entry| Some((entry.bandwidth()?, entry)));
+    let fastest = measured().max_by(|a, b| a.0.total_cmp(&b.0));
+    let latencies = measured().map(|(_, entry)| (entry.row.latency_us.p50, entry));
+    let quickest = latencies.min_by(|a, b| a.0.total_cmp(&b.0));
+    let distinctions = Distinctions::within(&[run.rows.iter().collect()]);
+    let place = |entry: &Entry| {
+        let cached = if entry.row.fits_in_cache { ", within a cache" } else { "" };
+        distinctions.label(entry) + cached
+    };
+    let count = |verified| run.rows.iter().filter(|it| it.row.verified == verified).count();
+    let checked = match (count(Some(false)), count(None)) {
+        (0, 0) => "the right bytes arrived".into(),
+        (0, unchecked) => format!("{unchecked} not checked"),
+        (failed, _) => format!("{failed} FAILED"),
+    };
+    let all = format!("of {}", run.rows.len());
+    html! {
+        .tiles {
+            @if let Some((speed, entry)) = fastest {
+                (tile("Peak bandwidth", &figure(speed), "GB/s", &place(entry)))
+                @if let Some(share) = percent_of_limit(entry) {
+                    @let limit = format!("of {} GB/s", figure(entry.row.limit_gb_s));
+                    (tile("Peak against its limit", &share, "%", &limit))
+                }
+            }
+            @if let Some((latency, entry)) = quickest {
+                (tile("Lowest median latency", &figure(latency), "µs", &place(entry)))
+            }
+            (tile("Rows verified", &count(Some(true)).to_string(), &all, &checked))
+        }
+    }
+}
+
+fn percent_of_limit(entry: &Entry) -> Option<String> {
+    let limit = entry.row.limit_gb_s.filter(|&limit| limit > 0.0)?;
+    Some(format!("{:.0}", 100.0 * entry.bandwidth()? / limit))
+}
+
+pub(super) fn details(name: &str, run: &SavedRun) -> Markup {
+    let routes = grouped(run.rows.iter(), |entry| (entry.route(), &entry.row.route.reason));
+    html! {
+        section {
+            h2 { "Details " small { (Text(name)) } }
+            @if !run.rows.is_empty() {
+                (table(run))
+                h3 { "Routes" }
+                ul {
+                    @for rows in routes {
+                        li { b { (Text(&rows[0].route())) } ": " (Text(&rows[0].row.route.reason)) }
+                    }
+                }
+            }
+            (fact_list("Environment", &run.environment_facts(), true))
+            (fact_list("Settings", &run.setting_facts(), false))
+        }
+    }
+}
+
+type Column = (&'static str, fn(&Entry) -> String);
+
+const COLUMNS: [Column; 8] = [
+    ("GB/s", |entry| figure(entry.bandwidth())),
+    ("Limit", |entry| figure(entry.row.limit_gb_s)),
+    ("Of limit", |entry| percent_of_limit(entry).map_or("-".into(), |share| share + "%")),
+    ("Spread", |entry| entry.row.spread.map_or("-".into(), |it| format!("{:.1}%", 100.0 * it))),
+    ("p50 µs", |entry| figure(entry.row.latency_us.p50)),
+    ("p99 µs", |entry| figure(entry.row.latency_us.p99)),
+    ("Max µs", |entry| figure(entry.row.latency_us.max)),
+    ("Working set", |entry| format_size_roughly(entry.row.working_set)),
+];
+
+fn table(run: &SavedRun) -> Markup {
+    let distinctions = Distinctions::within(&[run.rows.iter().collect()]);
+    html! {
+        .scroll tabindex="0" {
+            table.rows {
+                thead {
+                    tr {
+                        th.words { "Row" }
+                        @for (heading, _) in COLUMNS { th { (heading) } }
+                        th.words { "Route" }
+                        th.words { "Remarks" }
+                    }
+                }
+                @for entry in &run.rows {
+                    tr {
+                        th.words scope="row" { (Text(&distinctions.label(entry))) }
+                        @for (_, cell) in COLUMNS { td { (cell(entry)) } }
+                        td.words { (Text(&entry.route())) }
+                        td.words.failed[entry.failed()] { (Text(&remarks(entry))) }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn remarks(entry: &Entry) -> String {
+    let row = &entry.row;
+    if entry.failed() {
+        return format!("FAILED: {}", row.failure.as_deref().unwrap_or("verification"));
+    }
+    let all = [
+        (row.verified.is_none(), "not verified"),
+        (row.unstable, "unstable"),
+        (row.fits_in_cache, "fits in a cache"),
+    ];
+    all.iter().filter(|(applies, _)| *applies).map(|(_, it)| *it).collect::<Vec<_>>().join(", ")
+}
