@@ -5,12 +5,14 @@ import json
 import shutil
 import subprocess
 
+PACKAGES = {"ucx_perftest": "ucx-utils", "fio": "fio"}
+
 
 @functools.cache
 def missing(need: str, lanebench: str) -> str | None:
     """Why `need` is not there, if it is not. It is a provider, backend, worker or program."""
-    if need == "ucx_perftest":
-        return None if shutil.which(need) else f"no {need}; Debian has it in ucx-utils"
+    if need in PACKAGES:
+        return None if shutil.which(need) else f"no {need}; Debian has it in {PACKAGES[need]}"
     if need == "nixl":
         command = [lanebench, "run", "--worker_type", need, "--block_size", "1", "--num_iter", "1"]
         trial = subprocess.run(command, capture_output=True, text=True)

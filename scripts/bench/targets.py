@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import fio
 import measures
 import perftest
 from measures import Measure, bandwidth, constant, plain_copy
@@ -127,6 +128,27 @@ def network() -> Iterator[Target]:
             yield Target("N3", f"{name}, {mib}M x 1", ours, "ucx_perftest", theirs, needs, 0.9)
 
 
+def storage() -> Iterator[Target]:
+    for api in fio.ENGINES:
+        for pattern, block, depth in [
+            ("randread", "4K", 1),
+            ("randread", "4K", 32),
+            ("randwrite", "4K", 32),
+            ("read", "1M", 8),
+            ("write", "1M", 8),
+        ]:
+            order = "blockaligned" if pattern.startswith("rand") else "none"
+            ours = bandwidth(
+                f"--backend POSIX --posix_api_type {api} --storage_enable_direct "
+                f"--op_type {pattern.removeprefix('rand')} --randomize_location_mode {order} "
+                f"--block_size {block} --pipeline_depth {depth} "
+                f"--total_buffer_size {fio.FILE_BYTES}"
+            )
+            case = f"{api} {pattern}, {block}, depth {depth}"
+            theirs = fio.direct(api, pattern, block, depth)
+            yield Target("I1", case, ours, "fio", theirs, ("posix", "fio"), 0.95)
+
+
 def overhead() -> Iterator[Target]:
     for name, case, ours, budget in [
         ("O1", "the timed loop, for each request", measures.LOOP_COST, 100),
@@ -136,4 +158,4 @@ def overhead() -> Iterator[Target]:
         yield Target(name, case, ours, "budget", constant(budget, ours.unit), most=1)
 
 
-ALL = [*gpu(), *gpu_copy_choice(), *host(), *network(), *overhead()]
+ALL = [*gpu(), *gpu_copy_choice(), *host(), *network(), *storage(), *overhead()]

@@ -7,6 +7,7 @@ mod report;
 
 mod plan;
 
+mod storage;
 mod worker;
 
 mod measure;

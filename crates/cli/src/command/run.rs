@@ -1,6 +1,6 @@
 //! `lanebench run`
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::Args;
 
 use super::Failure;
@@ -10,6 +10,7 @@ use crate::report::{LiveReport, Output, Status, warn};
 use crate::settings::{
     Flags, Launched, Meeting, MeetingFlags, OutputOptions, Settings, Way, Workload,
 };
+use crate::storage::fit_to_user_files;
 
 #[derive(Args)]
 pub(super) struct Run {
@@ -37,7 +38,12 @@ fn check(flags: Flags, meeting: MeetingFlags) -> Result<(Settings, Meeting)> {
     if matches!(meeting.way, Way::Here) && launched.is_some_and(|it| it.has_siblings()) {
         warn("each process of the launcher runs a benchmark of its own; --rendezvous joins them");
     }
-    Ok((settings, meeting))
+    ensure!(
+        matches!(meeting.way, Way::Here) || settings.workload().medium().is_none(),
+        "a run on storage is one process, which meets no other; drop --peer, --rendezvous or \
+         --etcd_endpoints"
+    );
+    Ok((fit_to_user_files(settings)?, meeting))
 }
 
 fn lead(venue: Venue, settings: &Settings, output: &OutputOptions) -> Result<(), Failure> {

@@ -45,11 +45,12 @@ impl Selftest {
             )));
         }
 
-        let (mut cases, mut failed) = (conformance::cases(), 0);
-        cases.retain(|case| case.suits(self.worker_type));
+        let mut failed = 0;
         for setup in &setups {
             let mut found = Findings::default();
-            if let Err(error) = found.gather(&setup.settings(self.timeout)?, &cases) {
+            let (settings, mut cases) = (setup.settings(self.timeout)?, conformance::cases());
+            cases.retain(|case| case.suits(settings.workload()));
+            if let Err(error) = found.gather(&settings, &cases) {
                 if error.is::<Interrupted>() {
                     return Err(Failure::Interrupted);
                 }
@@ -62,11 +63,7 @@ impl Selftest {
             output.print(&untested(&machine))?;
         }
         let passed = setups.len() - failed;
-        output.print(&format!(
-            "\n{passed} of {} paths passed all {} cases\n",
-            setups.len(),
-            cases.len()
-        ))?;
+        output.print(&format!("\n{passed} of {} paths passed all their cases\n", setups.len()))?;
         if failed > 0 {
             return Err(
                 anyhow!("the self-test failed on {failed} of {} paths", setups.len()).into()

@@ -7,7 +7,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::measure::Job;
 use crate::plan::{Requests, Walk};
-use crate::settings::{Layout, Shape, WorkerType, name_of};
+use crate::settings::{Layout, Randomize, Shape, WorkerType, Workload, name_of};
 use crate::worker::Fault;
 
 /// The bytes that a thread's requests may use on either side.
@@ -23,9 +23,12 @@ pub(crate) struct Case {
 }
 
 impl Case {
-    /// NVSHMEM has neither notifications nor registration.
-    pub(crate) fn suits(&self, worker: WorkerType) -> bool {
-        worker != WorkerType::Nvshmem || !(self.job.notify || self.job.reregister)
+    /// NVSHMEM has neither notifications nor registration, and storage has nobody to notify.
+    pub(crate) fn suits(&self, workload: &Workload) -> bool {
+        match workload.transport.worker_type {
+            WorkerType::Nvshmem => !(self.job.notify || self.job.reregister),
+            _ => !(self.job.notify && workload.medium().is_some()),
+        }
     }
 }
 
@@ -38,7 +41,13 @@ pub(crate) fn cases() -> Vec<Case> {
         let walk = |layout, block, batch, count| {
             Job::plain(
                 op,
-                Requests::Walk(Walk { shape: Shape { block, batch }, layout, count, seed: 1 }),
+                Requests::Walk(Walk {
+                    shape: Shape { block, batch },
+                    layout,
+                    count,
+                    seed: 1,
+                    randomize: (Randomize::None, 0),
+                }),
             )
         };
         let small = || walk(Layout::Scattered, 1000, 4, 16);

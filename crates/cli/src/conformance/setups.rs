@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lanebench_engine::{BackendKind, DeviceId, Vendor};
+use lanebench_engine::{AgentOptions, BackendKind, DeviceId, Vendor};
 
 use super::cases::SPAN;
 use crate::group::Machine;
+use crate::rank::open_lane;
 use crate::settings::{Settings, WorkerType};
 
 const THREADS: usize = 2;
@@ -46,6 +47,9 @@ pub(crate) fn setups(machine: &Machine, worker: WorkerType) -> Vec<Setup> {
         WorkerType::Native => {
             let available = machine.backends.iter().filter(|(_, problem)| problem.is_none());
             let on_backend = |&(backend, _): &(BackendKind, _)| {
+                if backend == BackendKind::Posix {
+                    return on_files(machine);
+                }
                 named(backend.name(), format!("--backend {backend}"), paths(machine, backend))
             };
             available.flat_map(on_backend).collect()
@@ -62,6 +66,27 @@ pub(crate) fn setups(machine: &Machine, worker: WorkerType) -> Vec<Setup> {
             named("NVSHMEM", "--worker_type nvshmem".into(), paths.collect())
         }
     }
+}
+
+/// Through the page cache, since direct I/O takes none of the cases' odd offsets.
+fn on_files(machine: &Machine) -> Vec<Setup> {
+    // Flags are split at white space.
+    let temporary = std::env::temp_dir();
+    let directory = temporary.to_str().filter(|path| !path.contains(char::is_whitespace));
+    let flags = format!("--backend POSIX --filepath {}", directory.unwrap_or("/tmp"));
+    let mut paths = vec![(None, None, "")];
+    paths.extend(has_io_uring().then_some((None, None, "--posix_api_type URING")));
+    let gpus = machine.providers.iter().filter_map(|(_, provider)| provider.devices.first());
+    paths.extend(gpus.map(|gpu| (Some(gpu.id), None, "")));
+    let to_file = |setup: Setup| Setup { name: setup.name.replace("to host", "to file"), ..setup };
+    paths.into_iter().map(|path| to_file(Setup::new("POSIX", &flags, path))).collect()
+}
+
+/// Containers often forbid it, which is no fault.
+fn has_io_uring() -> bool {
+    let mut options = AgentOptions::default();
+    options.backend_parameters.insert("posix_api_type".into(), "URING".into());
+    open_lane(BackendKind::Posix, &options).is_ok()
 }
 
 /// The initiator's device, the target's, and further flags.

@@ -11,8 +11,9 @@ use super::{Group, Venue, hosts};
 use crate::measure::{Job, Tally, now};
 use crate::plan::{End, Plan, Stream};
 use crate::rank::{Command, Host, Phase, Reply, Started};
-use crate::report::Route;
+use crate::report::{FileIo, Route};
 use crate::settings::{Settings, Workload};
+use crate::storage::ObjectRemoval;
 use crate::worker::Described;
 
 /// The longest that ranks wait for each other to hear of a start.
@@ -20,6 +21,8 @@ const MAX_HEAD_START: Duration = Duration::from_millis(100);
 
 pub(crate) struct Bench {
     group: Group,
+    /// Dropped after the group.
+    _objects: Option<ObjectRemoval>,
     clocks: Clocks,
     pub(super) plan: Plan,
     /// By rank.
@@ -60,6 +63,7 @@ impl Bench {
     pub(crate) fn start_at(venue: Venue, settings: &Settings, plan: Plan) -> Result<Self> {
         let mut bench = Self {
             group: Group::new(settings.workload().timeout),
+            _objects: None,
             clocks: Clocks::default(),
             plan,
             started: Vec::new(),
@@ -70,6 +74,8 @@ impl Bench {
         filled
             .and_then(|()| bench.connect(settings.workload()))
             .inspect_err(|failure| bench.abandon(failure))?;
+        let objects = bench.started[0].objects.clone();
+        bench._objects = objects.map(|names| ObjectRemoval::new(settings, names));
         Ok(bench)
     }
 
@@ -150,6 +156,11 @@ impl Bench {
         let destination =
             |stream: &Stream| op.source_and_destination(stream.initiator, stream.target).1;
         self.check(tallies, destination, Command::Verify)
+    }
+
+    /// How the files took the latest phase, which moved `bytes`.
+    pub(super) fn file_io(&mut self, bytes: u64) -> Result<FileIo> {
+        Ok(expect!(self.group.ask(|_| Command::FileIo(bytes))?, Reply::FileIo).remove(0))
     }
 
     /// Tells the rank at one end of each stream how many requests it had, and returns the first

@@ -79,7 +79,7 @@ pub(super) fn fits_in_a_cache(
     let mut loads = BTreeMap::new();
     for tally in tallies {
         let Stream { initiator, target, .. } = bench.plan.streams[tally.stream];
-        for end in [initiator, target] {
+        for end in [initiator, target].into_iter().filter(|end| !end.in_storage) {
             let cache = bench.started[end.rank].cache_bytes;
             loads.entry(memory_at(bench, end)).or_insert((0, cache)).0 += touched(tally);
         }

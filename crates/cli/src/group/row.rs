@@ -9,7 +9,7 @@ use crate::measure::{Job, Length, Tally, interval, latency, links};
 use crate::plan::{Requests, Walk, mix};
 use crate::rank::Phase;
 use crate::report::{Descriptors, Row};
-use crate::settings::{Shape, Workload, name_of};
+use crate::settings::{Medium, Shape, Workload, name_of};
 
 /// A row whose speed varies by more than this share of itself is marked.
 const UNSTABLE_SPREAD: f64 = 0.1;
@@ -24,14 +24,19 @@ pub(crate) fn measure_row(
     let walk = Walk::of_row(workload, shape, bench.plan.span);
     let described = bench.load(&Job::of_workload(workload, Requests::Walk(walk)))?;
     let seed = mix(workload.seed, index as u64);
-    if index == 0 {
-        // Memory that was never written can be faster to copy than real data.
+    let medium = workload.medium();
+    // Memory that was never written can be faster to copy than real data, and an object has the size
+    // of the row that wrote it.
+    if index == 0 || medium == Some(Medium::Objects) {
         bench.paint(!seed)?;
     }
 
     let (quarter, whole_ring) = (workload.duration / 4, walk.count as u64);
     let warm_up = bench.drive(phase(workload.warmup_iter, quarter, whole_ring))?;
-    let plain = bench.drive(Phase { yardstick: true, ..phase(None, quarter, whole_ring) })?.tallies;
+    let plain = match medium {
+        None => bench.drive(Phase { yardstick: true, ..phase(None, quarter, whole_ring) })?.tallies,
+        Some(_) => Vec::new(),
+    };
     // New bytes and fresh poison: nothing that came before can satisfy the check.
     bench.paint(seed)?;
     let timed = bench.drive(phase(workload.num_iter, workload.duration, 1))?;
@@ -48,6 +53,7 @@ pub(crate) fn measure_row(
     let touched = |tally: &Tally| tally.requests.min(whole_ring) * request_bytes;
     let spread = tallies.iter().filter_map(|tally| tally.spread).reduce(f64::max);
     let preparing_ns: u64 = tallies.iter().map(|tally| tally.preparing_ns).sum();
+    let on_files = medium == Some(Medium::Files);
     Ok(Row {
         worker: name_of(workload.transport.worker_type),
         backend: described.backend,
@@ -73,6 +79,7 @@ pub(crate) fn measure_row(
         },
         pairs: pairs::of_row(bench, &tallies, request_bytes, bandwidth),
         links: links(tallies.iter().flat_map(|tally| &tally.traffic)),
+        storage: on_files.then(|| bench.file_io(requests * request_bytes)).transpose()?,
         failure,
         spread,
         unstable: spread.is_some_and(|spread| spread > UNSTABLE_SPREAD),

@@ -5,7 +5,9 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::ring::MAX_REQUESTS;
-use crate::settings::{Addresses, Gpu, Local, Mode, SegType, Settings, Shape, Sides, Workload};
+use crate::settings::{
+    Addresses, Gpu, Local, Mode, Randomize, SegType, Settings, Shape, Sides, Workload,
+};
 
 /// Follows each slice. No descriptor names it, so it shows a write past the last block.
 const GUARD_BYTES: usize = 4096;
@@ -31,6 +33,8 @@ pub(crate) struct RankPlan {
     pub(crate) index: usize,
     pub(crate) side: Side,
     pub(crate) buffers: Vec<BufferPlan>,
+    /// The size of each file, volume or set of objects. They are numbered on from the buffers.
+    pub(crate) stores: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,6 +67,7 @@ pub(crate) struct End {
     pub(crate) rank: usize,
     pub(crate) buffer: usize,
     pub(crate) offset: usize,
+    pub(crate) in_storage: bool,
 }
 
 impl Plan {
@@ -76,8 +81,10 @@ impl Plan {
             Some(total) => total / threads / sides.pairs_in_a_process(),
             None => default_span(workload, host_cache_bytes),
         };
-        // Saturating: an absurd size is refused later, by what cannot hold it.
-        let stride = span.div_ceil(GUARD_BYTES).saturating_add(1).saturating_mul(GUARD_BYTES);
+        if workload.medium().is_some() {
+            return Self::on_storage(workload, span);
+        }
+        let stride = stride_of(span);
         let mut ranks = Vec::new();
         let [initiators, targets] = [Side::Initiator, Side::Target]
             .map(|side| add_side(&mut ranks, side, sides, stride.saturating_mul(threads)));
@@ -125,16 +132,17 @@ impl Plan {
         self.streams.iter().copied().filter(takes_part)
     }
 
-    /// Which of its side's devices a slice is on.
+    /// Which of its side's devices a slice is on, or which of the stores.
     pub(crate) fn device_at(&self, end: End) -> usize {
-        self.ranks[end.rank].buffers[end.buffer].device
+        let buffers = &self.ranks[end.rank].buffers;
+        if end.in_storage { end.buffer - buffers.len() } else { buffers[end.buffer].device }
     }
 }
 
 impl Stream {
-    /// The bytes of one of its slices, with the guard.
+    /// The bytes of one of its slices, with the guard. Storage has none.
     pub(crate) fn guarded(&self, end: End) -> Range<usize> {
-        end.offset..end.offset + self.span + GUARD_BYTES
+        end.offset..end.offset + self.span + if end.in_storage { 0 } else { GUARD_BYTES }
     }
 }
 
@@ -170,6 +178,11 @@ impl RankPlan {
     }
 }
 
+/// From one slice of memory to the next. An absurd size is refused later, by what cannot hold it.
+pub(super) fn stride_of(span: usize) -> usize {
+    span.div_ceil(GUARD_BYTES).saturating_add(1).saturating_mul(GUARD_BYTES)
+}
+
 /// Adds the ranks of one side, and returns the first slice of each pair there. Consecutive pairs
 /// share a device, and each takes `pair_bytes` of its buffer.
 fn add_side(ranks: &mut Vec<RankPlan>, side: Side, sides: &Sides, pair_bytes: usize) -> Vec<End> {
@@ -178,12 +191,22 @@ fn add_side(ranks: &mut Vec<RankPlan>, side: Side, sides: &Sides, pair_bytes: us
     let (partners, mut ends) = (sides.pairs() / devices, Vec::new());
     for device in 0..devices {
         if device == 0 || sides.mode == Mode::Sg {
-            ranks.push(RankPlan { index: ranks.len(), side, buffers: Vec::new() });
+            ranks.push(RankPlan {
+                index: ranks.len(),
+                side,
+                buffers: Vec::new(),
+                stores: Vec::new(),
+            });
         }
         let rank = ranks.len() - 1;
         let buffer = ranks[rank].buffers.len();
         ranks[rank].buffers.push(BufferPlan { device, size: pair_bytes.saturating_mul(partners) });
-        let end = |partner| End { rank, buffer, offset: pair_bytes.saturating_mul(partner) };
+        let end = |partner| End {
+            rank,
+            buffer,
+            offset: pair_bytes.saturating_mul(partner),
+            in_storage: false,
+        };
         ends.extend((0..partners).map(end));
     }
     ends
@@ -193,7 +216,9 @@ fn add_side(ranks: &mut Vec<RankPlan>, side: Side, sides: &Sides, pair_bytes: us
 fn default_span(workload: &Workload, host_cache_bytes: Option<u64>) -> usize {
     let Shape { block, batch } = workload.sweep.largest();
     let (request, threads) = (block * batch, workload.num_threads);
-    let in_flight = request * workload.pipeline_depth;
+    let unaligned = workload.storage.randomize_location_mode == Randomize::ByteAligned;
+    let request = if unaligned { 2 * request } else { request };
+    let in_flight = request.saturating_mul(workload.pipeline_depth);
     if workload.addresses == Addresses::Fixed {
         return in_flight;
     }

@@ -2,9 +2,11 @@
 
 mod layout;
 mod ring;
+mod storage;
 
 pub(crate) use layout::{End, Plan, RankPlan, Side, Stream};
 pub(crate) use ring::{Requests, Ring, Walk};
+pub(crate) use storage::objects_per_stream;
 
 /// Derives a seed for one of many uses.
 pub(crate) fn mix(seed: u64, salt: u64) -> u64 {

@@ -5,8 +5,8 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use serde::{Deserialize, Serialize};
 
-use super::{Stream, mix};
-use crate::settings::{Addresses, Layout, Shape, Workload};
+use super::{Stream, mix, storage};
+use crate::settings::{Addresses, Layout, Randomize, Shape, Workload};
 
 pub(super) const MAX_REQUESTS: usize = 65_536;
 /// Keeps the lists of a ring of tiny blocks to some hundred megabytes.
@@ -38,12 +38,15 @@ pub(crate) struct Walk {
     pub(crate) layout: Layout,
     pub(crate) count: usize,
     pub(crate) seed: u64,
+    /// Where in storage the blocks go instead, and the seed of that.
+    pub(crate) randomize: (Randomize, u64),
 }
 
 impl Walk {
     /// The ring of one row. `span` holds a request for each place in the pipeline.
     pub(crate) fn of_row(workload: &Workload, shape: Shape, span: usize) -> Self {
-        let fitting = span / (shape.block * shape.batch);
+        let fitting = storage::ring_len(workload, span / (shape.block * shape.batch), shape.batch);
+        let storage = &workload.storage;
         let count = match workload.addresses {
             Addresses::Fixed => 0,
             Addresses::Rotating => {
@@ -56,6 +59,7 @@ impl Walk {
             layout: workload.layout,
             count: count.max(workload.pipeline_depth),
             seed: workload.seed,
+            randomize: (storage.randomize_location_mode, storage.randomize_location_mode_seed),
         }
     }
 
@@ -68,7 +72,7 @@ impl Walk {
     fn descriptors(self, stream: &Stream) -> Vec<Descriptor> {
         let (len, blocks) = (self.shape.block, self.count * self.shape.batch);
         let block = |(local, remote)| Descriptor { local: local * len, remote: remote * len, len };
-        match self.layout {
+        let mut descriptors: Vec<_> = match self.layout {
             Layout::Contiguous => (0..blocks).map(|slot| block((slot, slot))).collect(),
             Layout::Scattered => {
                 let mut random = SmallRng::seed_from_u64(mix(self.seed, stream.id as u64));
@@ -76,7 +80,10 @@ impl Walk {
                     || rand::seq::index::sample(&mut random, stream.span / len, blocks);
                 shuffle().into_iter().zip(shuffle()).map(block).collect()
             }
-        }
+        };
+        let (mode, seed) = self.randomize;
+        storage::randomize(&mut descriptors, stream, mode, seed);
+        descriptors
     }
 }
 

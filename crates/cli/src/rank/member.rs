@@ -4,23 +4,27 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use lanebench_engine::{Buffer, DeviceInfo, Location, Topology, host_cache_bytes};
+use lanebench_engine::{Buffer, DeviceInfo, Location, Op, Topology, host_cache_bytes};
 
 use super::driver::{Driver, run_phase};
 use super::numa::Numa;
+use super::stores::Stores;
 use super::{Greeted, Host, Node, Phase, Started};
 use crate::measure::{
     Counter, Job, Pattern, Tally, Watch, Watchdog, first_wrong_byte, poison, verify,
 };
 use crate::plan::{RankPlan, Ring, Stream};
+use crate::report::FileIo;
 use crate::settings::{Settings, format_size_roughly};
 use crate::worker::{self, Described, Worker};
 
 // Fields drop in order: lanes before their worker.
 pub(super) struct Member {
     drivers: Vec<Driver>,
+    /// Those of the stores come last.
     buffers: Vec<Buffer>,
     worker: Box<dyn Worker>,
+    stores: Stores,
     /// One for each buffer, or none.
     devices: Vec<DeviceInfo>,
     numa: Numa,
@@ -60,6 +64,7 @@ impl Member {
             drivers: Vec::new(),
             buffers: Vec::new(),
             worker: worker::start(&settings, &rank, &locations(&rank, &devices))?,
+            stores: Stores::default(),
             devices,
             numa,
             nodes,
@@ -93,8 +98,11 @@ impl Member {
         }
         self.numa.move_to(&nodes);
         self.nodes = nodes;
+        for (index, &size) in self.rank.stores.iter().enumerate() {
+            self.buffers.push(self.stores.open(&self.settings, &mut *self.worker, index, size)?);
+        }
         let is_target = self.streams.iter().any(|stream| stream.target.rank == self.rank.index);
-        self.is_polled = is_target && self.worker.needs_polling();
+        self.is_polled = is_target && self.rank.stores.is_empty() && self.worker.needs_polling();
 
         let device_cache = self.devices.iter().filter_map(|device| device.cache_bytes).max();
         let link = |device| Topology::system().placement(device).max_link.map(|link| link.gb_s());
@@ -107,6 +115,7 @@ impl Member {
             },
             links_gb_s: self.devices.iter().map(link).collect(),
             devices: self.devices.clone(),
+            objects: self.worker.objects(),
         })
     }
 
@@ -138,6 +147,9 @@ impl Member {
     pub(super) fn paint(&mut self, seed: u64, watch: &Watch) -> Result<()> {
         let loaded = self.loaded.as_mut().context(NO_JOB)?;
         loaded.seed = seed;
+        if self.settings.reads_user_data() {
+            return Ok(());
+        }
         for stream in &self.streams {
             let (source, destination) =
                 loaded.job.op.source_and_destination(stream.initiator, stream.target);
@@ -152,7 +164,17 @@ impl Member {
                 poison(&self.buffers[destination.buffer], stream.guarded(destination), watch)?;
             }
         }
-        Ok(())
+        self.exchange_with_mirrors(Op::Write, watch)?;
+        self.stores.settle(&self.settings)
+    }
+
+    fn exchange_with_mirrors(&mut self, op: Op, watch: &Watch) -> Result<()> {
+        let mut lanes = self.drivers.iter_mut().map(|driver| &mut driver.lane);
+        lanes.try_for_each(|lane| lane.exchange_with_mirror(op, &|| watch.pulse()))
+    }
+
+    pub(super) fn file_io(&self, bytes: u64) -> FileIo {
+        self.stores.describe(&self.settings, bytes)
     }
 
     pub(super) fn arm(&mut self, phase: Phase, watchdog: &Watchdog) -> Result<()> {
@@ -172,7 +194,9 @@ impl Member {
             let (_, ring) = &rings[&driver.stream.id];
             (driver, ring)
         });
-        run_phase(drivers, job, start, &self.numa, self.settings.workload().timeout, watchdog)
+        let timeout = self.settings.workload().timeout;
+        self.stores
+            .count(&self.settings, || run_phase(drivers, job, start, &self.numa, timeout, watchdog))
     }
 
     pub(super) fn is_listening(&self) -> bool {
@@ -213,7 +237,14 @@ impl Member {
         Ok(self.counter.take().and_then(|counter| counter.verdict(sent)))
     }
 
-    pub(super) fn verify(&self, sent: &[(usize, u64)], watch: &Watch) -> Result<Option<String>> {
+    pub(super) fn verify(
+        &mut self,
+        sent: &[(usize, u64)],
+        watch: &Watch,
+    ) -> Result<Option<String>> {
+        if self.settings.workload().op_type == Op::Write {
+            self.exchange_with_mirrors(Op::Read, watch)?;
+        }
         let Loaded { job, rings, seed } = self.loaded.as_ref().context(NO_JOB)?;
         for (id, posts) in sent {
             let (stream, ring) = rings.get(id).context("the stream is not this rank's")?;
@@ -221,7 +252,11 @@ impl Member {
             let (buffer, range) = (&self.buffers[end.buffer], stream.guarded(end));
             let (moved, pattern) = (ring.reached_by(*posts), Pattern::new(*seed, stream));
             if let Some(wrong) = verify(buffer, range, job.op, moved, pattern, watch)? {
-                return Ok(Some(format!("in its buffer on {}, {wrong}", buffer.location())));
+                let place = match end.in_storage {
+                    true => "its storage".into(),
+                    false => format!("its buffer on {}", buffer.location()),
+                };
+                return Ok(Some(format!("in {place}, {wrong}")));
             }
         }
         Ok(None)

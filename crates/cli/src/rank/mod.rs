@@ -8,9 +8,11 @@ mod numa;
 mod probe;
 mod process;
 mod protocol;
+mod stores;
 
 pub(crate) use host::{Host, free_bytes};
 pub(crate) use numa::Node;
+pub(crate) use probe::open_lane;
 pub(crate) use process::{BEATS_PER_TIMEOUT, SUBCOMMAND, serve};
 pub(crate) use protocol::{
     Command, Event, Greeted, Phase, Probe, Reply, Started, read_message, write_message,

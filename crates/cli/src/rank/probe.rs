@@ -1,7 +1,7 @@
 //! Finds out what this machine offers.
 
 use anyhow::Result;
-use lanebench_engine::{Agent, BackendKind, LaneOptions, Topology};
+use lanebench_engine::{Agent, AgentOptions, BackendKind, LaneOptions, Topology};
 
 use super::{Probe, Reply};
 
@@ -14,13 +14,15 @@ pub(super) fn answer(probe: Probe) -> Reply {
             };
             Reply::PeerAccess(pairs.into_iter().map(ask).collect())
         }
-        Probe::Backend(kind) => Reply::Verdict(open_lane(kind).err().map(|why| format!("{why:#}"))),
+        Probe::Backend(kind) => Reply::Verdict(
+            open_lane(kind, &AgentOptions::default()).err().map(|why| format!("{why:#}")),
+        ),
     }
 }
 
 /// A backend is available if an agent can reach itself through it.
-fn open_lane(kind: BackendKind) -> Result<()> {
-    let agent = Agent::new("itself")?;
+pub(crate) fn open_lane(kind: BackendKind, options: &AgentOptions) -> Result<()> {
+    let agent = Agent::with_options("itself", options)?;
     let mut options = LaneOptions::default();
     options.backend = Some(kind);
     agent.connect(&agent.metadata())?.lane_with(&options)?;

@@ -149,6 +149,7 @@ impl Rank {
             (Command::Verify(sent), Some(member)) => {
                 member.verify(&sent, &watch).map(Reply::Verdict)
             }
+            (Command::FileIo(bytes), Some(member)) => Ok(Reply::FileIo(member.file_io(bytes))),
             (Command::Disconnect, Some(member)) => {
                 member.disconnect();
                 Ok(Reply::Done)

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 use super::{Host, Node};
 use crate::measure::{Job, Length, Tally};
 use crate::plan::{RankPlan, Stream};
+use crate::report::FileIo;
 use crate::settings::Settings;
+use crate::storage::ObjectNames;
 use crate::worker::Described;
 
 const MAX_MESSAGE_LEN: u64 = 64 << 20;
@@ -52,6 +54,8 @@ pub(crate) enum Command {
     Settle(Vec<(usize, u64)>),
     /// Has the same. Checks the destinations.
     Verify(Vec<(usize, u64)>),
+    /// Has the bytes of the latest phase. Asks how the files took them.
+    FileIo(u64),
     Disconnect,
     Exit,
 }
@@ -96,6 +100,7 @@ pub(crate) enum Reply {
     Loaded(Vec<(usize, Described)>),
     Clock(u64),
     Tallies(Vec<Tally>),
+    FileIo(FileIo),
     /// What a check found to be wrong, if anything.
     Verdict(Option<String>),
 }
@@ -116,6 +121,8 @@ pub(crate) struct Started {
     pub(crate) cache_bytes: Option<u64>,
     /// The rate of each device's PCIe link.
     pub(crate) links_gb_s: Vec<Option<f64>>,
+    /// Those that it is going to write.
+    pub(crate) objects: Option<ObjectNames>,
 }
 
 pub(crate) fn write_message(mut to: impl Write, message: &impl Serialize) -> Result<()> {

@@ -26,7 +26,9 @@ pub(crate) use grid::grid;
 pub(crate) use inventory::Inventory;
 pub(crate) use live::LiveReport;
 pub(crate) use output::{Document, Output};
-pub(crate) use result::{Descriptors, Latency, Link, Pair, Route, Row, RunResult, SCHEMA, Status};
+pub(crate) use result::{
+    Descriptors, FileIo, Latency, Link, Pair, Route, Row, RunResult, SCHEMA, Status,
+};
 pub(crate) use saved::Saved;
 pub(crate) use table::figure;
 pub(crate) use text::{indented, printable};

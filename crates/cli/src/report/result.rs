@@ -66,6 +66,23 @@ pub(crate) struct Row {
     /// Empty unless the backend tells.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) links: Vec<Link>,
+    /// Present if the target is files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) storage: Option<FileIo>,
+}
+
+/// How far a row's bytes went towards the storage device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct FileIo {
+    pub(crate) direct: bool,
+    /// Whether memory served some or all of it.
+    pub(crate) page_cache: bool,
+    /// Whether each write was durable when it completed. `None` for reads.
+    pub(crate) synced: Option<bool>,
+    /// What the kernel read from storage, or took on to write to it.
+    pub(crate) kernel_bytes: Option<u64>,
+    /// Whether the user's own data was read, which cannot be verified.
+    pub(crate) user_data: bool,
 }
 
 /// From the post of a request until its bytes are at the destination.
@@ -145,6 +162,8 @@ impl Document for RunResult {
         ("route_name", |row| row.route.name.as_str().into()),
         ("route_staged", |row| row.route.staged.into()),
         ("route_reason", |row| row.route.reason.as_str().into()),
+        ("storage_page_cache", |row| row.storage.map(|io| io.page_cache).into()),
+        ("storage_synced", |row| row.storage.and_then(|io| io.synced).into()),
     ];
 
     fn records(&self) -> &[Row] {

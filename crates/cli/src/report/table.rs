@@ -1,7 +1,7 @@
 //! The table that people read, rendered a row at a time.
 
 use super::text::{paragraph, printable};
-use super::{Environment, Link, Pair, Route, Row};
+use super::{Environment, FileIo, Link, Pair, Route, Row};
 use crate::settings::{Addresses, Sides, Workload, format_size, format_size_roughly, name_of};
 
 struct Column {
@@ -56,7 +56,10 @@ const VERIFIED: Column = Column { heading: "Verified", width: 8, cell: verdict }
 pub(super) fn heading(workload: &Workload, environment: &Environment) -> String {
     let (from, to) = workload.op_type.source_and_destination(
         format!("initiator {}", name_of(workload.initiator_seg_type)),
-        format!("target {}", name_of(workload.target_seg_type)),
+        match workload.medium() {
+            Some(medium) => format!("{medium:?}").to_lowercase(),
+            None => format!("target {}", name_of(workload.target_seg_type)),
+        },
     );
     let mut what = vec![
         format!("{} from {from} to {to}", name_of(workload.op_type)),
@@ -100,6 +103,9 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
     if earlier.last().is_none_or(|previous| previous.route != row.route) {
         text += &route(&row.route);
     }
+    if earlier.last().is_none_or(|previous| storage(previous) != storage(row)) {
+        text.extend(storage(row));
+    }
     if earlier.is_empty() {
         text += "\n";
         text += &line(&|column| column.heading.into());
@@ -127,6 +133,20 @@ pub(super) fn legend(rows: &[Row]) -> String {
 fn route(Route { name, staged, reason }: &Route) -> String {
     let staged = if *staged { ", staged through host memory" } else { "" };
     paragraph(&format!("Route: {name}{staged} ({reason})"))
+}
+
+fn storage(row: &Row) -> Option<String> {
+    let FileIo { direct, page_cache, synced, user_data, .. } = row.storage?;
+    let mut facts = vec![match (page_cache, direct) {
+        (true, true) => "served by the page cache, as the file system is in memory",
+        (true, false) => "served by the page cache, so this is not the speed of the device",
+        (false, true) => "direct I/O",
+        (false, false) => "through the page cache to the device",
+    }];
+    facts
+        .extend(synced.map(|it| if it { "each write is synced" } else { "writes are not synced" }));
+    facts.extend(user_data.then_some("existing data is only read, so it is not verified"));
+    Some(paragraph(&format!("Storage: {}", facts.join("; "))))
 }
 
 /// Puts a pair's speed below the row's.

@@ -36,6 +36,7 @@ fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
         unstable: false,
         route: Route { name: "ipc/memcpy".into(), staged: false, reason: "same host".into() },
         links: Vec::new(),
+        storage: None,
         pairs: vec![Pair {
             initiator: 0,
             target: 0,
@@ -128,7 +129,7 @@ fn hostile_text_stays_text() {
     }
     assert_eq!(serde_json::from_str::<RunResult>(&json).unwrap().rows[0].route, hostile.route);
     let cells = r#",' =cmd|' /C calc'!A0,false,"a,""b""\r\n\u{1b}[2J\u{9b}\u{202e}é""#;
-    assert!(csv.trim_end().ends_with(cells), "{csv}");
+    assert!(csv.contains(cells), "{csv}");
 }
 
 #[test]

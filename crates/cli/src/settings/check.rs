@@ -7,7 +7,7 @@ use humantime::format_duration;
 use lanebench_engine::{GpuCopy, HostMemory, Staging};
 
 use super::quantity::parse_time;
-use super::{Choice, Local, SegType, Shape, Workload, format_size, sides, transport};
+use super::{Choice, Local, SegType, Shape, Workload, format_size, sides, storage, transport};
 
 const MAX_THREADS: usize = 1024;
 const MAX_DEPTH: usize = 4096;
@@ -20,7 +20,8 @@ const MAX_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
     ranges(workload)?;
-    workload.sides.check()?;
+    workload.sides.check(workload.medium().is_some())?;
+    storage::check(workload, local)?;
     sizes(workload)?;
     requests(workload)?;
     memory_kinds(workload, local)?;

@@ -11,6 +11,7 @@ use super::GPUS;
 use super::choice::{Choice, auto_or};
 use super::nics::Nics;
 use super::plugins::Nixl;
+use super::storage::Files;
 
 /// Which of its host's resources a rank uses.
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +19,10 @@ pub(crate) struct Local {
     #[command(flatten)]
     #[serde(flatten)]
     pub(crate) nics: Nics,
+
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) files: Files,
 
     /// Who supplies VRAM; auto takes the first that has a device
     #[arg(long, help_heading = GPUS, value_name = "NAME", default_value = "auto")]

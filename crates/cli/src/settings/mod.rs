@@ -14,6 +14,7 @@ mod output;
 mod plugins;
 mod quantity;
 mod sides;
+mod storage;
 mod sweep;
 mod syntax;
 #[cfg(test)]
@@ -35,6 +36,7 @@ pub(crate) use meeting::{Endpoint, Meeting, MeetingFlags, ServeFlags, Way};
 pub(crate) use output::OutputOptions;
 pub(crate) use quantity::{format_size, format_size_roughly, parse_size, parse_time};
 pub(crate) use sides::{Mode, Sides};
+pub(crate) use storage::{Medium, Randomize};
 pub(crate) use sweep::Shape;
 pub(crate) use syntax::parse;
 pub(crate) use transport::WorkerType;
@@ -80,11 +82,12 @@ impl TryFrom<Flags> for Settings {
 
     fn try_from(Flags { mut workload, mut local }: Flags) -> anyhow::Result<Self> {
         check::all(&workload, &local)?;
-        workload.recreate_xfer |= workload.reregister_mem;
+        workload.recreate_xfer |=
+            workload.reregister_mem || workload.medium() == Some(Medium::Volumes);
         if workload.transport.worker_type == WorkerType::Nvshmem {
             local.vram_provider = Choice::Named(Vendor::Cuda);
         }
-        let settings = Self { workload, local, address: None };
+        let settings = Self { workload, local, address: None }.complete_storage();
         // Some flags of plugins are checked only by being turned into parameters.
         settings.plugin_parameters(1)?;
         Ok(settings)
@@ -116,6 +119,7 @@ impl Settings {
         mut local: Local,
         gpus: &[Gpu],
     ) -> anyhow::Result<Self> {
+        anyhow::ensure!(workload.medium().is_none(), "a server offers memory, and never storage");
         if workload.target_seg_type != SegType::Vram {
             (local.vram_provider, local.target_gpus) = (Choice::Auto, Vec::new());
         } else if !gpus.is_empty() {

@@ -69,7 +69,7 @@ impl Sides {
         }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(super) fn check(&self, on_storage: bool) -> Result<()> {
         let (initiators, targets) = (self.num_initiator_dev, self.num_target_dev);
         for (flag, count) in [("--num_initiator_dev", initiators), ("--num_target_dev", targets)] {
             ensure!(
@@ -87,7 +87,7 @@ impl Sides {
             ),
         };
         ensure!(
-            fits,
+            fits || on_storage,
             "--scheme {} needs {need}, but --num_initiator_dev is {initiators} and \
              --num_target_dev is {targets}; change a count or the scheme",
             name_of(self.scheme)

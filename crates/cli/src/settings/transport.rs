@@ -105,7 +105,7 @@ pub(super) fn check(workload: &Workload, local: &Local) -> Result<()> {
     ] {
         ensure!(!given || met, "{flag} would have no effect; drop it, or use {needed}");
     }
-    local.nixl.check(plugin)
+    local.nixl.check(plugin, workload.medium().is_some())
 }
 
 fn check_nvshmem(workload: &Workload, local: &Local) -> Result<()> {

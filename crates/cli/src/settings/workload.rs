@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::choice::one_of;
 use super::quantity::{parse_count, parse_size, parse_time, time_as_text};
 use super::sides::Sides;
+use super::storage::Storage;
 use super::sweep::Sweep;
 use super::transport::Transport;
 use super::{COMMON, GPUS, MEMORY, PROCESSES, REQUESTS};
@@ -123,6 +124,10 @@ pub(crate) struct Workload {
 
     #[command(flatten)]
     #[serde(flatten)]
+    pub(crate) storage: Storage,
+
+    #[command(flatten)]
+    #[serde(flatten)]
     pub(crate) sides: Sides,
 
     /// Longest silence from a peer, or stall of a transfer
@@ -135,7 +140,7 @@ pub(crate) struct Workload {
 impl Workload {
     /// Whether either side's memory is of this kind.
     pub(crate) fn uses(&self, kind: SegType) -> bool {
-        self.initiator_seg_type == kind || self.target_seg_type == kind
+        self.initiator_seg_type == kind || (self.target_seg_type == kind && self.medium().is_none())
     }
 
     pub(crate) fn alloc_options(&self) -> AllocOptions {

@@ -8,7 +8,7 @@ mod native;
 mod nixl;
 mod nvshmem;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 pub(crate) use faulty::Fault;
 use lanebench_engine::{Buffer, Descriptor, Location, Op, PlainCopy};
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::plan::{RankPlan, Stream};
 use crate::report::{Link, Route};
 use crate::settings::{Settings, WorkerType};
+use crate::storage::{DataFile, ObjectNames};
 
 /// Starts the library that the settings name, for a rank whose buffers will be at `locations`.
 pub(crate) fn start(
@@ -51,6 +52,22 @@ pub(crate) trait Worker {
 
     /// Allocates and registers the rank's next buffer.
     fn allocate(&mut self, location: Location, size: usize) -> Result<Buffer>;
+
+    /// Registers a file as the rank's next buffer.
+    fn attach(&mut self, _file: &DataFile) -> Result<()> {
+        bail!("this worker cannot reach files")
+    }
+
+    /// Opens store number `index`, which is no file. Returns the host memory that stands for it as
+    /// the rank's next buffer: see [`Lane::exchange_with_mirror`].
+    fn mirror(&mut self, _index: usize, _size: usize) -> Result<Buffer> {
+        bail!("this worker can reach neither volumes nor objects")
+    }
+
+    /// The objects that its lanes write.
+    fn objects(&self) -> Option<ObjectNames> {
+        None
+    }
 
     /// What other ranks need to reach all the buffers.
     fn metadata(&mut self) -> Result<Vec<u8>>;
@@ -95,6 +112,12 @@ pub(crate) trait Lane: Poster {
     /// What each network connection has carried so far, if the library tells.
     fn traffic(&self) -> Vec<Link> {
         Vec::new()
+    }
+
+    /// If the target has a mirror, writes or reads the blocks of all slots with the mirror in place
+    /// of the local buffer.
+    fn exchange_with_mirror(&mut self, _op: Op, _progressed: &dyn Fn()) -> Result<()> {
+        Ok(())
     }
 
     /// A plain copy between the lane's own two buffers, if this process can address both.

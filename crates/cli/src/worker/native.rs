@@ -14,6 +14,7 @@ use super::{Described, Lane, Poster, Worker};
 use crate::plan::{End, Stream};
 use crate::report::{Link, Route};
 use crate::settings::Settings;
+use crate::storage::DataFile;
 
 pub(super) struct Native {
     /// By rank and buffer, so that all threads share one mapping.
@@ -32,6 +33,7 @@ impl Native {
         options.timeout = workload.timeout;
         options.listen = settings.address();
         settings.local().nics.apply(&mut options);
+        settings.local().nixl.apply_native(&mut options);
 
         let mut lanes = LaneOptions::default();
         lanes.backend = workload.transport.native_backend();
@@ -54,6 +56,11 @@ impl Worker for Native {
         let buffer = Buffer::allocate_with(location, size, &self.allocation)?;
         self.regions.push(Arc::new(self.agent.register(&buffer)?));
         Ok(buffer)
+    }
+
+    fn attach(&mut self, file: &DataFile) -> Result<()> {
+        self.regions.push(Arc::new(self.agent.register(&file.buffer)?));
+        Ok(())
     }
 
     fn metadata(&mut self) -> Result<Vec<u8>> {

@@ -28,4 +28,5 @@ mod cluster;
 mod ucx;
 
 mod nixl;
+mod nixl_storage;
 mod nvshmem;

@@ -95,7 +95,6 @@ fn a_real_plugin_that_cannot_serve_is_explained() {
     for (flags, words) in [
         ("--backend Absent", &["has no Absent plugin", "POSIX, UCX"][..]),
         ("--backend INFINIA", &["cannot load its INFINIA plugin", "libred_"]),
-        ("--backend POSIX", &["POSIX plugin is for storage"]),
         (
             "--backend_param ucx_error_handling_mode=wrong",
             &["UCX plugin did not start", "ucx_error_handling_mode"],

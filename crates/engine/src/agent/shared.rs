@@ -19,7 +19,7 @@ pub(super) struct Shared {
     pub(super) inbox: Inbox,
     /// Set when the `Agent` is dropped. The threads stay until nothing is lent or borrowed.
     pub(super) closing: AtomicBool,
-    backends: [TryOnce<Arc<dyn Backend>>; BackendKind::Posix as usize + 1],
+    backends: [TryOnce<Arc<dyn Backend>>; BackendKind::ALL.len()],
 }
 
 impl Shared {

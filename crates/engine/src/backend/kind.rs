@@ -26,8 +26,8 @@ pub enum BackendKind {
 }
 
 impl BackendKind {
-    /// Every backend for memory, in order of preference.
-    pub const ALL: &[Self] = &[Self::Ipc, Self::Libfabric, Self::Ucx, Self::Tcp];
+    /// Every backend, in order of preference.
+    pub const ALL: &[Self] = &[Self::Ipc, Self::Libfabric, Self::Ucx, Self::Tcp, Self::Posix];
 
     /// The name in upper case, such as `IPC`.
     pub fn name(self) -> &'static str {

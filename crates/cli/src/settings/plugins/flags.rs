@@ -87,6 +87,7 @@ const FLAGS: &[(&str, &[Flag])] = {
             flag("gusli_client_name", "client_name", Text, "NIXLBench", "the client's name"),
             flag("gusli_max_simultaneous_requests", "max_num_simultaneous_requests", Count, "32", "most requests in flight"),
             flag("gusli_config_file", "config_file", Text, "", "text of the configuration; by default made from --device_list"),
+            flag("gusli_device_byte_offsets", "", Text, "", "comma list of where to start on each device; by default 1 MiB"),
             flag("gusli_device_security", "", Text, "", "comma list with each device's security setting"),
             flag("gusli_try_use_uring", "try_use_uring", Switch, "false", "prefer io_uring"),
         ]),

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
+use lanebench_engine::AgentOptions;
 use serde::{Deserialize, Serialize};
 
 use self::flags::PluginFlags;
@@ -33,6 +34,9 @@ pub(super) const PLUGINS: [&str; 13] = [
     "AZURE_BLOB",
     "INFINIA",
 ];
+
+/// The native POSIX backend takes these flags too, under the same names.
+const NATIVE_POSIX: [&str; 2] = ["posix_api_type", "posix_kernel_queue_size"];
 
 /// A parameter whose key has one of these in it is a secret.
 const SECRET_WORDS: [&str; 8] =
@@ -65,8 +69,20 @@ impl Nixl {
         others.for_each(|(_, flag)| self.flags.reset(flag.name));
     }
 
+    pub(crate) fn apply_native(&self, options: &mut AgentOptions) {
+        let given = NATIVE_POSIX.into_iter().filter(|name| self.flags.is_given(name));
+        options
+            .backend_parameters
+            .extend(given.map(|name| (name.into(), self.flags.get(name).into())));
+    }
+
     /// `plugin` is `None` for other workers.
-    pub(super) fn check(&self, plugin: Option<&str>) -> Result<()> {
+    pub(super) fn check(&self, plugin: Option<&str>, on_files: bool) -> Result<()> {
+        let native_posix = on_files && plugin.is_none();
+        ensure!(
+            !native_posix || self.flags.get("posix_api_type") != "POSIXAIO",
+            "--posix_api_type POSIXAIO needs --worker_type nixl; the native worker has AIO and URING"
+        );
         for (flag, given) in [
             ("--nixl_library", self.nixl_library.is_some()),
             ("--backend_param", !self.backend_param.is_empty()),
@@ -78,7 +94,9 @@ impl Nixl {
         }
         for (owner, flag) in flags::all() {
             ensure!(
-                !self.flags.is_given(flag.name) || plugin == Some(owner),
+                !self.flags.is_given(flag.name)
+                    || plugin == Some(owner)
+                    || (native_posix && NATIVE_POSIX.contains(&flag.name)),
                 "--{} would have no effect; drop it, or use --worker_type nixl --backend {owner}",
                 flag.name
             );

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::flags::{self, PluginFlags};
-use crate::settings::Settings;
+use crate::settings::{Settings, parse_size};
 
 impl Settings {
     /// What the plugin gets on top of its own defaults, in a rank where `threads` post requests.
@@ -51,6 +51,17 @@ impl Settings {
         let given = nixl.backend_param.iter();
         parameters.extend(given.map(|(key, value)| (key.clone(), value.text().into())));
         Ok(parameters)
+    }
+
+    /// The id of GUSLI's volume number `index`, and the offset at which the run's part of it starts.
+    pub(crate) fn volume(&self, index: usize) -> Result<(u64, usize)> {
+        let device = &self.local.nics.names()[index];
+        let id = device.split(':').next().and_then(|id| id.parse().ok());
+        let id =
+            id.with_context(|| format!("--device_list has {device:?}; start it with an id"))?;
+        let offsets = self.local.nixl.flags.get("gusli_device_byte_offsets");
+        let offset = offsets.split(',').nth(index).filter(|text| !text.is_empty()).unwrap_or("1M");
+        Ok((id, parse_size(offset).context("--gusli_device_byte_offsets")?))
     }
 }
 

@@ -73,13 +73,14 @@ fn each_plugin_gets_its_flags_as_parameters() {
         ),
         ("--backend INFINIA --infinia_config_file a", "config_file=a"),
         (
-            "--backend GUSLI --device_list 11:F:a.bin,7:N:t:1 --gusli_device_security sec=0x7",
+            "--backend GUSLI --device_list 11:F:a.bin,7:N:t:1 --gusli_device_security sec=0x7 \
+             --num_threads 2 --overwrite",
             "client_name=NIXLBench config_file=# Config file\nversion=1\n11 F W D a.bin sec=0x7\n\
              7 N W D t:1 sec=0x3\n max_num_simultaneous_requests=32 try_use_uring=false",
         ),
         (
             "--backend GUSLI --gusli_config_file a --gusli_client_name b --gusli_try_use_uring \
-             --gusli_max_simultaneous_requests 4",
+             --gusli_max_simultaneous_requests 4 --device_list 1:F:a --op_type READ",
             "client_name=b config_file=a max_num_simultaneous_requests=4 try_use_uring=true",
         ),
     ] {
@@ -115,16 +116,20 @@ fn secrets_cross_to_a_rank_without_being_written() {
 #[test]
 fn a_server_with_flags_for_one_plugin_serves_other_workers_and_plugins() {
     let server =
-        nixl("--backend GDS --gds_batch_limit 1 --backend_param a=b --nixl_library c").local;
+        nixl("--backend GPUNETIO --gpunetio_device_list 1 --backend_param a=b --nixl_library c")
+            .local;
     for (client, expected) in [
         ("", ""),
         ("--worker_type nixl --backend UCCL", "a=b in_python=0"),
-        ("--worker_type nixl --backend GDS", "a=b batch_limit=1 batch_pool_size=32"),
+        ("--worker_type nixl --backend GPUNETIO", "a=b gpu_devices=1 network_devices=all"),
     ] {
         let served =
             Settings::of_server(Settings::from_flags(client).workload, server.clone(), &[]);
         assert_eq!(parameters(&served.unwrap()), expected);
     }
+    let on_files = Settings::from_flags("--backend POSIX").workload;
+    let refusal = Settings::of_server(on_files, server, &[]).unwrap_err();
+    assert!(refusal.to_string().contains("never storage"), "{refusal}");
 }
 
 #[test]
@@ -147,7 +152,7 @@ fn what_a_worker_cannot_do_is_refused() {
         (&nixl, "--backend OBJ --obj_crt_min_limit 1 --obj_accelerated_enable", "drop one"),
         (&nixl, "--backend OBJ --obj_accelerated_type a", "add --obj_accelerated_enable"),
         (&nixl, "--backend GUSLI", "GUSLI needs"),
-        (&nixl, "--backend GUSLI --device_list 1:X:a", "has \"1:X:a\""),
+        (&nixl, "--backend GUSLI --device_list 1:X:a --overwrite", "has \"1:X:a\""),
         (&nvshmem, "--target_seg_type DRAM", "GPU memory only"),
         (&nvshmem, "--vram_provider rocm", "CUDA alone"),
         (&nvshmem, "--target_gpus level-zero:0", "for level-zero use --worker_type native"),

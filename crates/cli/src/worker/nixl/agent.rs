@@ -31,6 +31,15 @@ impl Segment {
         };
         Self { kind, start: buffer.address(), device }
     }
+
+    /// The address and device of block number `index`. An object can only be written whole, so
+    /// each block is one.
+    pub(super) fn place(self, offset: usize, index: usize) -> (usize, u64) {
+        match self.kind {
+            sys::OBJECT => (0, self.device + index as u64),
+            _ => (self.start + offset, self.device),
+        }
+    }
 }
 
 pub(super) struct Agent {
@@ -72,6 +81,7 @@ impl Agent {
         &self,
         plugin: &str,
         parameters: &BTreeMap<String, String>,
+        for_storage: bool,
     ) -> Result<()> {
         let (nixl, agent, name) = (self.nixl, self.raw(), CString::new(plugin)?);
         // SAFETY: the calls copy the strings, and each stores objects of the types expected here.
@@ -84,7 +94,7 @@ impl Agent {
             call!(nixl, nixl_capi_get_plugin_params(agent, name, &mut kinds.raw, &mut all.raw))
                 .map_err(|_| advice::plugin_not_loaded(&nixl.path, plugin))?;
             ensure!(
-                self.are_all_memory(&kinds)?,
+                for_storage || self.are_all_memory(&kinds)?,
                 "NIXL's {plugin} plugin is for storage, but both sides of this run are memory; \
                  use a network plugin such as UCX"
             );
@@ -118,14 +128,26 @@ impl Agent {
         buffer: &Buffer,
         ranges: impl IntoIterator<Item = Range<usize>>,
     ) -> Result<Registration> {
-        let (nixl, Segment { kind, start, device }) = (self.nixl, Segment::of(buffer));
+        let unnamed = ranges.into_iter().map(|range| (range, String::new()));
+        self.register_in(Segment::of(buffer), buffer, unnamed)
+    }
+
+    /// Registers ranges of a segment that `buffer` stands for, each with its name if it is an object.
+    pub(super) fn register_in(
+        self: &Arc<Self>,
+        segment: Segment,
+        buffer: &Buffer,
+        parts: impl IntoIterator<Item = (Range<usize>, String)>,
+    ) -> Result<Registration> {
+        let nixl = self.nixl;
         // SAFETY: the list is of the type expected, and the registration keeps the memory alive.
         unsafe {
             let mut list = Owned::empty(nixl.api.nixl_capi_destroy_reg_dlist);
-            call!(nixl, nixl_capi_create_reg_dlist(kind, &mut list.raw))?;
-            for range in ranges {
-                let (address, len, key) = (start + range.start, range.len(), ptr::null());
-                call!(nixl, nixl_capi_reg_dlist_add_desc(list.raw, address, len, device, key, 0))?;
+            call!(nixl, nixl_capi_create_reg_dlist(segment.kind, &mut list.raw))?;
+            for (index, (range, name)) in parts.into_iter().enumerate() {
+                let ((at, device), len) = (segment.place(range.start, index), range.len());
+                let (key, key_len) = (name.as_ptr(), name.len());
+                call!(nixl, nixl_capi_reg_dlist_add_desc(list.raw, at, len, device, key, key_len))?;
             }
             call!(nixl, nixl_capi_register_mem(self.raw(), list.raw, NULL))?;
             Ok(Registration { list, agent: self.clone(), buffer: buffer.clone() })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use lanebench_engine::{Descriptor, Op, PlainCopy};
 
-use super::agent::Registration;
+use super::agent::{Registration, Segment};
 use super::notifications::Outbox;
 use super::request::{Ends, Prepared, Request};
 use crate::report::Route;
@@ -24,6 +24,7 @@ pub(super) struct NixlLane {
     outbox: Outbox,
     ends: Ends,
     local: Arc<Registration>,
+    mirror: Option<Arc<Registration>>,
     context: Option<cuda::Context>,
     manner: Manner,
     /// Whether the next request registers its own blocks.
@@ -47,6 +48,7 @@ impl NixlLane {
         stream: usize,
         ends: Ends,
         local: Arc<Registration>,
+        mirror: Option<Arc<Registration>>,
         manner: Manner,
     ) -> Result<Self> {
         Ok(Self {
@@ -55,6 +57,7 @@ impl NixlLane {
             context: cuda::Context::of(local.buffer.location())?,
             ends,
             local,
+            mirror,
             manner,
             registers_next: false,
         })
@@ -75,11 +78,11 @@ impl NixlLane {
             *registration = Some(self.ends.agent.register(&self.local.buffer, ranges)?);
         }
         if self.manner.prepares_lists && prepared.is_none() {
-            *prepared = Some(self.ends.prepare(descriptors)?);
+            *prepared = Some(self.ends.prepare(slot, descriptors)?);
         }
         *request = Some(match prepared {
             Some(lists) => lists.request(*op)?,
-            None => self.ends.request(*op, descriptors)?,
+            None => self.ends.request(slot, *op, descriptors)?,
         });
         Ok(())
     }
@@ -142,6 +145,26 @@ impl Lane for NixlLane {
             route: self.manner.route.clone(),
             merged_descriptors: slot.descriptors.len(),
         })
+    }
+
+    fn exchange_with_mirror(&mut self, op: Op, progressed: &dyn Fn()) -> Result<()> {
+        let Some(mirror) = &self.mirror else { return Ok(()) };
+        let ends = Ends { local: Segment::of(&mirror.buffer), ..self.ends.clone() };
+        let mut exchange = |(slot, Slot { descriptors, .. }): (usize, &Slot)| {
+            let in_place = descriptors.iter().map(|&it| Descriptor { local: it.remote, ..it });
+            let request = ends.request(slot, op, &Vec::from_iter(in_place))?;
+            let mut done = request.post(self.outbox.options(None)?)?;
+            while !done {
+                std::thread::yield_now();
+                done = request.poll()?;
+            }
+            progressed();
+            anyhow::Ok(())
+        };
+        self.slots.iter().enumerate().try_for_each(&mut exchange).context(
+            "NIXL cannot use the storage; check its address and keys, and that the bucket, container \
+             or volume exists",
+        )
     }
 
     fn plain_copy(&mut self) -> Result<Option<PlainCopy>> {

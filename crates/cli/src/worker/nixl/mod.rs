@@ -6,6 +6,7 @@ mod lane;
 mod library;
 mod notifications;
 mod request;
+mod storage;
 mod sys;
 
 use std::collections::HashMap;
@@ -21,10 +22,12 @@ use self::lane::{Manner, NixlLane};
 use self::library::Nixl;
 use self::notifications::Inbox;
 use self::request::Ends;
+use self::storage::Store;
 use super::{Lane, Worker, confine, cuda};
 use crate::plan::{End, Plan, RankPlan, Stream};
 use crate::report::Route;
 use crate::settings::{Settings, Workload};
+use crate::storage::{DataFile, ObjectNames};
 
 const LOOPBACK: [(&str, &str); 3] = [
     ("UCX_NET_DEVICES", "lo"),
@@ -39,9 +42,11 @@ pub(super) struct NixlWorker {
     inbox: Inbox,
     /// By buffer.
     registrations: Vec<Arc<Registration>>,
+    stores: Vec<Store>,
     agent: Arc<Agent>,
+    name: CString,
     manner: Manner,
-    workload: Workload,
+    settings: Settings,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,14 +76,20 @@ impl NixlWorker {
         let threads = streams.iter().filter(|stream| stream.initiator.rank == rank.index).count();
         let name = format!("lanebench-{}", rank.index);
         let agent = Agent::new(nixl, &name, workload.transport.enable_pt, threads > 1)?;
-        agent.add_backend(plugin, &settings.plugin_parameters(threads)?)?;
+        agent.add_backend(
+            plugin,
+            &settings.plugin_parameters(threads)?,
+            workload.medium().is_some(),
+        )?;
         Ok(Self {
             peers: HashMap::new(),
             inbox: Inbox::new(nixl)?,
             registrations: Vec::new(),
+            stores: Vec::new(),
             agent: Arc::new(agent),
+            name: CString::new(name)?,
             manner: manner(plugin, workload),
-            workload: workload.clone(),
+            settings: settings.clone(),
         })
     }
 }
@@ -97,24 +108,47 @@ fn manner(plugin: &str, workload: &Workload) -> Manner {
 
 impl Worker for NixlWorker {
     fn needs_polling(&self) -> bool {
-        !self.workload.transport.enable_pt
+        !self.settings.workload().transport.enable_pt
     }
 
     fn allocate(&mut self, location: Location, size: usize) -> Result<Buffer> {
-        let buffer = Buffer::allocate_with(location, size, &self.workload.alloc_options())?;
+        let buffer =
+            Buffer::allocate_with(location, size, &self.settings.workload().alloc_options())?;
         let registration = (self.agent.register(&buffer, Some(0..size))).with_context(|| {
-            advice::memory_refused(&self.manner.plugin, location, &self.workload)
+            advice::memory_refused(&self.manner.plugin, location, self.settings.workload())
         })?;
         self.registrations.push(Arc::new(registration));
         Ok(buffer)
     }
 
+    fn attach(&mut self, file: &DataFile) -> Result<()> {
+        self.stores.push(Store::file(&self.agent, file)?);
+        Ok(())
+    }
+
+    fn mirror(&mut self, index: usize, size: usize) -> Result<Buffer> {
+        let (store, mirror) = Store::mirrored(&self.agent, &self.settings, index, size)?;
+        self.stores.push(store);
+        Ok(mirror)
+    }
+
+    fn objects(&self) -> Option<ObjectNames> {
+        self.stores.iter().find_map(Store::objects)
+    }
+
     fn metadata(&mut self) -> Result<Vec<u8>> {
+        // An agent for storage has no peers, and NIXL gives no metadata for it.
+        if !self.stores.is_empty() {
+            return Ok(Vec::new());
+        }
         let segments = self.registrations.iter().map(|each| Segment::of(&each.buffer)).collect();
         Ok(serde_json::to_vec(&Metadata { agent: self.agent.metadata()?, segments })?)
     }
 
     fn connect(&mut self, rank: usize, metadata: &[u8]) -> Result<()> {
+        if !self.stores.is_empty() {
+            return Ok(());
+        }
         let Metadata { agent, segments } = serde_json::from_slice(metadata)?;
         let name = self.agent.load_peer(&agent).with_context(|| {
             format!("NIXL cannot reach rank {rank}; check --device_list and the plugin's variables")
@@ -124,16 +158,22 @@ impl Worker for NixlWorker {
     }
 
     fn lane(&mut self, stream: &Stream) -> Result<Box<dyn Lane>> {
-        let End { rank, buffer, .. } = stream.target;
-        let (peer, segments) = self.peers.get(&rank).context("the target is not connected")?;
+        let End { rank, buffer, in_storage, .. } = stream.target;
+        let (peer, remote, mirror) = if in_storage {
+            let store = &self.stores[buffer - self.registrations.len()];
+            (&self.name, store.segment_for(stream), store.mirror.clone())
+        } else {
+            let (peer, segments) = self.peers.get(&rank).context("the target is not connected")?;
+            (peer, *segments.get(buffer).context("the target lacks a buffer")?, None)
+        };
         let local = self.registrations[stream.initiator.buffer].clone();
         let ends = Ends {
             agent: self.agent.clone(),
             local: Segment::of(&local.buffer),
-            remote: *segments.get(buffer).context("the target lacks a buffer")?,
+            remote,
             peer: peer.clone(),
         };
-        Ok(Box::new(NixlLane::new(stream.id, ends, local, self.manner.clone())?))
+        Ok(Box::new(NixlLane::new(stream.id, ends, local, mirror, self.manner.clone())?))
     }
 
     fn receive(&mut self, deliver: &mut dyn FnMut(&[u8])) -> Result<()> {

@@ -12,6 +12,7 @@ use super::library::Owned;
 use super::sys::{self, NULL, Raw};
 
 /// The two ends of a lane's requests.
+#[derive(Clone)]
 pub(super) struct Ends {
     pub(super) agent: Arc<Agent>,
     pub(super) local: Segment,
@@ -21,16 +22,16 @@ pub(super) struct Ends {
 }
 
 impl Ends {
-    /// The local list and the remote one.
-    fn lists(&self, descriptors: &[Descriptor]) -> Result<[Owned; 2]> {
+    /// The local list and the remote one, for the request in a slot.
+    fn lists(&self, slot: usize, descriptors: &[Descriptor]) -> Result<[Owned; 2]> {
         let nixl = self.agent.nixl;
-        let list = |Segment { kind, start, device }, offset: fn(&Descriptor) -> usize| {
+        let list = |segment: Segment, offset: fn(&Descriptor) -> usize| {
             // SAFETY: the list is of the type expected. NIXL checks its ranges when it is used.
             unsafe {
                 let mut list = Owned::empty(nixl.api.nixl_capi_destroy_xfer_dlist);
-                call!(nixl, nixl_capi_create_xfer_dlist(kind, &mut list.raw))?;
-                for block in descriptors {
-                    let (address, len) = (start + offset(block), block.len);
+                call!(nixl, nixl_capi_create_xfer_dlist(segment.kind, &mut list.raw))?;
+                for (index, block) in (slot * descriptors.len()..).zip(descriptors) {
+                    let ((address, device), len) = (segment.place(offset(block), index), block.len);
                     call!(nixl, nixl_capi_xfer_dlist_add_desc(list.raw, address, len, device))?;
                 }
                 anyhow::Ok(list)
@@ -39,8 +40,13 @@ impl Ends {
         Ok([list(self.local, |block| block.local)?, list(self.remote, |block| block.remote)?])
     }
 
-    pub(super) fn request(&self, op: Op, descriptors: &[Descriptor]) -> Result<Request> {
-        let (agent, [local, remote]) = (&self.agent, self.lists(descriptors)?);
+    pub(super) fn request(
+        &self,
+        slot: usize,
+        op: Op,
+        descriptors: &[Descriptor],
+    ) -> Result<Request> {
+        let (agent, [local, remote]) = (&self.agent, self.lists(slot, descriptors)?);
         let (op, peer, mut raw) = (code_of(op), self.peer.as_ptr(), NULL);
         // SAFETY: the call copies the lists and the name, and stores a request.
         unsafe {
@@ -61,8 +67,8 @@ impl Ends {
     }
 
     /// Has NIXL look up the descriptors once, for any number of requests.
-    pub(super) fn prepare(&self, descriptors: &[Descriptor]) -> Result<Prepared> {
-        let (agent, [local, remote]) = (&self.agent, self.lists(descriptors)?);
+    pub(super) fn prepare(&self, slot: usize, descriptors: &[Descriptor]) -> Result<Prepared> {
+        let (agent, [local, remote]) = (&self.agent, self.lists(slot, descriptors)?);
         let prepare = |owner: &CStr, list: Owned| {
             let mut raw = NULL;
             // SAFETY: the call copies the list and the name, and stores a prepared list.

@@ -15,6 +15,9 @@ pub(super) const IN_PROGRESS: Status = 1;
 
 pub(super) const DRAM: c_int = 0;
 pub(super) const VRAM: c_int = 1;
+pub(super) const BLOCK: c_int = 2;
+pub(super) const OBJECT: c_int = 3;
+pub(super) const FILE: c_int = 4;
 
 pub(super) const READ: c_int = 0;
 pub(super) const WRITE: c_int = 1;

@@ -1,0 +1,34 @@
+"""fio, on a scratch file in the working directory."""
+
+import json
+import os
+import subprocess
+import tempfile
+
+from measures import Failed, Measure, Round
+
+ENGINES = {"AIO": "libaio", "URING": "io_uring"}
+FILE_BYTES = 256 << 20
+
+
+def direct(api: str, pattern: str, block: str, depth: int) -> Measure:
+    """`pattern` is fio's, such as `randread`. The file is written first, as lanebench's is."""
+    flags = (
+        f"--name=bench --ioengine={ENGINES[api]} --rw={pattern} --bs={block} --iodepth={depth} "
+        f"--size={FILE_BYTES} --direct=1 --time_based --ramp_time=250ms --output-format=json"
+    ).split()
+
+    def take(this: Round) -> float:
+        with tempfile.NamedTemporaryFile(dir=".") as file:
+            file.write(os.urandom(1 << 20) * (FILE_BYTES >> 20))
+            file.flush()
+            os.fsync(file.fileno())
+            name = os.path.basename(file.name)
+            command = ["fio", *flags, f"--filename={name}", f"--runtime={this.duration}"]
+            done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode != 0:
+            raise Failed(f"{' '.join(command)}\n{done.stderr}")
+        (job,) = json.loads(done.stdout)["jobs"]
+        return float(job[pattern.removeprefix("rand")]["bw_bytes"]) / 1e9
+
+    return Measure((take,))
