@@ -18,12 +18,15 @@ pub(super) struct Pinner {
     import: ImportPointer,
     release: ReleasePointer,
     find: FindPointer,
-    pinned: Mutex<Vec<Pinned>>,
+    ranges: Mutex<Ranges>,
 }
 
-struct Pinned {
-    range: Range<Address>,
-    users: usize,
+/// A copy goes through whichever pin holds its bytes, even one that was made later for another
+/// buffer. So a pin stays while any range in use overlaps it.
+#[derive(Default)]
+struct Ranges {
+    pinned: Vec<Range<Address>>,
+    used: Vec<Range<Address>>,
 }
 
 impl Pinner {
@@ -50,7 +53,7 @@ impl Pinner {
                 import: transmute::<*mut c_void, ImportPointer>(import),
                 release: transmute::<*mut c_void, ReleasePointer>(release),
                 find: transmute::<*mut c_void, FindPointer>(find),
-                pinned: Mutex::default(),
+                ranges: Mutex::default(),
             })
         }
     }
@@ -60,45 +63,39 @@ impl Pinner {
     /// # Safety
     /// The range must be host memory that outlives the result.
     pub(super) unsafe fn pin(&'static self, range: Range<Address>) -> Pin {
-        let mut pinned = lock(&self.pinned);
-        let mut starts = Vec::new();
-        // Copies will go through these earlier pins, which must therefore stay.
-        for earlier in pinned.iter_mut() {
-            if earlier.range.start < range.end && range.start < earlier.range.end {
-                earlier.users += 1;
-                starts.push(earlier.range.start);
-            }
-        }
+        let mut ranges = lock(&self.ranges);
         // Importing what the application has pinned would succeed, and releasing would take its pin.
         // SAFETY: the caller vouches for the range, and the base address is optional.
         let imported = unsafe {
-            starts.is_empty()
+            !overlaps_any(&range, &ranges.pinned)
                 && (self.find)(self.driver, range.start, null_mut()) != sys::RESULT_SUCCESS
                 && (self.import)(self.driver, range.start, range.len()) == sys::RESULT_SUCCESS
         };
-        if imported {
-            starts.push(range.start);
-            pinned.push(Pinned { range, users: 1 });
-        }
-        Pin { pinner: self, starts }
+        ranges.pinned.extend(imported.then(|| range.clone()));
+        ranges.used.push(range.clone());
+        Pin { pinner: self, range }
     }
 }
 
-/// One use of some pinned ranges.
+fn overlaps_any(range: &Range<Address>, others: &[Range<Address>]) -> bool {
+    others.iter().any(|other| other.start < range.end && range.start < other.end)
+}
+
+/// One use of a range.
 pub(super) struct Pin {
     pinner: &'static Pinner,
-    starts: Vec<Address>,
+    range: Range<Address>,
 }
 
 impl Drop for Pin {
     fn drop(&mut self) {
-        lock(&self.pinner.pinned).retain_mut(|pinned| {
-            pinned.users -= usize::from(self.starts.contains(&pinned.range.start));
-            if pinned.users == 0 {
-                // SAFETY: the range was imported at this address, and has no user left.
-                unsafe { (self.pinner.release)(self.pinner.driver, pinned.range.start) };
-            }
-            pinned.users > 0
-        });
+        let Ranges { pinned, used } = &mut *lock(&self.pinner.ranges);
+        if let Some(index) = used.iter().position(|range| *range == self.range) {
+            used.swap_remove(index);
+        }
+        for unused in pinned.extract_if(.., |pin| !overlaps_any(pin, used)) {
+            // SAFETY: the range was imported at this address, and has no user left.
+            unsafe { (self.pinner.release)(self.pinner.driver, unused.start) };
+        }
     }
 }

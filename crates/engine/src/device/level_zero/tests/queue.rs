@@ -153,6 +153,27 @@ fn devices_and_overlapping_buffers_share_one_pin_until_the_last_is_gone() {
     });
 }
 
+#[test]
+fn a_pin_stays_for_an_earlier_buffer_that_could_not_have_its_own() {
+    emulate(&LevelZero::with_cards(1), |installed| {
+        let mut heap = pattern(2 * LEN, 1);
+        let start = heap.as_mut_ptr().expose_provenance();
+        let [first, whole, second] = [(0, LEN), (0, 2 * LEN), (LEN, LEN)].map(|(at, len)| {
+            // SAFETY: the heap outlives the buffers, and is not touched until then.
+            let buffer = unsafe { Buffer::from_raw(Location::Host, start + at, len, true, ()) };
+            buffer.inspect(|buffer| _ = buffer.address_for(device(0)).unwrap()).unwrap()
+        });
+        let mut rig = Rig::between(whole, buffer_of(gpu(0), &[0; LEN]));
+        let through_second_pin = rig.prepare(Op::Write, &[(LEN, 0, LEN)]);
+        let released = installed.count("zexDriverReleaseImportedPointer");
+        drop((first, second));
+        assert_eq!(installed.count("zexDriverReleaseImportedPointer"), released);
+        rig.submit(&*through_second_pin);
+        assert_eq!(rig.reap().unwrap(), 1);
+        assert_eq!(contents(&rig.remote), pattern(2 * LEN, 1)[LEN..]);
+    });
+}
+
 fn with_peer_fault(fault: PeerFault) -> LevelZero {
     let faults = Faults { peer_copies: vec![(0, 1, fault)], ..Faults::default() };
     LevelZero { faults, ..LevelZero::with_cards(2) }
