@@ -19,13 +19,7 @@ impl Driver {
         let installed = SONAMES.map(|soname| format!("{INSTALL_DIRECTORY}/{soname}"));
         let candidates = [SONAMES.map(String::from), installed].concat();
         let library = Library::search(&candidates, &mut info.searched);
-        let library = library.map_err(|_| {
-            error!(
-                Unavailable,
-                "libamdhip64.so.5 to .7 cannot be loaded from the library path or \
-                 {INSTALL_DIRECTORY}; it comes with ROCm"
-            )
-        })?;
+        let library = library.map_err(|_| not_loaded(&candidates, &info.searched))?;
         info.library = Some(library.path().into());
         let driver: &Self = Box::leak(Box::new(Self { api: Api::load(&library)? }));
 
@@ -80,5 +74,20 @@ impl Driver {
         let out_of_memory = status == sys::ERROR_OUT_OF_MEMORY;
         let kind = if out_of_memory { ErrorKind::OutOfMemory } else { ErrorKind::System };
         Error::new(kind, format!("{function}: {} (HIP error {status})", text.to_string_lossy()))
+    }
+}
+
+/// `reasons` has the dynamic linker's word on each candidate. That of one which exists matters most.
+fn not_loaded(candidates: &[String], reasons: &[String]) -> Error {
+    let is_absent = |name: &str, reason: &str| reason.starts_with(&format!("{name}: cannot open"));
+    match candidates.iter().zip(reasons).find(|(name, reason)| !is_absent(name, reason)) {
+        Some((name, reason)) => {
+            error!(Unavailable, "{name} cannot be loaded ({reason}); `ldd` shows what it needs")
+        }
+        None => error!(
+            Unavailable,
+            "libamdhip64.so.5 to .7 cannot be loaded from the library path or \
+             {INSTALL_DIRECTORY}; it comes with ROCm"
+        ),
     }
 }

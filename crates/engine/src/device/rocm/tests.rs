@@ -5,7 +5,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use lanebench_test_drivers::{Emulation, GpuConfig, check_header, prerequisite};
+use lanebench_test_drivers::{Emulation, GpuConfig, broken, check_header, prerequisite};
 
 use super::sys::{self, Api};
 use crate::device::{Bridge, GpuCopy, Submitted};
@@ -85,6 +85,19 @@ fn the_real_library_has_every_function_and_says_when_there_is_no_device() {
         assert!(info.problem.as_ref().unwrap().contains("reports no device"), "{info:?}");
         let major = info.version.as_ref().unwrap().split('.').next().unwrap();
         assert!(info.library.as_ref().unwrap().ends_with(format!("libamdhip64.so.{major}")));
+    });
+}
+
+#[test]
+fn a_missing_dependency_is_named() {
+    Emulation::new().run(|installed| {
+        for version in 5..=7 {
+            let library = installed.directory().join(format!("libamdhip64.so.{version}"));
+            broken::missing_dependency(&library);
+        }
+        let problem = Vendor::Rocm.probe().problem.as_ref().unwrap();
+        assert!(problem.starts_with("libamdhip64.so.7 cannot be loaded"), "{problem}");
+        assert!(problem.contains("libigc-absent.so"), "{problem}");
     });
 }
 
