@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::devices::provider;
 use crate::support::{Ended, SMALL, VRAM};
-use crate::vendor::{assert_route, passes_selftest, route_between};
+use crate::vendor::{assert_route, must_be_staged, passes_selftest, route_between};
 
 pub(crate) const LOADER: &str = "libze_loader.so.1";
 
@@ -31,7 +31,7 @@ fn reads_and_writes_directly_under_each_hierarchy_and_mask() {
             ("FLAT", "", 0, false),
             ("FLAT", "1,2", 1, true),
             ("COMBINED", "", 1, false),
-            ("COMPOSITE", "", 1, true),
+            ("COMPOSITE", "", 4, true),
             ("COMPOSITE", "1", 2, false),
             ("COMPOSITE", "0.1,1", 3, true),
         ] {
@@ -44,6 +44,14 @@ fn reads_and_writes_directly_under_each_hierarchy_and_mask() {
             assert_eq!(drivers.count("copy on a compute engine"), 0);
         }
     }
+}
+
+#[test]
+fn a_whole_card_of_tiles_is_reached_through_the_host() {
+    let Some(loader) = Loader::debian() else { return };
+    let emulation = Emulation::new().level_zero(&loader, &LevelZero::of([Card::two_tiles(1)]));
+    let drivers = emulation.env("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE").install();
+    must_be_staged(&drivers, "--vram_provider level-zero", "spread over its tiles");
 }
 
 /// Builds the program as a packager would. Cargo reuses the dependencies of the test's own build,

@@ -129,10 +129,12 @@ pub(super) struct IpcHandle {
     /// What `fd` was when the handle was made.
     pub(super) original_fd: i32,
     pub(super) pool_offset: usize,
-    pub(super) inode: u64,
+    /// The exporter, at the offset where Intel's driver has it.
+    pub(super) process: u32,
     pub(super) pci_address: [u8; 4],
+    pub(super) inode: u64,
     pub(super) scramble: u8,
-    pub(super) unused: [u8; 35],
+    pub(super) unused: [u8; 31],
 }
 
 const _: () = assert!(size_of::<IpcHandle>() == 64);

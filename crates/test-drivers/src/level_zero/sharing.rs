@@ -56,6 +56,7 @@ pub(super) extern "C" fn get_handle(
             fd,
             original_fd: fd,
             pool_offset: allocation.contents.pool_offset,
+            process: std::process::id(),
             inode: allocation.inode,
             pci_address: CONFIG.cards[allocation.card].pci_address,
             scramble: allocation.contents.scramble,
@@ -78,6 +79,10 @@ pub(super) extern "C" fn open_handle(
         state.check_context(context)?;
         let changed = handle.fd != handle.original_fd || CONFIG.tolerant;
         require(changed, "an unchanged handle needs the right to trace its exporter")?;
+        require(
+            handle.process == 0 || CONFIG.tolerant,
+            "some releases look the descriptor up in the process that the handle names",
+        )?;
         require(
             inode_at(handle.fd) == Some(handle.inode),
             "the handle's descriptor is another file",

@@ -8,7 +8,7 @@ use crate::device::DeviceInfo;
 use crate::memory::{Context, DeviceId, Result, bail};
 
 /// Describes a GPU, or says why the device cannot serve as one.
-pub(super) fn gpu(candidate: &Candidate, id: DeviceId) -> Result<(DeviceInfo, Gpu)> {
+pub(super) fn gpu(candidate: &Candidate, id: DeviceId, tiled: bool) -> Result<(DeviceInfo, Gpu)> {
     let &Candidate { driver, handle, parent } = candidate;
     let api = driver.api;
     // A driver that does not know this extension leaves it zero.
@@ -46,9 +46,9 @@ pub(super) fn gpu(candidate: &Candidate, id: DeviceId) -> Result<(DeviceInfo, Gp
         cache_bytes: caches.iter().flatten().map(|cache| cache.cacheSize as u64).max(),
         pci_address: pci_address(api, handle),
         integrated: properties.flags & sys::DEVICE_PROPERTY_FLAG_INTEGRATED != 0,
-        dma_buf: exports & sys::EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF != 0,
+        dma_buf: !tiled && exports & sys::EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF != 0,
     };
-    Ok((info, Gpu::new(driver, handle, id, engine, properties.maxMemAllocSize)))
+    Ok((info, Gpu::new(driver, handle, id, engine, properties.maxMemAllocSize, tiled)))
 }
 
 /// The group of engines that copies for a device.

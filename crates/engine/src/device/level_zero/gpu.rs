@@ -18,6 +18,8 @@ pub(super) struct Gpu {
     pub(super) engine: Engine,
     /// Larger allocations must ask for relaxed limits.
     pub(super) usual_max_allocation: u64,
+    /// Whether it is a whole card of several tiles.
+    tiled: bool,
     id: DeviceId,
     immediate_list: Mutex<Option<Handle>>,
 }
@@ -29,8 +31,24 @@ impl Gpu {
         id: DeviceId,
         engine: Engine,
         usual_max_allocation: u64,
+        tiled: bool,
     ) -> Self {
-        Self { driver, handle, engine, usual_max_allocation, id, immediate_list: Mutex::default() }
+        let immediate_list = Mutex::default();
+        Self { driver, handle, engine, usual_max_allocation, tiled, id, immediate_list }
+    }
+
+    /// The driver spreads an allocation over a card's tiles, and its handle or dma-buf names only
+    /// the first tile's share.
+    pub(super) fn check_shareable(&self) -> Result<()> {
+        if self.tiled {
+            bail!(
+                Unavailable,
+                "memory of {} is spread over its tiles, so no one descriptor covers it; use a \
+                 tile's id, or set ZE_FLAT_DEVICE_HIERARCHY=FLAT",
+                self.id
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn queue_desc(&self, mode: u32) -> QueueDesc {

@@ -135,6 +135,7 @@ impl Memory for GpuMemory {
     }
 
     fn export(&self) -> Result<Export> {
+        self.gpu.check_shareable()?;
         let Context { api, handle: context } = self.context;
         let mut handle = IpcHandle([0; _]);
         // SAFETY: the allocation is alive, and the descriptor in its handle lives as long.
@@ -142,10 +143,12 @@ impl Memory for GpuMemory {
             call!(api, zeMemGetIpcHandle(context, self.base, &mut handle))?;
             duplicate(fd_in(&handle))?
         };
+        forget_exporter(&mut handle);
         Ok(Export { handle: handle.0.into(), offset: self.offset, fd: Some(fd) })
     }
 
     fn dma_buf(&self) -> Result<(OwnedFd, usize)> {
+        self.gpu.check_shareable()?;
         let Context { api, handle: context } = self.context;
         let mut export = ExportFd { flags: DMA_BUF, fd: -1, ..Default::default() };
         let mut chain = AllocProperties { pNext: (&raw mut export).cast(), ..Default::default() };
@@ -174,6 +177,16 @@ impl Drop for GpuMemory {
 /// Intel's handles begin with a descriptor of the exporting process.
 fn fd_in(&IpcHandle([a, b, c, d, ..]): &IpcHandle) -> RawFd {
     RawFd::from_ne_bytes([a, b, c, d])
+}
+
+/// Newer handles name the exporting process. Up to release 26.14, Intel's driver then looks the
+/// importer's number up in that process, where it may be other memory. Given no process, it takes
+/// the number for the importer's own.
+fn forget_exporter(handle: &mut IpcHandle) {
+    let process = &mut handle.0[16..20];
+    if *process == std::process::id().to_ne_bytes() {
+        process.fill(0);
+    }
 }
 
 /// The driver keeps one descriptor for each allocation, hands it out again and again, and closes it

@@ -84,18 +84,18 @@ fn enumerate(
     let mut gpus = Vec::new();
     while let Some(candidate) = candidates.pop_front() {
         let id = DeviceId { vendor: Vendor::LevelZero, index: gpus.len() };
-        match describe::gpu(&candidate, id) {
-            Ok(gpu) => gpus.push(gpu),
-            Err(reason) => {
-                notes.push(reason.to_string());
-                continue;
-            }
-        }
         // SAFETY: `list` passes room for as many handles as it counts.
         let parts =
             list(|n, to| unsafe { call!(api, zeDeviceGetSubDevices(candidate.handle, n, to)) });
-        let part = |handle| Candidate { handle, parent: Some(id), ..candidate };
-        candidates.extend(parts.unwrap_or_default().into_iter().map(part));
+        let parts = parts.unwrap_or_default();
+        match describe::gpu(&candidate, id, parts.len() > 1) {
+            Ok(gpu) => {
+                gpus.push(gpu);
+                let part = |handle| Candidate { handle, parent: Some(id), ..candidate };
+                candidates.extend(parts.into_iter().map(part));
+            }
+            Err(reason) => notes.push(reason.to_string()),
+        }
     }
     for (info, gpu) in &gpus {
         gpu.driver.add_device(info.id.index, gpu.handle);

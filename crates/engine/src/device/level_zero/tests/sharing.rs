@@ -99,3 +99,20 @@ fn a_driver_that_cannot_share_memory_says_so() {
         assert_eq!(refusal.kind(), ErrorKind::Unavailable);
     });
 }
+
+#[test]
+fn a_tile_is_shared_but_not_a_whole_card_of_tiles() {
+    let config = LevelZero::of([Card::two_tiles(1)]);
+    let install = |emulation: Emulation, loader: &Loader| {
+        emulation.level_zero(loader, &config).env("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE")
+    };
+    emulate_with(install, |_| {
+        let [card, tile] = [0, 1].map(|index| Buffer::allocate(gpu(index), 1 << 20).unwrap());
+        assert!(tile.export().is_ok() && tile.dma_buf().is_ok());
+        for refusal in [card.export().err().unwrap(), card.dma_buf().unwrap_err()] {
+            assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+            assert_mentions(refusal, &["level-zero:0", "ZE_FLAT_DEVICE_HIERARCHY=FLAT"]);
+        }
+        assert_eq!([0, 1].map(|index| id(index).info().unwrap().dma_buf), [false, true]);
+    });
+}
