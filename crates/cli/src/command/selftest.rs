@@ -76,6 +76,8 @@ impl Selftest {
 #[derive(Default)]
 struct Findings {
     routes: BTreeSet<String>,
+    /// Shown because staging also covers for a direct route that is broken.
+    why_staged: BTreeSet<String>,
     failures: Vec<String>,
 }
 
@@ -85,7 +87,10 @@ impl Findings {
         for (seed, case) in (0..).zip(cases) {
             let Outcome { route, failure } =
                 conformance::check(&mut bench, case, seed).context(case.name.clone())?;
-            self.routes.extend(route);
+            if let Some(route) = route {
+                self.routes.insert(route.name);
+                self.why_staged.extend(route.staged.then_some(route.reason));
+            }
             self.failures.extend(failure.map(|failure| format!("{}: {failure}", case.name)));
         }
         bench.finish()
@@ -95,9 +100,9 @@ impl Findings {
         let verdict = if self.failures.is_empty() { "ok" } else { "FAILED" };
         let routes = Vec::from_iter(self.routes).join(", ");
         let routes = if routes.is_empty() { "no route" } else { &routes };
-        let failures: String =
-            self.failures.iter().map(|failure| indented("       - ", failure)).collect();
-        indented(&format!("{verdict:<6} {path:<54} "), routes) + &failures
+        let notes = self.why_staged.iter().chain(&self.failures);
+        let notes: String = notes.map(|note| indented("       - ", note)).collect();
+        indented(&format!("{verdict:<6} {path:<54} "), routes) + &notes
     }
 }
 

@@ -11,6 +11,7 @@ use crate::group::Bench;
 use crate::measure::Length;
 use crate::plan::{Plan, mix};
 use crate::rank::Phase;
+use crate::report::Route;
 use crate::settings::Settings;
 
 /// Starts the ranks that [`check`] needs.
@@ -21,14 +22,14 @@ pub(crate) fn start(settings: &Settings) -> Result<Bench> {
 /// The result of a case after which the ranks can go on.
 pub(crate) struct Outcome {
     /// That of its first request, unless that is empty.
-    pub(crate) route: Option<String>,
+    pub(crate) route: Option<Route>,
     pub(crate) failure: Option<String>,
 }
 
 /// Runs a case twice over the same prepared requests, each time with new bytes and fresh poison.
 pub(crate) fn check(bench: &mut Bench, case: &Case, seed: u64) -> Result<Outcome> {
     let first = bench.load(&case.job)?;
-    let route = (first.merged_descriptors > 0).then_some(first.route.name);
+    let route = (first.merged_descriptors > 0).then_some(first.route);
     let mut found = None;
     for round in 0..2 {
         bench.paint(mix(seed, round))?;

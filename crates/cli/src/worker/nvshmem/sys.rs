@@ -81,7 +81,7 @@ mod tests {
 
     use super::*;
 
-    /// The numbers are from the headers of NVSHMEM 3.4.5 and 3.9.1, whose wheel is too large to
+    /// The numbers are from the headers of NVSHMEM 3.4.5, whose wheel is too large to
     /// install for this.
     #[test]
     fn the_structs_are_laid_out_as_in_the_header() {
