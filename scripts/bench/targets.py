@@ -110,7 +110,8 @@ def network() -> Iterator[Target]:
     for op in ("WRITE", "READ"):
         for (case, flags), least in [*cases, (shape("4K", 1024), 4)]:
             case, row = f"TCP {op}, {case}", f"{flags} --op_type {op}"
-            yield beside_nixl("N1", case, row, least, ours=tcp, ucx="UCX_TLS=tcp")
+            # NIXL refuses UCX_TLS=tcp where it sees a GPU, so shared memory is ruled out instead.
+            yield beside_nixl("N1", case, row, least, ours=tcp, ucx="UCX_TLS=^sm")
 
         row = f"{tcp} --block_size 64M --op_type {op}"
         staged, case = bandwidth(f"{row} {GPU_TO_GPU}"), f"TCP {op}, VRAM to VRAM, 64M x 1"

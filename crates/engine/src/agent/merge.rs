@@ -10,13 +10,12 @@ pub(super) fn checked<'a>(
     scratch: &'a mut Vec<Descriptor>,
 ) -> Result<&'a [Descriptor]> {
     // This loop is half the cost of a request that is built anew, so it tests as little as it can.
-    // Blocks that are neighbours on the local side alone take the slower way below.
-    let (longest, mut previous_end) = (local_size.min(remote_size), usize::MAX);
+    let (longest, mut previous_end) = (local_size.min(remote_size), (usize::MAX, usize::MAX));
     let is_final = descriptors.iter().all(|&Descriptor { local, remote, len }| {
         len.wrapping_sub(1) < longest
             && local <= local_size - len
             && remote <= remote_size - len
-            && local != std::mem::replace(&mut previous_end, local + len)
+            && (local, remote) != std::mem::replace(&mut previous_end, (local + len, remote + len))
     });
     if is_final {
         return Ok(descriptors);

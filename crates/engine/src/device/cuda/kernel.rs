@@ -45,18 +45,16 @@ pub(super) struct Signal {
 impl KernelBatch {
     /// `copies` must not be empty.
     pub(super) fn new(copies: Copies<'_>, lists: &Arc<ListPool>) -> Result<Self> {
-        // Measuring the blocks while they are written costs nothing, as writing waits for memory.
-        let count = copies.descriptors.len();
-        let mut shape = Shape::with_count(count);
-        let mut blocks = copies.iter().inspect(|block| shape.add(block.len));
-        let mut entries = match count {
-            1 => Entries::One(blocks.next().unwrap_or_default()),
-            _ => Entries::Many(lists.store(count, blocks)?),
-        };
+        let (mut entries, shape) =
+            match copies.iter().next().filter(|_| copies.descriptors.len() == 1) {
+                Some(only) => (Entries::One(only), Shape::of_one(only.len)),
+                None => lists.store(copies).map(|(list, shape)| (Entries::Many(list), shape))?,
+            };
         let tiling = Tiling::of(shape);
-        if tiling.max_entries > count {
-            let pieces = copies.iter().flat_map(|block| tiling.cut(block));
-            entries = Entries::Many(lists.store(tiling.max_entries, pieces)?);
+        if tiling.needs_cutting {
+            let pieces: Vec<_> =
+                copies.descriptors.iter().flat_map(|&block| tiling.cut(block)).collect();
+            entries = Entries::Many(lists.store(Copies { descriptors: &pieces, ..copies })?.0);
         }
         let count = if let Entries::Many(list) = &entries { list.len } else { 1 };
         let Ok(thread_blocks) = i32::try_from(count.saturating_mul(tiling.tiles_per_entry)) else {

@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex};
 
 use super::gpu::Gpu;
 use super::scratch::{Addresses, Scratch};
-use crate::device::BlockCopy;
+use super::tiling::Shape;
+use crate::device::{BlockCopy, Copies};
 use crate::memory::{Result, lock};
 
 /// Pinning is slow, so small lists are cut from slabs of this size.
@@ -41,23 +42,15 @@ impl ListPool {
         Arc::new(Self { gpu, space: Mutex::default() })
     }
 
-    /// Stores the first `capacity` of `entries`.
-    #[inline]
-    pub(super) fn store(
-        self: &Arc<Self>,
-        capacity: usize,
-        entries: impl Iterator<Item = BlockCopy>,
-    ) -> Result<List> {
-        let size_class = capacity.next_power_of_two().ilog2() as usize;
+    /// Stores an entry for each of `copies`, and measures them on the way.
+    pub(super) fn store(self: &Arc<Self>, copies: Copies<'_>) -> Result<(List, Shape)> {
+        let len = copies.descriptors.len();
+        let size_class = len.next_power_of_two().ilog2() as usize;
         let place = self.take(size_class)?;
-        let first: *mut BlockCopy = ptr::with_exposed_provenance_mut(place.host);
-        let len = entries.take(capacity).fold(0, |index, entry| {
-            // SAFETY: the place is ours alone, aligned, and holds `capacity` entries or more.
-            unsafe { write_past_caches(first.add(index), entry) };
-            index + 1
-        });
-        finish_writing();
-        Ok(List { pool: self.clone(), place, size_class, on_device: AtomicBool::new(false), len })
+        // SAFETY: the place is ours alone, aligned, and holds `len` entries or more.
+        let shape = unsafe { write_all(ptr::with_exposed_provenance_mut(place.host), copies) };
+        let on_device = AtomicBool::new(false);
+        Ok((List { pool: self.clone(), place, size_class, on_device, len }, shape))
     }
 
     fn take(&self, size_class: usize) -> Result<Addresses> {
@@ -76,6 +69,23 @@ impl ListPool {
         space.slabs.push(slab);
         Ok(first)
     }
+}
+
+/// A function of its own, so that all of the loop's state stays in registers: any other store
+/// between the streaming ones slows them severalfold.
+///
+/// # Safety
+/// `place` must be aligned, and have room for all entries.
+#[inline(never)]
+unsafe fn write_all(place: *mut BlockCopy, copies: Copies<'_>) -> Shape {
+    let mut shape = Shape::with_count(copies.descriptors.len());
+    for (index, entry) in copies.iter().enumerate() {
+        shape.add(entry.len);
+        // SAFETY: the caller vouches for the place, and `finish_writing` follows.
+        unsafe { write_past_caches(place.add(index), entry) };
+    }
+    finish_writing();
+    shape
 }
 
 /// Only the GPU reads a list, and an ordinary store would first fetch each line that it last read:

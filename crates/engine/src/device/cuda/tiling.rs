@@ -1,6 +1,7 @@
 //! Decides how a batch is spread over thread blocks. Pure arithmetic.
 
-use crate::device::{BlockCopy, Link};
+use crate::device::Link;
+use crate::memory::Descriptor;
 
 /// What one thread of the kernel copies.
 const BYTES_PER_THREAD: usize = 64;
@@ -21,6 +22,10 @@ impl Shape {
         Self { count, bytes: 0, longest: 0 }
     }
 
+    pub(super) fn of_one(len: usize) -> Self {
+        Self { count: 1, bytes: len as u128, longest: len }
+    }
+
     #[inline]
     pub(super) fn add(&mut self, len: usize) {
         self.bytes += len as u128;
@@ -31,15 +36,12 @@ impl Shape {
         self.bytes.div_ceil(self.count as u128) as usize
     }
 
-    /// Whether the kernel beats one driver call for each block. The limits are where the two met
-    /// on an H100: see the table in docs/performance.md.
+    /// Whether the kernel beats one driver call for each block. The limits lie where the two were
+    /// measured to meet: see the table in docs/performance.md.
     pub(super) fn favours_kernel(self, link: Link) -> bool {
-        let mean = self.mean();
-        match (link, self.count) {
-            (Link::FromHost | Link::ToHost, 1) => false,
-            (Link::FromHost | Link::ToHost, _) => mean < 16 << 20,
-            (Link::Within | Link::Peer, 1) => mean <= 64 << 20,
-            (Link::Within | Link::Peer, _) => mean < 256 << 20,
+        match link {
+            Link::FromHost | Link::ToHost => self.count > 1 && self.mean() < 2 << 20,
+            Link::Within | Link::Peer => self.mean() < 128 << 20,
         }
     }
 }
@@ -51,8 +53,8 @@ impl Shape {
 pub(super) struct Tiling {
     pub(super) threads: usize,
     pub(super) tiles_per_entry: usize,
-    /// No more entries than this are needed.
-    pub(super) max_entries: usize,
+    /// Whether some block may be too long for one entry.
+    pub(super) needs_cutting: bool,
 }
 
 impl Tiling {
@@ -61,23 +63,20 @@ impl Tiling {
         let threads =
             mean.div_ceil(BYTES_PER_THREAD).next_power_of_two().clamp(THREADS.0, THREADS.1);
         let tiles_per_entry = mean.div_ceil(threads * BYTES_PER_THREAD);
-        let mut tiling = Self { threads, tiles_per_entry, max_entries: shape.count };
-        if shape.longest > tiling.entry_bytes() {
-            tiling.max_entries *= 2;
-        }
-        tiling
+        let needs_cutting = shape.longest > tiles_per_entry * threads * BYTES_PER_THREAD;
+        Self { threads, tiles_per_entry, needs_cutting }
     }
 
     fn entry_bytes(self) -> usize {
         self.tiles_per_entry * self.threads * BYTES_PER_THREAD
     }
 
-    pub(super) fn cut(self, copy: BlockCopy) -> impl Iterator<Item = BlockCopy> {
+    pub(super) fn cut(self, block: Descriptor) -> impl Iterator<Item = Descriptor> {
         let most = self.entry_bytes();
-        (0..copy.len).step_by(most).map(move |done| BlockCopy {
-            from: copy.from + done,
-            to: copy.to + done,
-            len: most.min(copy.len - done),
+        (0..block.len).step_by(most).map(move |done| Descriptor {
+            local: block.local + done,
+            remote: block.remote + done,
+            len: most.min(block.len - done),
         })
     }
 }
@@ -98,22 +97,22 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn entries_cover_each_block_and_fit_their_list(
+        fn entries_cover_each_block_and_at_most_double_the_list(
             lengths in prop::collection::vec(prop_oneof![1..100usize, 1..70_000usize, 1..9_000_000usize], 1..40),
         ) {
             let tiling = tiling(&lengths);
             let mut entries = 0;
             for &len in &lengths {
                 let mut covered = 0;
-                for entry in tiling.cut(BlockCopy { from: 7, to: 100, len }) {
-                    prop_assert_eq!((entry.from, entry.to), (7 + covered, 100 + covered));
+                for entry in tiling.cut(Descriptor { local: 7, remote: 100, len }) {
+                    prop_assert_eq!((entry.local, entry.remote), (7 + covered, 100 + covered));
                     prop_assert!((1..=tiling.entry_bytes()).contains(&entry.len));
                     covered += entry.len;
                     entries += 1;
                 }
                 prop_assert_eq!(covered, len);
             }
-            prop_assert!(entries <= tiling.max_entries);
+            prop_assert!(entries <= lengths.len() * if tiling.needs_cutting { 2 } else { 1 });
         }
     }
 
@@ -122,7 +121,7 @@ mod tests {
         for (len, threads, tiles) in [(4096, 64, 1), (16 << 10, 256, 1), (1 << 20, 256, 64)] {
             let tiling = tiling(&[len; 100]);
             assert_eq!((tiling.threads, tiling.tiles_per_entry), (threads, tiles));
-            assert_eq!(tiling.max_entries, 100);
+            assert!(!tiling.needs_cutting);
         }
     }
 }
