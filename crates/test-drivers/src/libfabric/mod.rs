@@ -45,6 +45,8 @@ pub struct Libfabric {
     /// The kinds of device memory that it really registers.
     pub interfaces: Vec<c_int>,
     pub dma_buf: bool,
+    /// The access that a region needs for a peer to write to it.
+    pub access_to_write: u64,
     /// Reads and writes of this many bytes end in an error completion.
     pub failing_len: Option<usize>,
 }
@@ -65,13 +67,16 @@ impl Libfabric {
             device_memory: true,
             interfaces: vec![sys::HMEM_CUDA, sys::HMEM_ROCR, sys::HMEM_ZE, sys::HMEM_NEURON],
             dma_buf: true,
+            access_to_write: sys::REMOTE_WRITE,
             failing_len: None,
         }
     }
 
+    /// As in 1.22 to 2.1 on a NIC without remote writes, where the target fetches the bytes.
     pub fn efa() -> Self {
+        let access_to_write = sys::REMOTE_WRITE | sys::RECV;
         let domains = vec!["rdmap16s27-rdm".into(), "rdmap32s27-rdm".into()];
-        Self { provider: "efa".into(), domains, max_blocks: 3, ..Self::verbs() }
+        Self { provider: "efa".into(), domains, max_blocks: 3, access_to_write, ..Self::verbs() }
     }
 
     /// Offsets, the application's keys, and regions that are bound to an endpoint.

@@ -87,6 +87,7 @@ impl World {
 
     /// Where the NIC finds a block that a peer of `endpoint` names by its key.
     pub(super) fn remote(&self, endpoint: Id, block: sys::RmaIoVec, access: u64) -> Option<usize> {
+        let access = if access == sys::REMOTE_WRITE { CONFIG.access_to_write } else { access };
         let mut regions =
             self.0.values().filter_map(|object| self.usable(endpoint, object, access));
         let region = regions.find(|region| region.key == block.key)?;

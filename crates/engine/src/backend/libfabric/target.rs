@@ -14,6 +14,9 @@ use crate::memory::{Location, Result, bail, error, lock};
 
 /// Bounds the threads and endpoints that peers can ask of one agent.
 const MAX_STATIONS: usize = 1024;
+/// An efa NIC without remote writes fetches the bytes instead. Some versions let it store them only
+/// in a region that can receive.
+const LENT_ACCESS: u64 = sys::REMOTE_READ | sys::REMOTE_WRITE | sys::RECV;
 
 #[derive(Default)]
 pub(super) struct Target {
@@ -36,8 +39,8 @@ impl Target {
                 return Parcel::new(&self.open(offer, &address, secret, from)?, None);
             }
             Request::Register(secret, loan) => {
-                let (memory, access) = (from.loan(loan)?, sys::REMOTE_READ | sys::REMOTE_WRITE);
-                let keys = self.station(secret)?.port.register(&memory, access)?;
+                let memory = from.loan(loan)?;
+                let keys = self.station(secret)?.port.register(&memory, LENT_ACCESS)?;
                 return Parcel::new(&keys.lent, None);
             }
             Request::Confirm(secret) => self.station(secret)?.port.remove_name(),
