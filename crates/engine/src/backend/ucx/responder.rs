@@ -13,18 +13,21 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::{Deserialize, Serialize};
 
 use super::context::{Context, Mapping, PackedKey};
 use super::notifications::{Counters, Queue};
 use super::sys;
+use super::transports::Transports;
 use super::worker::Worker;
 use crate::backend::{Borrower, Mailbox};
 use crate::memory::{Backoff, Context as _, Result, lock};
 
 /// How long the thread polls after its last work. Waking it costs a request tens of microseconds.
 const LINGER: Duration = Duration::from_millis(1);
+/// How long it sleeps where not all traffic can wake it.
+const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 1_000_000 };
 /// How long a thread that is told to stop may go on with what has arrived.
 const LAST_ORDERS: Duration = Duration::from_millis(100);
 
@@ -56,10 +59,11 @@ impl Responders {
             counters: station.counters.pack_key()?,
         };
         let shared = station.shared.clone();
+        let nap = (!Transports::offered_by(context).have_events()).then_some(NAP);
         let (bell, ringer) = io::pipe().context("cannot create a pipe")?;
         let thread = std::thread::Builder::new().name("lane-ucx".into());
         let thread =
-            thread.spawn(move || station.run(&bell)).context("cannot start a UCX thread")?;
+            thread.spawn(move || station.run(&bell, nap)).context("cannot start a UCX thread")?;
         let responder = Arc::new(Responder {
             peer: Arc::downgrade(peer),
             shared: shared.clone(),
@@ -147,7 +151,7 @@ impl Station {
         }
     }
 
-    fn run(self, bell: &PipeReader) {
+    fn run(self, bell: &PipeReader, nap: Option<Timespec>) {
         let mut idle = Backoff::new(LINGER);
         while !self.shared.stopping.load(Ordering::Acquire) {
             if self.worker.progress() {
@@ -157,8 +161,9 @@ impl Station {
             {
                 let woken = PollFd::new(bell, PollFlags::IN);
                 // After an interruption the loop comes back here.
-                let _ = poll(&mut [PollFd::new(&events, PollFlags::IN), woken], None);
-                idle = Backoff::new(LINGER);
+                if poll(&mut [PollFd::new(&events, PollFlags::IN), woken], nap.as_ref()) != Ok(0) {
+                    idle = Backoff::new(LINGER);
+                }
             }
         }
         let stopped = Instant::now();

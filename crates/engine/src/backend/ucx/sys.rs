@@ -184,6 +184,7 @@ c_table! {
                 context: *mut Handle,
             ) -> Status;
             fn ucp_context_query(context: Handle, attr: *mut ContextAttr) -> Status;
+            fn ucp_context_print_info(context: Handle, stream: *mut libc::FILE);
             fn ucp_cleanup(context: Handle);
 
             fn ucp_mem_map(context: Handle, params: *const MemMapParams, memh: *mut Handle) -> Status;

@@ -1,12 +1,13 @@
-//! Which transports UCX chose for an endpoint.
+//! Which transports UCX has, and which it chose for an endpoint.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_char};
 use std::fmt::{self, Display};
 use std::sync::Mutex;
 
+use super::context::Context;
 use super::endpoint::Endpoint;
-use super::sys;
+use super::sys::{self, Handle};
 use crate::memory::lock;
 
 /// No version gives an endpoint more.
@@ -17,7 +18,17 @@ pub(super) struct Transports(Vec<String>);
 
 impl Transports {
     pub(super) fn of(endpoint: &Endpoint) -> Self {
-        Self::new(query(endpoint).unwrap_or_else(|| lanes_in(&printed_info(endpoint))))
+        // SAFETY: the call is the one for endpoints, and only this thread uses this one.
+        let info =
+            || unsafe { printed(endpoint.worker.ucp.api.ucp_ep_print_info, endpoint.handle) };
+        Self::new(query(endpoint).unwrap_or_else(|| lanes_in(&info())))
+    }
+
+    /// All that a context's workers may be reached by.
+    pub(super) fn offered_by(context: &Context) -> Self {
+        // SAFETY: the call is the one for contexts.
+        let info = unsafe { printed(context.ucp.api.ucp_context_print_info, context.handle) };
+        Self::new(resources_in(&info))
     }
 
     pub(super) fn new(lanes: Vec<String>) -> Self {
@@ -35,6 +46,12 @@ impl Transports {
     /// Whether a NIC reads and writes memory by itself.
     pub(super) fn has_rdma(&self) -> bool {
         self.names().any(|name| matches!(name.split('_').next(), Some("rc" | "dc" | "srd")))
+    }
+
+    /// Whether all traffic wakes an armed worker. EFA's transport has no events, and arming passes
+    /// over it without a word.
+    pub(super) fn have_events(&self) -> bool {
+        !self.has("srd")
     }
 
     /// For the name of a route, such as `sysv+posix`.
@@ -90,13 +107,15 @@ fn query(endpoint: &Endpoint) -> Option<Vec<String>> {
     Some(lanes.collect::<Vec<_>>()).filter(|lanes| status == sys::UCS_OK && !lanes.is_empty())
 }
 
-fn printed_info(endpoint: &Endpoint) -> String {
+/// # Safety
+/// `handle` must be live, and of the kind that `print` takes.
+unsafe fn printed(print: unsafe extern "C" fn(Handle, *mut libc::FILE), handle: Handle) -> String {
     let mut text = vec![0u8; 64 << 10];
     // SAFETY: the stream writes within `text`, and is closed before that is read.
     unsafe {
         let stream = libc::fmemopen(text.as_mut_ptr().cast(), text.len(), c"w".as_ptr());
         if !stream.is_null() {
-            (endpoint.worker.ucp.api.ucp_ep_print_info)(endpoint.handle, stream);
+            print(handle, stream);
             libc::fclose(stream);
         }
     }
@@ -112,6 +131,12 @@ fn lanes_in(info: &str) -> Vec<String> {
         Some(resource.into())
     };
     info.lines().filter_map(lane).collect()
+}
+
+/// Each has a line such as `#  resource 1  :  md 1  dev 1  flags -- tcp/lo`.
+fn resources_in(info: &str) -> Vec<String> {
+    let lines = info.lines().filter(|line| line.split_whitespace().nth(1) == Some("resource"));
+    lines.filter_map(|line| line.split_whitespace().next_back().map(String::from)).collect()
 }
 
 #[cfg(test)]
@@ -132,5 +157,15 @@ mod tests {
 
         let emulated = Transports::new(vec!["ud_verbs/mlx5_0:1".into(), "tcp/lo".into()]);
         assert!(!emulated.has_rdma());
+    }
+
+    #[test]
+    fn a_context_with_efa_is_known_to_lack_events() {
+        let tcp = "#            md 0  :  component 1  tcp \n\
+            #      resource 0  :  md 0  dev 0  flags -- tcp/lo\n";
+        let efa = "#      resource 1  :  md 1  dev 1  flags -- srd/rdmap16s27:1\n";
+        assert_eq!(resources_in(tcp), ["tcp/lo"]);
+        assert!(Transports::new(resources_in(tcp)).have_events());
+        assert!(!Transports::new(resources_in(&[tcp, efa].concat())).have_events());
     }
 }
