@@ -184,6 +184,22 @@ fn a_slow_receiver_holds_back_notifications_and_gets_all_in_order_after_their_se
 }
 
 #[test]
+fn a_complete_notification_arrives_although_its_lane_is_not_polled_again() {
+    each_version_and_transport(|_| {
+        let (target, _region) = target(Location::Host);
+        let mut initiator = Initiator::to(&target.metadata());
+        let [small, large] =
+            [1, SIZE].map(|len| initiator.prepare(Op::Write, &[Descriptor { len, ..WHOLE }]));
+        let lane = &mut initiator.lane;
+        let first = lane.post_and_notify(&small, &[7; MAX_NOTIFICATION_LEN]).unwrap();
+        // More than a socket holds, for the message to queue behind.
+        let _later = [(); 20].map(|()| lane.post(&large).unwrap());
+        lane.wait(first, PATIENCE).unwrap();
+        assert_eq!(target.receive(PATIENCE, |_| {}).unwrap(), 1);
+    });
+}
+
+#[test]
 fn a_target_frees_its_region_and_serves_others_after_an_initiator_is_killed() {
     each_version_and_transport(|transport| {
         if let Ok(metadata) = env::var(TARGET) {

@@ -34,7 +34,8 @@ pub struct Lane {
     active: ManuallyDrop<Active>,
 }
 
-/// All that running work depends on. Fields drop in order.
+/// All that running work depends on. Fields drop in order, so the connection has closed by the time
+/// that the window lets go of the memory.
 struct Active {
     connection: Box<dyn Connection>,
     stager: Stager,
@@ -122,9 +123,11 @@ impl Lane {
             bail!(InvalidInput, "the ticket belongs to another lane");
         }
         if !self.active.window.is_complete(ticket.sequence) {
+            // Asked first: a peer may well exit right after its last acknowledgement.
+            let link = self.active.session.channel.check();
             self.advance()?;
             if !self.active.window.is_complete(ticket.sequence) {
-                return self.active.session.channel.check().map(|()| false);
+                return link.map(|()| false);
             }
         }
         Ok(true)
@@ -231,10 +234,8 @@ impl Lane {
         match submitted {
             Ok(Submitted::Queued) => window.push(transfer.cloned(), notification),
             Ok(Submitted::Done) => {
-                // The common case needs no copy of the payload. A failure shows again on retiring.
-                notification.take_if(|payload| {
-                    window.is_empty() && connection.notify(payload).unwrap_or(false)
-                });
+                // The common case needs no copy of the payload.
+                notification.take_if(|payload| window.try_notify(&mut **connection, payload));
                 window.push(None, notification);
             }
             Ok(Submitted::Full) | Err(_) => {
@@ -275,7 +276,7 @@ impl Lane {
             connection.progress(finished)?;
             stager.progress(&mut **connection, finished)?;
             finished.drain(..).for_each(|sequence| window.mark_arrived(sequence));
-            window.retire(|payload| connection.notify(payload))
+            window.retire(&mut **connection)
         };
         advance().inspect_err(|failure| self.failure = Some(failure.clone()))
     }
@@ -296,10 +297,9 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        let Active { connection, stager, window, session } = &mut *self.active;
+        let Active { connection, stager, session, .. } = &mut *self.active;
         let timeout = session.channel.timeout();
         if connection.drain(timeout) && stager.drain(timeout) {
-            window.abandon();
             // SAFETY: the field is not used again.
             unsafe { ManuallyDrop::drop(&mut self.active) };
         }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::borrowing::Activity;
 use super::transfer::Prepared;
+use crate::backend::Connection;
 use crate::memory::Result;
 
 const MAX_IN_FLIGHT: usize = 1 << 14;
@@ -19,6 +20,8 @@ pub(super) struct Window {
     /// That of the first post whose data is still moving.
     arrived: u64,
     posts: VecDeque<Post>,
+    /// Retired posts, in order, whose notifications would get stuck if the lane were left alone.
+    under_way: VecDeque<u64>,
     spare_payloads: Vec<Vec<u8>>,
 }
 
@@ -35,6 +38,7 @@ impl Window {
             retired: 0,
             arrived: 0,
             posts: VecDeque::new(),
+            under_way: VecDeque::new(),
             spare_payloads: Vec::new(),
         }
     }
@@ -42,11 +46,6 @@ impl Window {
     #[inline]
     pub(super) fn next_sequence(&self) -> u64 {
         self.retired + self.posts.len() as u64
-    }
-
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.posts.is_empty()
     }
 
     #[inline]
@@ -96,11 +95,19 @@ impl Window {
         self.activity.retire(self.arrived);
     }
 
-    /// Retires the oldest posts, for as long as they have arrived and `notify` finds room.
-    pub(super) fn retire(&mut self, mut notify: impl FnMut(&[u8]) -> Result<bool>) -> Result<()> {
+    /// Sends the next post's notification at once, if nothing is before it and there is room. A
+    /// failure shows again on retiring.
+    #[inline]
+    pub(super) fn try_notify(&mut self, connection: &mut dyn Connection, payload: &[u8]) -> bool {
+        self.posts.is_empty()
+            && notify(connection, payload, self.retired, &mut self.under_way).unwrap_or(false)
+    }
+
+    /// Retires the oldest posts, for as long as they have arrived and their notifications find room.
+    pub(super) fn retire(&mut self, connection: &mut dyn Connection) -> Result<()> {
         while let Some(Post { moving: None, notification }) = self.posts.front_mut() {
             if let Some(payload) = notification
-                && !notify(payload)?
+                && !notify(connection, payload, self.retired, &mut self.under_way)?
             {
                 break;
             }
@@ -108,12 +115,18 @@ impl Window {
             self.posts.pop_front();
             self.retired += 1;
         }
+        if !self.under_way.is_empty() {
+            let through = self.under_way.len().saturating_sub(connection.notifications_under_way());
+            self.under_way.drain(..through);
+        }
         Ok(())
     }
 
     #[inline]
     pub(super) fn is_complete(&self, sequence: u64) -> bool {
-        let Some(index) = sequence.checked_sub(self.retired) else { return true };
+        let Some(index) = sequence.checked_sub(self.retired) else {
+            return self.under_way.binary_search(&sequence).is_err();
+        };
         matches!(self.posts.get(index as usize), Some(Post { moving: None, notification: None }))
     }
 
@@ -121,9 +134,25 @@ impl Window {
     pub(super) fn is_held_by_receiver(&self) -> bool {
         matches!(self.posts.front(), Some(Post { moving: None, .. }))
     }
+}
 
-    /// For a lane that closes, once nothing touches memory any more.
-    pub(super) fn abandon(&mut self) {
+/// Lets revoked regions go back, so a window must be leaked while anything may touch them.
+impl Drop for Window {
+    fn drop(&mut self) {
         self.activity.retire(u64::MAX);
     }
+}
+
+#[inline]
+fn notify(
+    connection: &mut dyn Connection,
+    payload: &[u8],
+    sequence: u64,
+    under_way: &mut VecDeque<u64>,
+) -> Result<bool> {
+    let sent = connection.notify(payload)?;
+    if sent && connection.notifications_under_way() > 0 {
+        under_way.push_back(sequence);
+    }
+    Ok(sent)
 }

@@ -71,6 +71,11 @@ pub(crate) trait Connection: Send {
     /// the next call then has the same payload.
     fn notify(&mut self, payload: &[u8]) -> Result<bool>;
 
+    /// How many of the latest notifications need more calls of `progress` to be sure to arrive.
+    fn notifications_under_way(&self) -> usize {
+        0
+    }
+
     /// Waits for or cancels all posted work. If this fails, the connection and all that its work
     /// uses are leaked instead of freed.
     fn drain(&mut self, timeout: Duration) -> bool;

@@ -108,6 +108,20 @@ fn a_notification_is_not_kept_waiting_by_the_transfers_behind_it() {
 }
 
 #[test]
+fn a_complete_notification_arrives_although_its_lane_is_not_polled_again() {
+    on_all_providers(|_| {
+        let (initiator, target) = hosts();
+        let mut link = initiator.link_to(&target);
+        let [small, large] = [1, SIZE].map(|len| link.prepare(Op::Write, &[prefix(len)]));
+        let first = link.lane.post_and_notify(&small, &[7; MAX_NOTIFICATION_LEN]).unwrap();
+        // More than a socket holds, for the message to queue behind.
+        let _later = [(); 200].map(|()| link.lane.post(&large).unwrap());
+        link.lane.wait(first, PATIENCE).unwrap();
+        assert_eq!(target.agent.receive(PATIENCE / 10, |_| {}).unwrap(), 1);
+    });
+}
+
+#[test]
 fn a_region_can_be_replaced_under_a_lane_that_stays_open() {
     on_all_providers(|_| {
         let (initiator, mut target) = hosts();

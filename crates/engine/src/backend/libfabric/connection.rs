@@ -123,6 +123,10 @@ impl Connection for FabricConnection {
         self.rails[0].notify(payload)
     }
 
+    fn notifications_under_way(&self) -> usize {
+        self.rails[0].notifications_under_way()
+    }
+
     fn drain(&mut self, timeout: Duration) -> bool {
         self.rails.iter_mut().all(|rail| rail.drain(timeout))
     }

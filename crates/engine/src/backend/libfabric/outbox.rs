@@ -18,8 +18,9 @@ pub(super) struct Outbox {
     is_reading_count: bool,
     /// Whether a notification waits for room, which transfers would otherwise keep taking.
     needs_room: bool,
-    /// Both wrap.
+    /// These count notifications, and wrap.
     sent: u8,
+    delivered: u8,
     taken: u8,
     /// When a target that naps is next to be reminded.
     reminder: Option<Instant>,
@@ -35,6 +36,7 @@ impl Outbox {
             is_reading_count: false,
             needs_room: false,
             sent: 0,
+            delivered: 0,
             taken: 0,
             reminder: target.naps.then(Instant::now),
         }
@@ -51,6 +53,11 @@ impl Outbox {
         let is_asking = untaken >= WINDOW / 2 && self.read_count(operations)?;
         self.needs_room = if has_credit { !sent } else { !is_asking };
         Ok(sent)
+    }
+
+    /// A provider may queue a message, and move it only when it is polled.
+    pub(super) fn under_way(&self) -> usize {
+        self.sent.wrapping_sub(self.delivered).into()
     }
 
     /// To be called often while transfers run. Returns whether more of them may start.
@@ -100,6 +107,9 @@ impl Outbox {
 
     pub(super) fn complete_message(&mut self, slot: usize) {
         self.is_sending[slot] = false;
+        while self.under_way() > 0 && !self.is_sending[usize::from(self.delivered) % WINDOW] {
+            self.delivered = self.delivered.wrapping_add(1);
+        }
     }
 
     pub(super) fn complete_read(&mut self) {

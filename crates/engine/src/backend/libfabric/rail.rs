@@ -12,11 +12,10 @@ use super::operations::{Operations, Purpose};
 use super::outbox::Outbox;
 use super::port::Port;
 use super::protocol::{Opened, Request, Secret, Wish};
-use super::registration::random;
 use super::sys;
 use crate::backend::{LocalMemory, PeerLink, RemoteMemory};
 use crate::device::{Submitted, Token};
-use crate::memory::{Backoff, Context, Error, Result, error};
+use crate::memory::{Backoff, Context, Error, Result, error, random};
 
 /// How long a provider gets to fail the operations of a peer that has gone. Some never do.
 const GRACE: Duration = Duration::from_millis(500);
@@ -39,7 +38,7 @@ impl Rail {
         wish: Wish,
         timeout: Duration,
     ) -> Result<Self> {
-        let (mut port, secret) = (Port::open(offer, None)?, random()?);
+        let (mut port, secret) = (Port::open(offer, None)?, Secret::from_ne_bytes(random()?));
         let slots = Slots::new(&port, sys::SEND | sys::READ, secret)?;
         let request = Request::Open { wish, address: port.address()?, secret };
         let station: Opened = request.ask(&**peer).context("on the target")?;
@@ -122,6 +121,10 @@ impl Rail {
 
     pub(super) fn notify(&mut self, payload: &[u8]) -> Result<bool> {
         self.outbox.notify(&mut self.operations, payload).map_err(|failure| self.blame(failure))
+    }
+
+    pub(super) fn notifications_under_way(&self) -> usize {
+        self.outbox.under_way()
     }
 
     #[inline]

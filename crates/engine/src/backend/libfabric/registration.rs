@@ -3,8 +3,6 @@
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, OwnedFd};
 
-use rustix::rand::{GetRandomFlags, getrandom};
-
 use super::object::Object;
 use super::port::Port;
 use super::protocol::Lent;
@@ -12,7 +10,7 @@ use super::registry::{Keys, Registration};
 use super::sys;
 use crate::backend::LocalMemory;
 use crate::device::{Buffer, device_at};
-use crate::memory::{Context, DeviceId, Location, Result, Vendor, bail, error};
+use crate::memory::{DeviceId, Location, Result, Vendor, bail, error, random};
 
 impl Port {
     /// Registers `memory` once. Every call for the same memory must ask for the same `access`.
@@ -83,7 +81,8 @@ impl Port {
         attributes.iov_count = 1;
         if !offer.requires(sys::MR_PROV_KEY) {
             // The key is all that keeps others who reach the endpoint from the memory.
-            attributes.requested_key = random()? >> (64 - 8 * offer.limits.key_bytes.clamp(1, 8));
+            let unused_bits = 64 - 8 * offer.limits.key_bytes.clamp(1, 8);
+            attributes.requested_key = u64::from_ne_bytes(random()?) >> unused_bits;
         }
         // SAFETY: the call stores a region, which the registry closes before the memory, the domain
         // or an endpoint that it is bound to.
@@ -131,10 +130,4 @@ fn device_number(id: DeviceId) -> Result<u64> {
         Some(whole) => device_number(whole),
         None => Ok(device_at(Location::Device(id))?.ordinal().unwrap_or(id.index) as u64),
     }
-}
-
-pub(super) fn random() -> Result<u64> {
-    let mut bytes = [0; 8];
-    getrandom(&mut bytes, GetRandomFlags::empty()).context("cannot make a random key")?;
-    Ok(u64::from_ne_bytes(bytes))
 }
