@@ -4,6 +4,8 @@ mod contract;
 mod kind;
 mod region;
 mod settings;
+mod signals;
+mod sockaddr;
 
 mod ipc;
 mod libfabric;

@@ -31,10 +31,13 @@ fn sides(network: &Network) -> (Side, Side) {
 #[test]
 fn auto_takes_libfabric_only_with_an_rdma_nic_and_provider() {
     let software = Libfabric { provider: "tcp".into(), ..Libfabric::verbs() };
+    // What verbs falls back on where InfiniBand has no IP address.
+    let datagrams = Libfabric { provider: "verbs;ofi_rxd".into(), ..Libfabric::verbs() };
     Network::run(|network| {
         for (has_nic, rules, backend, words) in [
             (true, &Libfabric::verbs(), BackendKind::Libfabric, "from mlx5_0 to mlx5_0"),
             (true, &software, BackendKind::Tcp, "with RDMA from 10.0.0.1"),
+            (true, &datagrams, BackendKind::Tcp, "it has verbs;ofi_rxd on mlx5_0"),
             (false, &Libfabric::verbs(), BackendKind::Tcp, "this host has no RDMA NIC"),
         ] {
             let sysfs = tempfile::tempdir().unwrap();

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 
 use super::sys::{self, FabricAttr, Fid, Info, Pointer};
+use crate::backend::signals;
 use crate::loader::Library;
 use crate::memory::{Error, Result, error};
 
@@ -35,7 +36,7 @@ impl Api {
     }
 
     fn load() -> Result<Self> {
-        let library = keeping_signal_handlers(|| Library::open(&["libfabric.so.1"]));
+        let library = signals::keeping_handlers(|| Library::open(&["libfabric.so.1"]));
         let library = library.map_err(|cause| {
             error!(Unavailable, "{cause}; install libfabric, or add it to LD_LIBRARY_PATH")
         })?;
@@ -88,24 +89,4 @@ pub(super) unsafe fn text(pointer: *const c_char) -> String {
     }
     // SAFETY: the caller vouches for it.
     unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
-}
-
-/// Distributions link libfabric with PSM, which on loading takes over these signals, to write a
-/// backtrace file and exit with status 1.
-fn keeping_signal_handlers<T>(load: impl FnOnce() -> T) -> T {
-    use libc::{SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTERM};
-    let saved = [SIGABRT, SIGBUS, SIGILL, SIGINT, SIGSEGV, SIGTERM].map(|signal| {
-        // SAFETY: zero is a valid action, and the call only stores the current one.
-        unsafe {
-            let mut action = std::mem::zeroed();
-            libc::sigaction(signal, std::ptr::null(), &mut action);
-            (signal, action)
-        }
-    });
-    let loaded = load();
-    for (signal, action) in saved {
-        // SAFETY: the process had this action a moment ago.
-        unsafe { libc::sigaction(signal, &action, std::ptr::null_mut()) };
-    }
-    loaded
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::library::{Api, text};
 use super::sys::{self, Info};
+use crate::backend::sockaddr;
 use crate::memory::{Result, bail};
 
 /// The providers whose NICs move data without the CPU, in order of preference.
@@ -106,8 +107,12 @@ impl Offer {
         self.list.api
     }
 
-    /// The provider without its layers.
+    /// The provider without its layers, except rxd: with that, the CPU moves the bytes in datagrams
+    /// whatever the NIC could do.
     pub(super) fn core(&self) -> &str {
+        if self.provider.ends_with(";ofi_rxd") {
+            return &self.provider;
+        }
         self.provider.split(';').next().unwrap_or_default()
     }
 
@@ -133,17 +138,9 @@ impl Offer {
 /// # Safety
 /// `info` must come from the library.
 unsafe fn source_ip(info: &Info) -> Option<IpAddr> {
-    let address = (!info.src_addr.is_null()).then_some(info.src_addr)?;
-    // SAFETY: the format gives the type of the address.
-    Some(unsafe {
-        match info.addr_format {
-            sys::SOCKADDR_IN => {
-                (*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes().into()
-            }
-            sys::SOCKADDR_IN6 => (*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr.into(),
-            _ => return None,
-        }
-    })
+    let is_ip = matches!(info.addr_format, sys::SOCKADDR_IN | sys::SOCKADDR_IN6);
+    // SAFETY: an address of these formats is a socket's.
+    is_ip.then(|| unsafe { sockaddr::ip(info.src_addr.cast()) })?
 }
 
 struct InfoList {

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 use std::net::{IpAddr, Ipv4Addr};
 use std::{io, ptr};
 
-use crate::backend::Whereabouts;
+use crate::backend::{Whereabouts, sockaddr};
 use crate::memory::{Context, Result, bail};
 
 /// The addresses of each NIC that the application named. None of the lists is empty.
@@ -64,26 +64,14 @@ fn interface_addresses() -> io::Result<Vec<(String, IpAddr)>> {
         }
         for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
             let name = CStr::from_ptr(entry.ifa_name).to_string_lossy().into_owned();
-            found.extend(routable_ip(entry.ifa_addr).map(|ip| (name, ip)));
+            found.extend(sockaddr::ip(entry.ifa_addr).filter(is_routable).map(|ip| (name, ip)));
         }
         libc::freeifaddrs(list);
     }
     Ok(found)
 }
 
-/// # Safety
-/// `address` must be null, or point to a whole address of its family.
-unsafe fn routable_ip(address: *const libc::sockaddr) -> Option<IpAddr> {
-    // SAFETY: the caller's promise.
-    let ip: IpAddr = unsafe {
-        match address.as_ref()?.sa_family.into() {
-            libc::AF_INET => {
-                (*address.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes().into()
-            }
-            libc::AF_INET6 => (*address.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr.into(),
-            _ => return None,
-        }
-    };
-    // A link-local address means nothing without the peer's own name for the link.
-    (!matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())).then_some(ip)
+/// A link-local address means nothing without the peer's own name for the link.
+fn is_routable(ip: &IpAddr) -> bool {
+    !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }

@@ -3,9 +3,9 @@
 use std::ffi::{CStr, c_uint};
 use std::fmt::{self, Display};
 use std::sync::LazyLock;
-use std::{mem, ptr};
 
 use super::sys::{self, Api, Status};
+use crate::backend::signals;
 use crate::loader::Library;
 use crate::memory::{Error, Result, bail, error};
 
@@ -33,18 +33,11 @@ impl Ucp {
     }
 
     fn open() -> Result<Self> {
-        let handlers = signal_handlers();
-        let library = Library::open(&["libucp.so.0"]).map_err(|cause| {
+        let library = signals::keeping_handlers(|| Library::open(&["libucp.so.0"]));
+        let library = library.map_err(|cause| {
             error!(Unavailable, "{cause}; install UCX, or add its directory to LD_LIBRARY_PATH")
         })?;
         let api = Api::load(&library)?;
-        // Loading UCX installs handlers for SIGHUP and for crashes. Only the environment can
-        // prevent that, and a library cannot change it safely, so they are removed again. Those of
-        // a UCX that the application loaded earlier are its own business.
-        if signal_handlers() != handlers {
-            // SAFETY: the call puts back the handlers that UCX replaced.
-            unsafe { (api.ucs_debug_disable_signals)() };
-        }
         let mut version = Version(0, 0, 0);
         // SAFETY: the call stores three numbers.
         unsafe { (api.ucp_get_version)(&mut version.0, &mut version.1, &mut version.2) };
@@ -73,14 +66,4 @@ impl Ucp {
         // SAFETY: every status, known or not, has a static C string.
         unsafe { CStr::from_ptr((self.api.ucs_status_string)(status)) }.to_string_lossy().into()
     }
-}
-
-fn signal_handlers() -> Vec<libc::sighandler_t> {
-    // SAFETY: zeroes are a valid `sigaction`, and without a new action the call only reads.
-    let handler = |signal| unsafe {
-        let mut action: libc::sigaction = mem::zeroed();
-        libc::sigaction(signal, ptr::null(), &mut action);
-        action.sa_sigaction
-    };
-    (1..=libc::SIGRTMAX()).map(handler).collect()
 }

@@ -171,7 +171,6 @@ c_table! {
     pub(super) struct Api {
         required {
             fn ucs_status_string(status: Status) -> *const c_char;
-            fn ucs_debug_disable_signals();
             fn ucp_get_version(major: *mut c_uint, minor: *mut c_uint, release: *mut c_uint);
 
             fn ucp_config_read(
