@@ -18,6 +18,8 @@ mod group;
 
 mod conformance;
 
+mod nixlbench;
+
 mod command;
 
 use std::process::ExitCode;
@@ -28,10 +30,11 @@ fn main() -> ExitCode {
     // SAFETY: the process has no other thread yet.
     unsafe { lanebench_engine::prepare_process() };
 
-    let command_line: CommandLine =
-        settings::parse(std::env::args_os()).unwrap_or_else(|usage| usage.exit());
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let command_line = CommandLine::read(&arguments).unwrap_or_else(|usage| usage.exit());
     let (status, message) = match command_line.execute() {
         Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Told) => return ExitCode::FAILURE,
         Err(Failure::Failed(error)) => (1, format!("{error:#}")),
         Err(Failure::Usage(error)) => (2, format!("{error:#}")),
         Err(Failure::Interrupted) => (130, "interrupted".into()),

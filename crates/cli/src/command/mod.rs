@@ -2,6 +2,7 @@
 
 mod compare;
 mod devices;
+mod nixlbench;
 mod overhead;
 mod p2p;
 mod report;
@@ -10,14 +11,15 @@ mod selftest;
 mod serve;
 mod survey;
 
+use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Error;
 use clap::{Parser, Subcommand};
 
 use crate::group::{Interrupted, allow_many_ranks, catch_interrupts};
-use crate::rank;
 use crate::settings::OutputOptions;
+use crate::{rank, settings};
 
 /// Measures how fast data moves between GPUs and hosts, and checks that it arrives intact.
 #[derive(Parser)]
@@ -55,6 +57,9 @@ enum Command {
     /// Wait for `run --peer HOST:PORT` from another host
     Serve(Box<serve::Serve>),
 
+    /// Take the flags of nixlbench, and print its output
+    Nixlbench(nixlbench::Nixlbench),
+
     /// Print the timed loop's own cost, in nanoseconds for each request
     #[command(hide = true)]
     Overhead,
@@ -72,6 +77,8 @@ pub(crate) enum Failure {
     Usage(Error),
     Failed(Error),
     Interrupted,
+    /// The command has said all that there is to say.
+    Told,
 }
 
 impl From<Error> for Failure {
@@ -81,6 +88,14 @@ impl From<Error> for Failure {
 }
 
 impl CommandLine {
+    /// `arguments` start with the program's name.
+    pub(crate) fn read(arguments: &[OsString]) -> Result<Self, clap::Error> {
+        let Some(words) = crate::nixlbench::words_of(arguments) else {
+            return settings::parse(arguments);
+        };
+        Ok(Self { command: Command::Nixlbench(nixlbench::Nixlbench { words: words.into() }) })
+    }
+
     pub(crate) fn execute(self) -> Result<(), Failure> {
         if !matches!(self.command, Command::Rank { .. }) {
             catch_interrupts()?;
@@ -95,6 +110,7 @@ impl CommandLine {
             Command::Compare(compare) => compare.execute(),
             Command::Report(report) => report.execute(),
             Command::Serve(serve) => serve.execute(),
+            Command::Nixlbench(nixlbench) => nixlbench.execute(),
             Command::Overhead => Ok(overhead::print()?),
             Command::Rank { timeout } => Ok(rank::serve(timeout)?),
         }

@@ -4,7 +4,7 @@ use std::io::BufReader;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -67,6 +67,8 @@ impl ChildRank {
         let events = BufReader::new(ours.try_clone()?);
         let program = std::env::current_exe().context("cannot find this program's own file")?;
         let process = Command::new(&program)
+            // Under the name `nixlbench`, the program has no subcommands.
+            .arg0(env!("CARGO_BIN_NAME"))
             .arg(rank::SUBCOMMAND)
             .arg(humantime::format_duration(timeout).to_string())
             .envs(launch.environment.clone())

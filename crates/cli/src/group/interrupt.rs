@@ -49,7 +49,7 @@ fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
-pub(super) fn check() -> Result<(), Interrupted> {
+pub(crate) fn check() -> Result<(), Interrupted> {
     if INTERRUPTED.load(Ordering::Relaxed) { Err(Interrupted) } else { Ok(()) }
 }
 

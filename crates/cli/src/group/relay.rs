@@ -37,8 +37,25 @@ impl Relay {
         self.run_within(&|_| Ok(()))
     }
 
+    pub(crate) fn rank(&self) -> usize {
+        self.rank.index
+    }
+
+    /// Runs with other rank-local `settings`, and calls `ready` once all ranks have their buffers.
+    pub(crate) fn run_as(self, settings: Settings, ready: &dyn Fn() -> Result<()>) -> Result<()> {
+        Self { settings, ..self }.relay(&|_| Ok(()), ready)
+    }
+
     /// `reserve` is told how much memory the rank is about to hold in all, and may refuse.
     pub(super) fn run_within(self, reserve: &dyn Fn(u64) -> Result<()>) -> Result<()> {
+        self.relay(reserve, &|| Ok(()))
+    }
+
+    fn relay(
+        self,
+        reserve: &dyn Fn(u64) -> Result<()>,
+        ready: &dyn Fn() -> Result<()>,
+    ) -> Result<()> {
         let Self { link, leader, settings, rank, host_address } = self;
         let (timeout, mut inbox) = (settings.workload().timeout, Inbox::new());
         let address = host_address.map_or_else(|| link.our_address(), Ok)?;
@@ -50,7 +67,7 @@ impl Relay {
         })?;
         inbox.subscribe(events, Heard::Child)?;
 
-        let mut gate = Gate { settings, rank, reserve, streams: 0, is_exiting: false };
+        let mut gate = Gate { settings, rank, reserve, ready, streams: 0, is_exiting: false };
         let leader = format!("rank 0 (initiator) on {leader}");
         let failure = pass_on(&mut inbox, &leader, &outgoing, &mut child, &mut gate)?;
         if gate.is_exiting {
@@ -109,6 +126,7 @@ struct Gate<'a> {
     settings: Settings,
     rank: RankPlan,
     reserve: &'a dyn Fn(u64) -> Result<()>,
+    ready: &'a dyn Fn() -> Result<()>,
     streams: usize,
     is_exiting: bool,
 }
@@ -126,6 +144,7 @@ impl Gate<'_> {
                 check_host_memory(self.settings.workload(), std::slice::from_ref(rank))?;
                 (self.rank, self.streams) = (rank.clone(), streams.len());
             }
+            Command::Connect(_) => (self.ready)()?,
             Command::Load(job) => {
                 let rings = job.requests.ring_bytes().saturating_mul(self.streams as u64);
                 (self.reserve)(self.rank.bytes().saturating_add(rings))?;

@@ -21,8 +21,30 @@ pub(crate) fn measure_row(
     shape: Shape,
     index: usize,
 ) -> Result<Row> {
+    Ok(measure(bench, workload, shape, index, false)?.0)
+}
+
+/// A row as nixlbench takes it: the timed phase follows the warm-up as closely as the check allows,
+/// and the tallies have the stages of its requests.
+pub(crate) fn measure_stages(
+    bench: &mut Bench,
+    workload: &Workload,
+    shape: Shape,
+    index: usize,
+) -> Result<(Row, Vec<Tally>)> {
+    measure(bench, workload, shape, index, true)
+}
+
+fn measure(
+    bench: &mut Bench,
+    workload: &Workload,
+    shape: Shape,
+    index: usize,
+    stages: bool,
+) -> Result<(Row, Vec<Tally>)> {
     let walk = Walk::of_row(workload, shape, bench.plan.span);
-    let described = bench.load(&Job::of_workload(workload, Requests::Walk(walk)))?;
+    let described =
+        bench.load(&Job { stages, ..Job::of_workload(workload, Requests::Walk(walk)) })?;
     let seed = mix(workload.seed, index as u64);
     let medium = workload.medium();
     // Memory that was never written can be faster to copy than real data, and an object has the size
@@ -33,12 +55,15 @@ pub(crate) fn measure_row(
 
     let (quarter, whole_ring) = (workload.duration / 4, walk.count as u64);
     let warm_up = bench.drive(phase(workload.warmup_iter, quarter, whole_ring))?;
-    let plain = match medium {
-        None => bench.drive(Phase { yardstick: true, ..phase(None, quarter, whole_ring) })?.tallies,
-        Some(_) => Vec::new(),
+    let plain = if medium.is_none() && !stages {
+        bench.drive(Phase { yardstick: true, ..phase(None, quarter, whole_ring) })?.tallies
+    } else {
+        Vec::new()
     };
-    // New bytes and fresh poison: nothing that came before can satisfy the check.
-    bench.paint(seed)?;
+    if workload.check_consistency || !stages {
+        // New bytes and fresh poison: nothing that came before can satisfy the check.
+        bench.paint(seed)?;
+    }
     let timed = bench.drive(phase(workload.num_iter, workload.duration, 1))?;
     let mut failure = warm_up.fault.or(timed.fault);
     if workload.check_consistency && failure.is_none() {
@@ -54,7 +79,7 @@ pub(crate) fn measure_row(
     let spread = tallies.iter().filter_map(|tally| tally.spread).reduce(f64::max);
     let preparing_ns: u64 = tallies.iter().map(|tally| tally.preparing_ns).sum();
     let on_files = medium == Some(Medium::Files);
-    Ok(Row {
+    let row = Row {
         worker: name_of(workload.transport.worker_type),
         backend: described.backend,
         op: workload.op_type,
@@ -84,7 +109,8 @@ pub(crate) fn measure_row(
         spread,
         unstable: spread.is_some_and(|spread| spread > UNSTABLE_SPREAD),
         route: pairs::all_routes(bench),
-    })
+    };
+    Ok((row, tallies))
 }
 
 /// `count` requests if the user gave a number, or else as many as fill `time`.

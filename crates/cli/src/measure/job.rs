@@ -18,6 +18,8 @@ pub(crate) struct Job {
     pub(crate) inspect_on_notify: bool,
     pub(crate) recreate: bool,
     pub(crate) reregister: bool,
+    /// Each request is timed in its stages too.
+    pub(crate) stages: bool,
     pub(crate) fault: Option<Fault>,
 }
 
@@ -32,6 +34,7 @@ impl Job {
             inspect_on_notify: false,
             recreate: false,
             reregister: false,
+            stages: false,
             fault: None,
         }
     }

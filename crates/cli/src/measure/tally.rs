@@ -5,6 +5,7 @@ use hdrhistogram::Histogram;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
+use super::Stages;
 use crate::report::{Latency, Link};
 
 /// Percentiles are within 1%, for latencies up to this many nanoseconds (an hour).
@@ -32,6 +33,8 @@ pub(crate) struct Tally {
     pub(crate) spread: Option<f64>,
     /// One entry for each network connection.
     pub(crate) traffic: Vec<Link>,
+    /// If the job asked for them.
+    pub(crate) stages: Option<Stages>,
     /// Latencies with their counts.
     latencies: Vec<(u64, u64)>,
     max_latency: u64,

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ring::MAX_REQUESTS;
 use crate::settings::{
-    Addresses, Gpu, Local, Mode, Randomize, SegType, Settings, Shape, Sides, Workload,
+    Addresses, Gpu, Layout, Local, Mode, Randomize, SegType, Settings, Shape, Sides, Workload,
 };
 
 /// Follows each slice. No descriptor names it, so it shows a write past the last block.
@@ -103,6 +103,19 @@ impl Plan {
             }
         });
         Self { ranks, streams: streams.collect(), span }
+    }
+
+    /// The same buffers, with slices that end where the requests do. What lies beyond is neither
+    /// painted nor checked, which for gigabytes would take longer than the rows.
+    pub(crate) fn narrowed(mut self, workload: &Workload) -> Self {
+        if workload.addresses == Addresses::Fixed
+            && workload.layout == Layout::Contiguous
+            && workload.storage.randomize_location_mode == Randomize::None
+        {
+            self.span = self.span.min(default_span(workload, None));
+            self.streams.iter_mut().for_each(|stream| stream.span = self.span);
+        }
+        self
     }
 
     /// Adds for each stream one that runs the opposite way at the same time, in slices of its own.

@@ -9,7 +9,9 @@ use lanebench_engine::Buffer;
 
 use super::numa::Numa;
 use super::{Node, Phase};
-use crate::measure::{Job, Length, Tally, Watch, Watchdog, Yardstick, drive, now, traffic_since};
+use crate::measure::{
+    Job, Length, Tally, Watch, Watchdog, Yardstick, drive, now, time_stages, traffic_since,
+};
 use crate::plan::{Requests, Ring, Stream};
 use crate::settings::Workload;
 use crate::worker::{Lane, Poster};
@@ -58,8 +60,10 @@ impl Driver {
 
     fn drive(&mut self, job: &Job, ring: &Ring, length: Length, watch: &Watch) -> Result<Tally> {
         let (id, before) = (self.stream.id, self.lane.traffic());
-        let mut tally =
-            self.with_poster(job, |poster| drive(poster, ring, job, id, length, watch))?;
+        let run = |poster: &mut dyn Poster| drive(poster, ring, job, id, length, watch);
+        let mut tally = self.with_poster(job, |poster| {
+            if job.stages { time_stages(poster, ring, job, run) } else { run(poster) }
+        })?;
         tally.traffic = traffic_since(&before, self.lane.traffic());
         Ok(tally)
     }

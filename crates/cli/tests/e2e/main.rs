@@ -29,4 +29,5 @@ mod ucx;
 
 mod nixl;
 mod nixl_storage;
+mod nixlbench;
 mod nvshmem;

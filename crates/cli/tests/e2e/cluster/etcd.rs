@@ -12,14 +12,14 @@ use super::shape;
 use crate::faults::eventually;
 use crate::support::{Ended, SMALL, on_host};
 
-struct Etcd {
+pub(crate) struct Etcd {
     _process: Process,
-    at: SocketAddr,
+    pub(crate) at: SocketAddr,
     control: PathBuf,
 }
 
 impl Etcd {
-    fn start() -> Option<Self> {
+    pub(crate) fn start() -> Option<Self> {
         let (program, at) = (prerequisite::file("etcd/bin/etcd")?, free_address());
         let (clients, peers) = (format!("http://{at}"), format!("http://{}", free_address()));
         let flags = format!(

@@ -1,8 +1,8 @@
 //! Many ranks, and the ways in which they meet.
 
-mod etcd;
+pub(crate) mod etcd;
 mod hosts;
-mod process;
+pub(crate) mod process;
 mod rendezvous;
 mod schemes;
 mod serve;

@@ -13,20 +13,20 @@ use crate::faults::{eventually, is_gone};
 use crate::support::{Ended, lanebench};
 
 /// Each has a loopback address to itself, so that no other test takes its port.
-pub(super) fn free_address() -> SocketAddr {
+pub(crate) fn free_address() -> SocketAddr {
     static NEXT: AtomicU8 = AtomicU8::new(1);
     let ip = Ipv4Addr::new(127, 0, 6, NEXT.fetch_add(1, Ordering::Relaxed));
     TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
 }
 
 /// Runs in a directory of its own, and is killed when dropped.
-pub(super) struct Process {
+pub(crate) struct Process {
     child: Child,
     directory: TempDir,
 }
 
 impl Process {
-    pub(super) fn of(command: &mut Command) -> Self {
+    pub(crate) fn of(command: &mut Command) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let file = |name| File::create(directory.path().join(name)).unwrap();
         command.current_dir(&directory).stdout(file("stdout")).stderr(file("stderr"));
@@ -46,7 +46,7 @@ impl Process {
     }
 
     /// Empty if there is no such file.
-    pub(super) fn read(&self, file: &str) -> String {
+    pub(crate) fn read(&self, file: &str) -> String {
         fs::read_to_string(self.directory.path().join(file)).unwrap_or_default()
     }
 
@@ -54,7 +54,7 @@ impl Process {
         Pid::from_child(&self.child)
     }
 
-    pub(super) fn signal(&self, signal: Signal) {
+    pub(crate) fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).unwrap();
     }
 
@@ -81,7 +81,7 @@ impl Process {
         );
     }
 
-    pub(super) fn end(&mut self) -> Ended {
+    pub(crate) fn end(&mut self) -> Ended {
         eventually(|| self.child.try_wait().unwrap().is_some());
         let status = self.child.wait().unwrap().code();
         Ended { status, stdout: self.read("stdout"), stderr: self.read("stderr") }

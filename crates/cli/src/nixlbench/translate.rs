@@ -1,0 +1,117 @@
+//! Turns nixlbench's options into the flags of `run`, which then pass the same checks as any.
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, anyhow, ensure};
+use clap::Parser;
+
+use super::flags::FLAGS;
+use super::options::Options;
+use super::scope::applies;
+use super::{Benchmark, NAME};
+use crate::settings::{self, Flags, Medium, Meeting, MeetingFlags, OutputOptions, Settings, Way};
+
+/// The dialect acts on these itself.
+const NOT_IN_RUN: [&str; 6] = [
+    "config_file",
+    "runtime_type",
+    "asio_address",
+    "asio_port",
+    "large_blk_iter_ftr",
+    "use_device_api",
+];
+
+#[derive(Parser)]
+pub(super) struct RunFlags {
+    #[command(flatten)]
+    pub(super) flags: Flags,
+    #[command(flatten)]
+    meeting: MeetingFlags,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+impl RunFlags {
+    pub(super) fn of(words: impl IntoIterator<Item = String>) -> Result<Self> {
+        settings::parse([NAME.into()].into_iter().chain(words)).map_err(|error| {
+            // The rest is the usage of another command line than the user's.
+            let text = error.to_string();
+            let reason = text.trim_start_matches("error: ").split("\n\n").next();
+            anyhow!("{}", reason.unwrap_or_default().trim_end())
+        })
+    }
+}
+
+pub(crate) struct Translation {
+    pub(crate) settings: Settings,
+    pub(crate) meeting: Meeting,
+    pub(crate) output: OutputOptions,
+}
+
+impl Benchmark {
+    /// Ranks differ only in the entry of `--device_list` that they take.
+    pub(crate) fn translate(&self, rank: usize) -> Result<Translation> {
+        let RunFlags { flags, meeting, output } = RunFlags::of(words(&self.options, rank))?;
+        let settings = Settings::try_from(flags)?;
+        ensure!(
+            !(self.options.is_on("check_consistency") && settings.reads_user_data()),
+            "--check_consistency cannot know what a READ of named files or volumes should bring; \
+             drop it, or read scratch files with --filepath"
+        );
+        // Roles follow arrival, whatever a launcher has numbered.
+        let meeting = meeting.check(&settings.workload().sides, None)?;
+        ensure!(
+            matches!(meeting.way, Way::Here) || self.options.medium.is_none(),
+            "a run on storage is one process; drop --peer or --rendezvous"
+        );
+        Ok(Translation { settings, meeting, output })
+    }
+}
+
+fn words(options: &Options, rank: usize) -> Vec<String> {
+    let names = FLAGS.iter().map(|flag| flag.0);
+    let shared = names.filter(|name| !NOT_IN_RUN.contains(name) && applies(name, options));
+    let shared = shared.filter_map(|name| {
+        let value = match name {
+            "device_list" => options.devices_of(rank).into(),
+            "etcd_endpoints" => options.text(name).replace(';', ","),
+            _ => options.text(name).to_owned(),
+        };
+        (!value.is_empty()).then(|| format!("--{name}={value}"))
+    });
+    let extras = options.extras.iter().map(|given| format!("--{}={}", given.name, given.value));
+    habits(options).chain(rendezvous(options)).chain(shared).chain(extras).collect()
+}
+
+/// What nixlbench does without being asked. Our own flags come later, and so override it.
+fn habits(options: &Options) -> impl Iterator<Item = String> {
+    let names_storage = match options.medium {
+        Some(Medium::Files) => !options.is("filenames", ""),
+        medium => medium == Some(Medium::Volumes),
+    };
+    let is_one_gpu = options.is("target_seg_type", "VRAM") && options.is("num_target_dev", "1");
+    // Only our own same-host backend gains from memory that a peer can map.
+    let is_mapped = options.backend().is_some_and(|name| {
+        ["IPC", "auto"].iter().any(|ours| ours.eq_ignore_ascii_case(name))
+            && options.is("worker_type", "native")
+    });
+    [
+        ("--addresses=fixed", true),
+        // nixlbench has no limit, and registering its default buffer can take many seconds.
+        ("--timeout=60s", true),
+        ("--notify", options.backend().is_some() && options.medium.is_none()),
+        ("--host_memory=private", options.uses("DRAM") && !is_mapped),
+        ("--overwrite", names_storage && options.is("op_type", "WRITE")),
+        // Each process of NVSHMEM takes the GPU of its rank.
+        ("--target_gpus=1", options.backend().is_none() && is_one_gpu),
+    ]
+    .into_iter()
+    .filter(|&(_, is_wanted)| is_wanted)
+    .map(|(word, _)| word.into())
+}
+
+fn rendezvous(options: &Options) -> Option<String> {
+    options.runtime().filter(|&runtime| runtime == "ASIO")?;
+    let ip = options.text("asio_address").parse().ok()?;
+    Some(format!("--rendezvous={}", SocketAddr::new(ip, options.number("asio_port") as u16)))
+}
