@@ -9,18 +9,39 @@ pub(super) fn checked<'a>(
     remote_size: usize,
     scratch: &'a mut Vec<Descriptor>,
 ) -> Result<&'a [Descriptor]> {
-    // This loop is half the cost of a request that is built anew, so it tests as little as it can.
-    let (longest, mut previous_end) = (local_size.min(remote_size), (usize::MAX, usize::MAX));
-    let is_final = descriptors.iter().all(|&Descriptor { local, remote, len }| {
-        len.wrapping_sub(1) < longest
-            && local <= local_size - len
-            && remote <= remote_size - len
-            && (local, remote) != std::mem::replace(&mut previous_end, (local + len, remote + len))
-    });
-    if is_final {
+    if is_final(descriptors, local_size, remote_size) {
         return Ok(descriptors);
     }
     check_and_merge(descriptors, local_size, remote_size, scratch).map(|()| &scratch[..])
+}
+
+/// Whether every block is in range, not empty, and apart from the one before. This is half the cost
+/// of a request that is built anew, so it uses vector instructions where it can.
+fn is_final(descriptors: &[Descriptor], local_size: usize, remote_size: usize) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn with_avx2(descriptors: &[Descriptor], local_size: usize, remote_size: usize) -> bool {
+            scan(descriptors, local_size, remote_size)
+        }
+        // SAFETY: the processor has AVX2.
+        return unsafe { with_avx2(descriptors, local_size, remote_size) };
+    }
+    scan(descriptors, local_size, remote_size)
+}
+
+/// Has no branch. Each term is below 2^62 for a good block, and one is not for a bad block: a
+/// subtraction wraps, or an operand is large enough to make a sum wrap.
+#[inline(always)]
+fn scan(descriptors: &[Descriptor], local_size: usize, remote_size: usize) -> bool {
+    let (mut terms, mut end) = (0, (1 << 61, 0));
+    for &Descriptor { local, remote, len } in descriptors {
+        let gap = (local ^ end.0) | (remote ^ end.1);
+        end = (local.wrapping_add(len), remote.wrapping_add(len));
+        let room = local_size.wrapping_sub(end.0) | remote_size.wrapping_sub(end.1);
+        terms |= local | remote | room | len.wrapping_sub(1) | gap.wrapping_sub(1);
+    }
+    terms >> 62 == 0
 }
 
 /// Replaces `merged` with `descriptors`, less the empty ones, and with each run that is contiguous
@@ -95,6 +116,18 @@ mod tests {
             for pair in merged.windows(2) {
                 let end = (pair[0].local + pair[0].len, pair[0].remote + pair[0].len);
                 prop_assert_ne!(end, (pair[1].local, pair[1].remote));
+            }
+        }
+    }
+
+    #[test]
+    fn the_short_way_accepts_no_block_that_is_out_of_range() {
+        let edges = [0, 1, 9, 10, 11, (1 << 62) - 1, 1 << 62, 1 << 63, usize::MAX - 1, usize::MAX];
+        for local in edges {
+            for (remote, len) in edges.iter().flat_map(|&remote| edges.map(|len| (remote, len))) {
+                let fits =
+                    len > 0 && local.max(remote).checked_add(len).is_some_and(|end| end <= 10);
+                assert_eq!(is_final(&[Descriptor { local, remote, len }], 10, 10), fits);
             }
         }
     }
