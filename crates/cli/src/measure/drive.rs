@@ -61,10 +61,10 @@ pub(crate) fn drive(
                 continue;
             }
             complete.then_some(time)
-        } else if let Some((oldest, posted_at)) = in_flight.pop_front() {
-            wait(poster, oldest)?;
+        } else if !in_flight.is_empty() {
+            let position = wait_for_any(poster, &in_flight)?;
             watch.pulse();
-            Some(posted_at)
+            in_flight.remove(position).map(|(_, posted_at)| posted_at)
         } else {
             return Ok(recorder.finish(time));
         };
@@ -82,9 +82,15 @@ fn rebuild(poster: &mut dyn Poster, ring: &Ring, job: &Job, slot: usize) -> Resu
     poster.prepare(slot, job.op, ring.request(slot))
 }
 
-fn wait(poster: &mut dyn Poster, slot: usize) -> Result<()> {
-    let mut polls = 0;
-    while !poster.poll(slot)? {
+/// The position of a request that is complete. The oldest is the likeliest, but storage finishes
+/// requests in any order, and waiting for that one alone would let the pipeline drain behind it.
+fn wait_for_any(poster: &mut dyn Poster, in_flight: &VecDeque<(usize, u64)>) -> Result<usize> {
+    let (mut polls, mut other) = (0, 0);
+    while !poster.poll(in_flight[0].0)? {
+        other = if other + 1 < in_flight.len() { other + 1 } else { 0 };
+        if other > 0 && poster.poll(in_flight[other].0)? {
+            return Ok(other);
+        }
         if polls < POLLS_BEFORE_YIELDING {
             polls += 1;
             std::hint::spin_loop();
@@ -92,7 +98,7 @@ fn wait(poster: &mut dyn Poster, slot: usize) -> Result<()> {
             std::thread::yield_now();
         }
     }
-    Ok(())
+    Ok(0)
 }
 
 #[cfg(test)]
@@ -112,6 +118,9 @@ mod tests {
         most_in_flight: usize,
         posts: Vec<usize>,
         prepares: usize,
+        /// Slot 0 stays in flight until there have been this many posts.
+        holds_first_for: usize,
+        refusals: usize,
     }
 
     impl Poster for Counting {
@@ -130,6 +139,11 @@ mod tests {
         }
 
         fn poll(&mut self, slot: usize) -> Result<bool> {
+            if slot == 0 && self.posts.len() < self.holds_first_for {
+                self.refusals += 1;
+                assert!(self.refusals < 1000, "the loop waits for the oldest request alone");
+                return Ok(false);
+            }
             self.in_flight.retain(|&other| other != slot);
             Ok(true)
         }
@@ -150,5 +164,18 @@ mod tests {
             assert_eq!((tally.requests, poster.prepares), (10, 10));
             assert_eq!((poster.in_flight.len(), poster.most_in_flight), (0, most_in_flight));
         }
+    }
+
+    #[test]
+    fn a_slow_request_does_not_hold_back_the_others() {
+        let stream = Plan::new(Settings::from_flags("").workload(), None).streams[0];
+        let watch = Watchdog::default().watch("the test", Duration::MAX);
+        let job = Job { depth: 3, ..Job::plain(Op::Read, Requests::Listed(vec![Vec::new(); 8])) };
+        let slow_slots = (0..8).collect();
+        let mut poster = Counting { slow_slots, holds_first_for: 8, ..Counting::default() };
+        let (ring, length) =
+            (Ring::new(&job.requests, &stream), Length { requests: 12, ..Length::default() });
+        let tally = drive(&mut poster, &ring, &job, 0, length, &watch).unwrap();
+        assert_eq!((tally.requests, poster.most_in_flight), (12, 3));
     }
 }
