@@ -112,7 +112,7 @@ mod tests {
                 }
                 prop_assert_eq!(covered, len);
             }
-            prop_assert!(entries <= lengths.len() * if tiling.needs_cutting { 2 } else { 1 });
+            prop_assert!(entries <= lengths.len() * (1 + usize::from(tiling.needs_cutting)));
         }
     }
 
