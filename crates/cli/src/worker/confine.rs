@@ -1,14 +1,54 @@
-//! Keeps a library off the network when all ranks are on this host. Left alone, each listens on
+//! Keeps a library off the network when a rank meets no other host. Left alone, each listens on
 //! every interface that it finds.
 
 use std::env;
+use std::net::IpAddr;
 
-/// Sets each variable that the user has not set. Libraries read them when they are loaded.
-pub(super) fn unless_set(variables: &[(&str, &str)]) {
-    for (name, value) in variables.iter().filter(|(name, _)| env::var_os(name).is_none()) {
-        // SAFETY: a worker starts before the library that it drives is loaded, and before any
-        // stream runs. The rank's own threads never read the environment, and a GPU driver reads
-        // it in the calls that this thread makes.
-        unsafe { env::set_var(name, value) };
+use crate::settings::{Settings, WorkerType};
+
+pub(super) const UCX_NICS: &str = "UCX_NET_DEVICES";
+
+const NIXL: &[(&str, &str)] = &[
+    (UCX_NICS, "lo"),
+    // The wheel's EFA module crashes at exit where the host has a libefa of its own.
+    ("UCX_MODULES", "^efa"),
+    ("FI_TCP_IFACE", "lo"),
+];
+
+const NVSHMEM: &[(&str, &str)] = &[
+    ("NVSHMEM_REMOTE_TRANSPORT", "none"),
+    ("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo"),
+    ("NVSHMEM_DISABLE_NCCL", "1"),
+];
+
+/// What to add to the environment of a rank that others reach at `address`. The user's own
+/// variables win.
+pub(crate) fn confinement(
+    settings: &Settings,
+    address: Option<IpAddr>,
+) -> impl Iterator<Item = (&'static str, String)> {
+    let is_set = |name| env::var_os(name).is_some();
+    let chose_nics = !settings.local().nics.names().is_empty() || is_set(UCX_NICS);
+    let variables = match settings.workload().transport.worker_type {
+        _ if address.is_some_and(|ip| !ip.is_loopback()) => &[],
+        WorkerType::Nixl if !chose_nics => NIXL,
+        WorkerType::Nvshmem => NVSHMEM,
+        _ => &[],
+    };
+    let unset = variables.iter().filter(move |(name, _)| !is_set(name));
+    unset.map(|&(name, value)| (name, value.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_that_other_hosts_reach_is_not_confined() {
+        let vram = "--initiator_seg_type VRAM --target_seg_type VRAM";
+        for worker in ["nixl", "nvshmem"] {
+            let settings = Settings::from_flags(&format!("--worker_type {worker} {vram}"));
+            assert_eq!(confinement(&settings, Some([10, 0, 0, 1].into())).count(), 0);
+        }
     }
 }

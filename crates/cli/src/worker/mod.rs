@@ -9,6 +9,7 @@ mod nixl;
 mod nvshmem;
 
 use anyhow::{Result, bail};
+pub(crate) use confine::confinement;
 pub(crate) use faulty::Fault;
 use lanebench_engine::{Buffer, Descriptor, Location, Op, PlainCopy};
 use serde::{Deserialize, Serialize};

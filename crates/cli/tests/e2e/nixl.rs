@@ -8,6 +8,7 @@ use std::process::Command;
 use lanebench_test_drivers::level_zero::{LevelZero, Loader};
 use lanebench_test_drivers::{Emulation, GpuConfig, Installed, NixlConfig, prerequisite};
 
+use crate::cluster::process::{Process, free_address};
 use crate::support::{Ended, SMALL, VRAM, lanebench};
 
 const IN_WHEEL: &str = ".nixl_cu12.mesonpy.libs";
@@ -126,6 +127,16 @@ fn ucx_stays_on_loopback_unless_the_user_names_a_nic() {
     let drivers = stand_in().install();
     on(&drivers, &format!("{UNCHECKED} --device_list mlx5_0")).succeeded();
     assert_told(&drivers, &["variable UCX_NET_DEVICES=", "parameter device_list=mlx5_0"]);
+}
+
+#[test]
+fn ucx_stays_on_loopback_when_ranks_meet_on_loopback() {
+    let drivers = stand_in().install();
+    let flags = format!("{UNCHECKED} --rendezvous {}", free_address());
+    for mut rank in [(); 2].map(|()| Process::of(drivers.apply(&mut run(&flags)))) {
+        rank.end().succeeded();
+    }
+    assert_told(&drivers, &["variable UCX_NET_DEVICES=lo"]);
 }
 
 #[test]

@@ -29,13 +29,6 @@ use crate::report::Route;
 use crate::settings::{Settings, Workload};
 use crate::storage::{DataFile, ObjectNames};
 
-const LOOPBACK: [(&str, &str); 3] = [
-    ("UCX_NET_DEVICES", "lo"),
-    // The wheel's EFA module crashes at exit where the host has a libefa of its own.
-    ("UCX_MODULES", "^efa"),
-    ("FI_TCP_IFACE", "lo"),
-];
-
 pub(super) struct NixlWorker {
     /// Each agent's name and segments, by rank.
     peers: HashMap<usize, (CString, Vec<Segment>)>,
@@ -59,11 +52,6 @@ impl NixlWorker {
     pub(super) fn start(settings: &Settings, rank: &RankPlan, at: &[Location]) -> Result<Self> {
         let (workload, local) = (settings.workload(), settings.local());
         let plugin = workload.transport.plugin().context("the worker is not NIXL")?;
-        let chose_nics =
-            !local.nics.names().is_empty() || std::env::var_os(LOOPBACK[0].0).is_some();
-        if settings.address().is_none() && !chose_nics {
-            confine::unless_set(&LOOPBACK);
-        }
         let nixl = Nixl::open(local.nixl.nixl_library.as_deref())?;
         // UCX offers its CUDA transports only if a GPU is selected when it starts.
         if let Some(&first) = at.first()
@@ -96,7 +84,7 @@ impl NixlWorker {
 
 fn manner(plugin: &str, workload: &Workload) -> Manner {
     let mut reason = String::from("the plugin chooses its own way");
-    if let ("UCX", Ok(nics)) = (plugin, std::env::var(LOOPBACK[0].0)) {
+    if let ("UCX", Ok(nics)) = (plugin, std::env::var(confine::UCX_NICS)) {
         reason += &format!(", with UCX_NET_DEVICES={nics}");
     }
     if workload.prepared_xfer {

@@ -11,15 +11,9 @@ use lanebench_engine::{Buffer, Location};
 
 use self::lane::NvshmemLane;
 use self::library::{Nvshmem, Symmetric, Team};
-use super::{Lane, Worker, confine, cuda};
+use super::{Lane, Worker, cuda};
 use crate::plan::{Plan, RankPlan, Stream};
 use crate::settings::Settings;
-
-const ONE_HOST: [(&str, &str); 3] = [
-    ("NVSHMEM_REMOTE_TRANSPORT", "none"),
-    ("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo"),
-    ("NVSHMEM_DISABLE_NCCL", "1"),
-];
 
 pub(super) struct NvshmemWorker {
     nvshmem: &'static Nvshmem,
@@ -37,9 +31,6 @@ impl NvshmemWorker {
             ranks.iter().all(|other| other.buffers[0].size == ranks[0].buffers[0].size),
             "NVSHMEM needs buffers of one size on all ranks; use --scheme pairwise"
         );
-        if settings.address().is_none() {
-            confine::unless_set(&ONE_HOST);
-        }
         let context = cuda::Context::of(location)?.context("NVSHMEM needs CUDA memory")?;
         context.select()?;
         Ok(Self { nvshmem: Nvshmem::open()?, context, pe: rank.index, team: None, memory: None })
