@@ -14,6 +14,7 @@ mod pairs;
 mod relay;
 mod remote;
 mod row;
+mod script;
 mod supervisor;
 
 pub(crate) use bench::Bench;

@@ -10,6 +10,7 @@ use super::child::{ChildRank, Launch, MIN_PROCESS_WAIT, describe_exit};
 use super::inbox::{Inbox, Silence};
 use super::link::{Link, Outgoing};
 use super::remote::Order;
+use super::script::Script;
 use crate::plan::RankPlan;
 use crate::rank::{Command, Event};
 use crate::settings::Settings;
@@ -87,6 +88,7 @@ fn pass_on(
     gate: &mut Gate<'_>,
 ) -> Result<Option<String>> {
     let timeout = gate.settings.workload().timeout;
+    let mut script = Script::new(gate.settings.workload(), gate.rank.clone());
     let mut silence = Silence::up_to(timeout);
     let mut starting = Some(Silence::up_to(MIN_PROCESS_WAIT));
     loop {
@@ -97,7 +99,7 @@ fn pass_on(
             Some(Heard::Leader(Some(order))) => {
                 silence = Silence::up_to(timeout);
                 let Order::Command(command) = order else { continue };
-                match gate.admit(&command) {
+                match script.check(&command).and_then(|()| gate.admit(&command)) {
                     Ok(()) => child.tell(&command),
                     Err(refusal) => outgoing.send(&Event::Failed(format!("{refusal:#}"))),
                 }
@@ -121,7 +123,7 @@ fn pass_on(
     }
 }
 
-/// Decides which commands reach the rank.
+/// Holds back the commands for which there is no memory.
 struct Gate<'a> {
     settings: Settings,
     rank: RankPlan,
@@ -134,12 +136,7 @@ struct Gate<'a> {
 impl Gate<'_> {
     fn admit(&mut self, command: &Command) -> Result<()> {
         match command {
-            Command::Configure { .. } | Command::Probe(_) => {
-                bail!("only its own host chooses its paths and libraries")
-            }
             Command::Start { rank, streams } => {
-                let role = |rank: &RankPlan| (rank.index, rank.side, rank.buffers.len());
-                ensure!(role(rank) == role(&self.rank), "it was given the plan of another rank");
                 (self.reserve)(rank.bytes())?;
                 check_host_memory(self.settings.workload(), std::slice::from_ref(rank))?;
                 (self.rank, self.streams) = (rank.clone(), streams.len());
