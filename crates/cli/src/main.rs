@@ -31,7 +31,13 @@ fn main() -> ExitCode {
     unsafe { lanebench_engine::prepare_process() };
 
     let arguments: Vec<_> = std::env::args_os().collect();
-    let command_line = CommandLine::read(&arguments).unwrap_or_else(|usage| usage.exit());
+    let command_line = CommandLine::read(&arguments).unwrap_or_else(|usage| {
+        let _ = usage.print();
+        if usage.use_stderr() {
+            command::withdraw_unparsed(&arguments);
+        }
+        std::process::exit(usage.exit_code())
+    });
     let (status, message) = match command_line.execute() {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Told) => return ExitCode::FAILURE,

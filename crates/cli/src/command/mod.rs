@@ -17,6 +17,7 @@ use std::time::Duration;
 use anyhow::Error;
 use clap::{Parser, Subcommand};
 
+pub(crate) use self::run::withdraw_unparsed;
 use crate::group::{Interrupted, allow_many_ranks, catch_interrupts};
 use crate::settings::OutputOptions;
 use crate::{rank, settings};

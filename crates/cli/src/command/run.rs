@@ -1,18 +1,22 @@
 //! `lanebench run`
 
+use std::ffi::OsString;
+
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use clap::Args;
+use clap::Parser;
 
 use super::Failure;
-use crate::group::{Bench, Interrupted, Role, Venue, check_host_memory, measure_row, meet};
+use crate::group::{
+    Bench, Interrupted, Role, Venue, check_host_memory, measure_row, meet, withdraw,
+};
 use crate::plan::Plan;
 use crate::report::{LiveReport, Output, Status, warn};
 use crate::settings::{
-    Flags, Launched, Meeting, MeetingFlags, OutputOptions, Settings, Way, Workload,
+    self, Flags, Launched, Meeting, MeetingFlags, OutputOptions, Settings, Way, Workload,
 };
 use crate::storage::fit_to_user_files;
 
-#[derive(Args)]
+#[derive(Parser)]
 pub(super) struct Run {
     #[command(flatten)]
     flags: Flags,
@@ -24,11 +28,50 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn execute(self) -> Result<(), Failure> {
-        let (settings, meeting) = check(self.flags, self.meeting).map_err(Failure::Usage)?;
+        let (settings, meeting) = check(self.flags.clone(), self.meeting.clone())
+            .inspect_err(|why| self.withdraw(&format!("{why:#}")))
+            .map_err(Failure::Usage)?;
         match meet(&meeting, &settings)? {
             Role::Leader(venue) => lead(venue, &settings, &self.output),
             Role::Follower(relay) => Ok(relay.run()?),
         }
+    }
+
+    fn withdraw(&self, why: &str) {
+        if let Ok(meeting) = self.meeting.clone().resolve(Launched::from_environment().as_ref()) {
+            withdraw(meeting, self.flags.workload.clone(), why);
+        }
+    }
+}
+
+/// After a command line that cannot be parsed, reads just enough of it to tell the other ranks.
+pub(crate) fn withdraw_unparsed(arguments: &[OsString]) {
+    const NEEDED: [&str; 10] = [
+        "--rendezvous",
+        "--rank",
+        "--etcd_endpoints",
+        "--benchmark_group",
+        "--host_address",
+        "--join_timeout",
+        "--timeout",
+        "--mode",
+        "--num_initiator_dev",
+        "--num_target_dev",
+    ];
+    let mut words = arguments.iter().skip(1).map(|word| word.to_string_lossy());
+    let Some(mut kept) = words.next().filter(|word| word == "run").map(|run| vec![run]) else {
+        return;
+    };
+    while let Some(word) = words.next() {
+        let name = word.split('=').next().unwrap_or_default().replace('-', "_");
+        if NEEDED.contains(&&*name.replacen("__", "--", 1)) {
+            let value = if word.contains('=') { None } else { words.next() };
+            kept.extend([word].into_iter().chain(value));
+        }
+    }
+    if let Ok(run) = settings::parse::<Run>(kept.iter().map(|word| &**word)) {
+        // The parser's own message may quote a secret.
+        run.withdraw("its command line or config file is invalid");
     }
 }
 

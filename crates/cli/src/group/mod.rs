@@ -22,7 +22,7 @@ pub(crate) use capacity::check_host_memory;
 pub(crate) use child::allow_many_ranks;
 pub(crate) use interrupt::{Interrupted, catch_interrupts, check as check_interrupt};
 pub(crate) use machine::{Machine, peer_access};
-pub(crate) use meeting::{Role, Server, Venue, meet};
+pub(crate) use meeting::{Role, Server, Venue, meet, withdraw};
 use relay::Relay;
 pub(crate) use row::{measure_row, measure_stages};
 use supervisor::Group;

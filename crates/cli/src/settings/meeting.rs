@@ -75,6 +75,16 @@ pub(crate) enum Way {
 
 impl MeetingFlags {
     pub(crate) fn check(self, sides: &Sides, launched: Option<&Launched>) -> Result<Meeting> {
+        let rank = self.rank;
+        let meeting = self.resolve(launched)?;
+        if matches!(meeting.way, Way::Rendezvous { .. }) {
+            check_rank(rank, launched, sides.ranks())?;
+        }
+        Ok(meeting)
+    }
+
+    /// Checks these flags against each other alone.
+    pub(crate) fn resolve(self, launched: Option<&Launched>) -> Result<Meeting> {
         let Self { rank, etcd_endpoints: endpoints, benchmark_group: group, host_address, .. } =
             self;
         let uses_etcd = !endpoints.is_empty();
@@ -94,7 +104,7 @@ impl MeetingFlags {
             (Some(server), None, false) => Way::Server(server),
             (None, Some(at), false) => {
                 ensure!(at.port != 0, "--rendezvous is {at}; give a port that all ranks know");
-                Way::Rendezvous { at, rank: own_rank(rank, launched, sides.ranks())? }
+                Way::Rendezvous { at, rank: rank.or(launched.map(|it| it.rank.1)) }
             }
             (None, None, true) => {
                 Way::Etcd { endpoints, group: group.unwrap_or_else(|| "default".into()) }
@@ -108,11 +118,7 @@ impl MeetingFlags {
     }
 }
 
-fn own_rank(
-    flag: Option<usize>,
-    launched: Option<&Launched>,
-    ranks: usize,
-) -> Result<Option<usize>> {
+fn check_rank(flag: Option<usize>, launched: Option<&Launched>, ranks: usize) -> Result<()> {
     let shape = format!("--mode, --num_initiator_dev and --num_target_dev make {ranks} ranks");
     let (source, rank) = match (flag, launched) {
         (Some(rank), _) => ("--rank", rank),
@@ -122,10 +128,10 @@ fn own_rank(
             }
             rank
         }
-        (None, None) => return Ok(None),
+        (None, None) => return Ok(()),
     };
     ensure!(rank < ranks, "{source} is {rank}, but {shape}, which count from 0");
-    Ok(Some(rank))
+    Ok(())
 }
 
 /// The flags of `serve`. The workload comes from each client.

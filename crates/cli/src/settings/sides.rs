@@ -56,7 +56,7 @@ impl Sides {
 
     pub(crate) fn ranks(&self) -> usize {
         match self.mode {
-            Mode::Sg => self.num_initiator_dev + self.num_target_dev,
+            Mode::Sg => self.num_initiator_dev.saturating_add(self.num_target_dev),
             Mode::Mg => 2,
         }
     }

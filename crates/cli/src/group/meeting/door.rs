@@ -1,8 +1,8 @@
 //! A listening port, through which only callers that know the secret get to say hello.
 
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -21,7 +21,8 @@ const MAX_INTRODUCTIONS: usize = 256;
 
 /// Closes when dropped.
 pub(super) struct Door {
-    listener: Arc<TcpListener>,
+    listeners: Vec<Arc<TcpListener>>,
+    /// That of the first listener.
     pub(super) address: SocketAddr,
     arrivals: Receiver<Arrival>,
 }
@@ -39,25 +40,15 @@ impl Arrival {
 }
 
 impl Door {
-    pub(super) fn open(listener: TcpListener) -> Result<Self> {
-        let (address, listener) = (listener.local_addr()?, Arc::new(listener));
-        let ((sender, arrivals), door) = (mpsc::channel(), Arc::downgrade(&listener));
-        let sender = Arc::new(sender);
-        thread::Builder::new().name("door".into()).spawn(move || {
-            while let Some(listener) = door.upgrade() {
-                let has_room = Arc::strong_count(&sender) <= MAX_INTRODUCTIONS;
-                match has_room.then(|| listener.accept()) {
-                    Some(Ok((socket, from))) => {
-                        let sender = sender.clone();
-                        // Each has a thread, so that one who says nothing delays no other.
-                        let _ =
-                            thread::Builder::new().spawn(move || introduce(socket, from, &sender));
-                    }
-                    _ => thread::sleep(TICK),
-                }
-            }
-        })?;
-        Ok(Self { listener, address, arrivals })
+    pub(super) fn open(listeners: Vec<TcpListener>) -> Result<Self> {
+        let (address, (sender, arrivals)) = (listeners[0].local_addr()?, mpsc::channel());
+        let listeners = listeners.into_iter().map(Arc::new).collect();
+        let door = Self { listeners, address, arrivals };
+        for listener in &door.listeners {
+            let (listener, sender) = (Arc::downgrade(listener), Arc::new(sender.clone()));
+            thread::Builder::new().name("door".into()).spawn(move || accept(&listener, &sender))?;
+        }
+        Ok(door)
     }
 
     pub(super) fn next(&self, wait: Duration) -> Option<Arrival> {
@@ -68,7 +59,23 @@ impl Door {
 impl Drop for Door {
     fn drop(&mut self) {
         // This wakes the thread that accepts, and frees the port.
-        let _ = shutdown(&self.listener, Shutdown::Both);
+        for listener in &self.listeners {
+            let _ = shutdown(listener, Shutdown::Both);
+        }
+    }
+}
+
+fn accept(listener: &Weak<TcpListener>, arrivals: &Arc<Sender<Arrival>>) {
+    while let Some(listener) = listener.upgrade() {
+        let has_room = Arc::strong_count(arrivals) <= MAX_INTRODUCTIONS;
+        match has_room.then(|| listener.accept()) {
+            Some(Ok((socket, from))) => {
+                let arrivals = arrivals.clone();
+                // Each has a thread, so that one who says nothing delays no other.
+                let _ = thread::Builder::new().spawn(move || introduce(socket, from, &arrivals));
+            }
+            _ => thread::sleep(TICK),
+        }
     }
 }
 

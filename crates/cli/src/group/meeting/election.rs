@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::etcd::{Etcd, LEASE_TIME};
 use super::hello::{self, Wish};
-use super::{Lobby, Role, Venue};
+use super::{Lobby, Place};
 use crate::group::Interrupted;
 use crate::group::link::{Nonce, Refusal, nonce};
-use crate::settings::{Endpoint, Meeting, Settings};
+use crate::settings::{Endpoint, Meeting, Workload};
 
 #[derive(Serialize, Deserialize)]
 struct Notice {
@@ -25,9 +25,10 @@ pub(super) fn meet(
     endpoints: &[Endpoint],
     group: &str,
     meeting: &Meeting,
-    settings: &Settings,
-) -> Result<Role> {
-    let (began, timeout) = (Instant::now(), settings.workload().timeout);
+    workload: &Workload,
+    excuse: Option<&str>,
+) -> Result<Place> {
+    let (began, timeout) = (Instant::now(), workload.timeout);
     let (etcd, key) = (Etcd::find(endpoints, timeout)?, format!("lanebench/{group}"));
     let ip = meeting.host_address.unwrap_or(etcd.our_address);
     loop {
@@ -37,8 +38,8 @@ pub(super) fn meet(
         let (ours, lease) =
             (Notice { address: listener.local_addr()?, token: nonce()? }, etcd.lease()?);
         let Some(held) = lease.create(&key, &serde_json::to_vec(&ours)?)? else {
-            let lobby = Lobby::open(listener, Some((ours.token, lease)), meeting)?;
-            return Ok(Role::Leader(Venue::Lobby(lobby)));
+            let lobby = Lobby::open(vec![listener], Some((ours.token, lease)), meeting)?;
+            return Ok(Place::Lobby(lobby));
         };
         drop((listener, lease));
 
@@ -46,11 +47,11 @@ pub(super) fn meet(
             format!("etcd's key {key:?} is another program's; choose another --benchmark_group")
         })?;
         let at = Endpoint { host: address.ip().to_string(), port: address.port() };
-        let wish = Wish::Join { rank: None, token: Some(token) };
+        let wish = Wish::Join { rank: None, token: Some(token), excuse: excuse.map(Into::into) };
         let failure = match hello::dial(&at, timeout)
-            .and_then(|socket| hello::join(socket, wish, meeting, settings))
+            .and_then(|socket| hello::call(socket, workload, wish))
         {
-            Ok(relay) => return Ok(Role::Follower(relay)),
+            Ok((link, welcome)) => return Ok(Place::Seat(link, welcome)),
             Err(failure) => failure.context(format!("cannot join rank 0 at {at}")),
         };
         if failure.is::<Refusal>() || failure.is::<Interrupted>() {

@@ -5,15 +5,14 @@ use std::io;
 use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::group::interrupt;
 use crate::group::link::{Link, Nonce, Refusal};
-use crate::group::{Relay, interrupt};
-use crate::plan::Plan;
 use crate::rank::Host;
-use crate::settings::{Endpoint, Gpu, Meeting, Settings, Workload};
+use crate::settings::{Endpoint, Gpu, Workload};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// A process that has only just started may be slower to answer than a short time-out allows.
@@ -31,7 +30,8 @@ pub(super) struct Hello {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Wish {
     /// To be this rank, or the next that is free. The token is the one that rank 0 put into etcd.
-    Join { rank: Option<usize>, token: Option<Nonce> },
+    /// A caller with an excuse only comes to say why it cannot take part.
+    Join { rank: Option<usize>, token: Option<Nonce>, excuse: Option<String> },
     /// To have a server start one target of a run.
     Target { run: Nonce, rank: usize, gpus: Vec<Gpu> },
 }
@@ -46,7 +46,7 @@ pub(super) enum Answer {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Welcome {
-    rank: usize,
+    pub(super) rank: usize,
     pub(super) host: String,
 }
 
@@ -133,31 +133,14 @@ pub(super) fn call(socket: TcpStream, workload: &Workload, wish: Wish) -> Result
     })
 }
 
-/// Becomes one of the ranks of the leader at the other end.
-pub(super) fn join(
-    socket: TcpStream,
-    wish: Wish,
-    meeting: &Meeting,
-    settings: &Settings,
-) -> Result<Box<Relay>> {
-    let (link, Welcome { rank, host }) = call(socket, settings.workload(), wish)?;
-    let rank = Plan::new(settings.workload(), None).ranks.into_iter().nth(rank);
-    Ok(Box::new(Relay {
-        link,
-        leader: host,
-        settings: settings.clone(),
-        rank: rank.context("it made up a rank")?,
-        host_address: meeting.host_address,
-    }))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::settings::Settings;
 
     #[test]
     fn another_version_is_named_before_its_settings_are_read() {
-        let wish = Wish::Join { rank: None, token: None };
+        let wish = Wish::Join { rank: None, token: None, excuse: None };
         let hello = Hello { version: "99.0".into(), host: "b".into(), workload: Value::Null, wish };
         let ours = Settings::from_flags("");
         for refusal in

@@ -29,14 +29,17 @@ pub(crate) struct Lobby {
 
 impl Lobby {
     pub(super) fn open(
-        listener: TcpListener,
+        listeners: Vec<TcpListener>,
         notice: Option<(Nonce, Lease)>,
         meeting: &Meeting,
     ) -> Result<Box<Self>> {
-        let door = Door::open(listener)?;
-        if !door.address.ip().is_loopback() && secret().is_empty() {
-            warn(&format!("anyone who reaches {} can join this run; set {SECRET}", door.address));
+        for listener in &listeners {
+            let address = listener.local_addr()?;
+            if !address.ip().is_loopback() && secret().is_empty() {
+                warn(&format!("anyone who reaches {address} can join this run; set {SECRET}"));
+            }
         }
+        let door = Door::open(listeners)?;
         let Meeting { host_address, join_timeout, .. } = *meeting;
         Ok(Box::new(Self { notice, door, host_address, join_timeout }))
     }
@@ -73,7 +76,9 @@ impl Lobby {
     fn next(&self, wait: Duration) -> Option<(Arrival, Option<usize>)> {
         let arrival = self.door.next(wait)?;
         match arrival.hello.wish {
-            Wish::Join { rank, token } if token == self.notice.as_ref().map(|notice| notice.0) => {
+            Wish::Join { rank, token, .. }
+                if token == self.notice.as_ref().map(|notice| notice.0) =>
+            {
                 Some((arrival, rank))
             }
             _ => {
@@ -123,6 +128,9 @@ fn seat(
         vacant.pop_last();
     }
     let name = format!("rank {rank} on {}", hello.host);
+    if let Wish::Join { excuse: Some(why), .. } = &hello.wish {
+        bail!("{name} cannot begin: {why}");
+    }
     hello.check_agrees(workload).with_context(|| format!("{name} differs"))?;
     if !is_free {
         bail!("{name} is the second process with that rank; give each its own");

@@ -11,16 +11,18 @@ mod server;
 
 use std::net::IpAddr;
 
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, anyhow};
 
-use self::hello::Wish;
+use self::hello::{Welcome, Wish};
 use self::lobby::Lobby;
 pub(crate) use self::server::Server;
 use super::child::Launch;
-use super::link::nonce;
+use super::link::{Link, nonce};
 use super::{Group, Relay};
 use crate::plan::{Plan, RankPlan, Side};
-use crate::settings::{Endpoint, Meeting, Settings, Way};
+use crate::rank::Host;
+use crate::report::warn;
+use crate::settings::{Endpoint, Meeting, Settings, Way, Workload};
 
 /// What has become of this process.
 pub(crate) enum Role {
@@ -36,15 +38,55 @@ pub(crate) enum Venue {
     Lobby(Box<Lobby>),
 }
 
+/// What a process that was started by itself finds.
+enum Place {
+    Lobby(Box<Lobby>),
+    Seat(Link, Welcome),
+}
+
 /// Returns as soon as the role is known. A leader's ranks may be yet to arrive.
 pub(crate) fn meet(meeting: &Meeting, settings: &Settings) -> Result<Role> {
-    match &meeting.way {
-        Way::Here => Ok(Role::Leader(Venue::Here)),
-        Way::Server(at) => {
-            Ok(Role::Leader(Venue::Server { at: at.clone(), host_address: meeting.host_address }))
+    let (workload, host_address) = (settings.workload(), meeting.host_address);
+    let place = match &meeting.way {
+        Way::Here => return Ok(Role::Leader(Venue::Here)),
+        Way::Server(at) => return Ok(Role::Leader(Venue::Server { at: at.clone(), host_address })),
+        Way::Rendezvous { at, rank } => rendezvous::meet(at, *rank, meeting, workload, None)?,
+        Way::Etcd { endpoints, group } => {
+            election::meet(endpoints, group, meeting, workload, None)?
         }
-        Way::Rendezvous { at, rank } => rendezvous::meet(at, *rank, meeting, settings),
-        Way::Etcd { endpoints, group } => election::meet(endpoints, group, meeting, settings),
+    };
+    Ok(match place {
+        Place::Lobby(lobby) => Role::Leader(Venue::Lobby(lobby)),
+        Place::Seat(link, Welcome { rank, host }) => {
+            let rank = Plan::new(workload, None).ranks.into_iter().nth(rank);
+            let (rank, settings) = (rank.context("rank 0 made up a rank")?, settings.clone());
+            Role::Follower(Box::new(Relay { link, leader: host, settings, rank, host_address }))
+        }
+    })
+}
+
+/// Tells the other ranks why this process cannot take part, or they would wait for it. `workload`
+/// need not have passed its checks.
+pub(crate) fn withdraw(mut meeting: Meeting, mut workload: Workload, why: &str) {
+    let patience = workload.timeout.min(meeting.join_timeout);
+    (meeting.join_timeout, workload.timeout) = (patience, patience);
+    let announce = || {
+        let patience = humantime::format_duration(patience);
+        warn(&format!("trying for {patience} to tell the other ranks: {why}"));
+        Some(why)
+    };
+    let place = match &meeting.way {
+        Way::Here | Way::Server(_) => return,
+        Way::Rendezvous { at, rank } => {
+            rendezvous::meet(at, *rank, &meeting, &workload, announce())
+        }
+        Way::Etcd { endpoints, group } => {
+            election::meet(endpoints, group, &meeting, &workload, announce())
+        }
+    };
+    if let Ok(Place::Lobby(lobby)) = place {
+        let why = anyhow!("rank 0 on {} cannot begin: {why}", Host::this().name);
+        lobby.turn_away(workload.sides.ranks().saturating_sub(1), &why, patience);
     }
 }
 

@@ -53,6 +53,12 @@ impl Server {
             flags.local.initiator_gpus.is_empty(),
             "--initiator_gpus would have no effect, as a server runs only targets; drop it"
         );
+        let files = &flags.local.files;
+        ensure!(
+            files.filepath.is_none() && files.filenames.is_empty() && !files.overwrite,
+            "--filepath, --filenames and --overwrite would have no effect, as a server offers only \
+             memory; drop them"
+        );
         Ok(addresses)
     }
 
@@ -61,7 +67,7 @@ impl Server {
         let listener = TcpListener::bind(addresses).with_context(|| {
             format!("cannot listen on {}, which must be a free port of this host", flags.listen)
         })?;
-        Ok(Self { flags, door: Door::open(listener)? })
+        Ok(Self { flags, door: Door::open(vec![listener])? })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {

@@ -96,6 +96,20 @@ fn a_run_that_was_interrupted_killed_or_frozen_does_not_spoil_the_next() {
 }
 
 #[test]
+fn a_rank_whose_own_flags_are_invalid_tells_the_other_whichever_comes_first() {
+    let Some(etcd) = Etcd::start() else { return };
+    let (valid, invalid) = (("", 1), ("--num_threads 0", 2));
+    for order in [[valid, invalid], [invalid, valid]] {
+        let start = |own| etcd.rank(&format!("{SMALL} --timeout 1min {own}"));
+        let mut first = start(order[0].0);
+        eventually(|| !etcd.keys().is_empty());
+        start(order[1].0).end().failed(order[1].1, &["--num_threads is 0"]);
+        first.end().failed(order[0].1, &["--num_threads is 0"]);
+        assert_eq!(etcd.keys(), "");
+    }
+}
+
+#[test]
 fn a_closed_port_is_named() {
     let [first, second] = [(); 2].map(|()| free_address().to_string());
     on_host(&format!("run --etcd_endpoints http://{first}/,{second}"))

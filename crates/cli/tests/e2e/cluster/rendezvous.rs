@@ -49,7 +49,7 @@ fn ranks_come_from_a_launcher_or_else_by_arrival() {
         assert!(variable == "NO_LAUNCHER" || !ranks[2].end().stdout.is_empty());
         the_one_row(ranks);
     }
-    let run = format!("run --rendezvous {}", free_address());
+    let run = format!("run --timeout 100ms --rendezvous {}", free_address());
     Ended::of(lanebench(&run).env("PMI_RANK", "0").env("PMI_SIZE", "3"))
         .failed(2, &["PMI_SIZE is 3", "make 2 ranks"]);
     on_host(&format!("{run} --rank 2")).failed(2, &["--rank is 2"]);
@@ -88,6 +88,40 @@ fn only_rank_0_needs_a_place_for_results_and_the_others_hear_if_it_has_none() {
 }
 
 #[test]
+fn a_rank_whose_own_flags_are_invalid_tells_the_others() {
+    for (mistake, expected) in [
+        ("--num_threads 0", "--num_threads is 0"),
+        ("--config_file /no/such.toml", "its command line or config file is invalid"),
+    ] {
+        for culprit in [0, 2] {
+            let flags =
+                format!("{SMALL} {TWO_TO_ONE} --timeout=1min --rendezvous {}", free_address());
+            let ranks = [0, 1, 2].map(|rank| {
+                let own = if rank == culprit { mistake } else { "" };
+                (rank, Process::run(&format!("{own} {flags} --rank {rank}")))
+            });
+            for (rank, mut process) in ranks {
+                match rank == culprit {
+                    true => process.end().failed(2, &[expected]),
+                    false => process.end().failed(1, &[&format!("rank {culprit} on"), expected]),
+                };
+            }
+        }
+    }
+}
+
+#[test]
+fn rank_0_is_reached_both_by_its_name_and_at_its_host_address() {
+    let (named, own) = (free_address(), free_address().ip());
+    let start = |flags| Process::run(&format!("{SMALL} {TWO_TO_ONE} --json - {flags}"));
+    the_one_row([
+        start(format!("--rank 0 --rendezvous {named} --host_address {own}")),
+        start(format!("--rank 1 --rendezvous {named}")),
+        start(format!("--rank 2 --rendezvous {own}:{}", named.port())),
+    ]);
+}
+
+#[test]
 fn a_rank_that_is_alone_or_finds_another_program_says_so() {
     let alone = |rank| starter(&format!("{SMALL} {TWO_TO_ONE} --join_timeout 200ms"))(rank).end();
     alone(0).failed(1, &["ranks 1, 2 did not arrive at 127.0.6.", "within 200ms"]);
@@ -98,6 +132,8 @@ fn a_rank_that_is_alone_or_finds_another_program_says_so() {
     let start =
         |rank| Process::run(&format!("{SMALL} --timeout 2s --rendezvous {at} --rank {rank}"));
     start(0).end().failed(1, &[&at, "already in use"]);
+    on_host(&format!("run --rendezvous {at} --rank 0 --host_address {}", free_address().ip()))
+        .failed(1, &[&at, "already in use"]);
     let (mut rank, (mut socket, _)) = (start(1), other.accept().unwrap());
     socket.write_all(b"220 mail ready\r\n").unwrap();
     rank.end().failed(1, &[&at, "another program"]);

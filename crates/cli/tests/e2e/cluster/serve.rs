@@ -85,6 +85,13 @@ fn a_server_wants_the_secret_and_needs_one_beyond_loopback() {
         .failed(1, &["a server, which is reached with --peer"]);
 }
 
+#[test]
+fn a_server_refuses_flags_that_would_fail_every_client() {
+    for flag in ["--initiator_gpus 0", "--filepath .", "--filenames a", "--overwrite"] {
+        Process::of(&mut lanebench(&format!("{SERVE} {flag}"))).end().failed(2, &["no effect"]);
+    }
+}
+
 /// Passes bytes on until the sender hangs up, and returns them.
 fn tap(mut from: &TcpStream, mut to: &TcpStream) -> String {
     let (mut seen, mut chunk) = (Vec::new(), [0; 4096]);
