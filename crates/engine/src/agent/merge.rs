@@ -20,6 +20,8 @@ pub(super) fn checked<'a>(
 fn is_final(descriptors: &[Descriptor], local_size: usize, remote_size: usize) -> bool {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
+        /// # Safety
+        /// The processor must have AVX2.
         #[target_feature(enable = "avx2")]
         fn with_avx2(descriptors: &[Descriptor], local_size: usize, remote_size: usize) -> bool {
             scan(descriptors, local_size, remote_size)
