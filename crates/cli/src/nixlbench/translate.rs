@@ -97,8 +97,8 @@ fn habits(options: &Options) -> impl Iterator<Item = String> {
     });
     [
         ("--addresses=fixed", true),
-        // nixlbench has no limit, and registering its default buffer can take many seconds.
-        ("--timeout=60s", true),
+        // As long as nixlbench waits at a barrier. Its default buffer can take a minute to fault in.
+        ("--timeout=3min", true),
         ("--notify", options.backend().is_some() && options.medium.is_none()),
         ("--host_memory=private", options.uses("DRAM") && !is_mapped),
         ("--overwrite", names_storage && options.is("op_type", "WRITE")),
