@@ -16,7 +16,7 @@ pub(crate) enum Fault {
     OverrunsByOneByte,
     /// Leaves out every second notification.
     LosesNotifications,
-    /// Sends notifications, and holds the data back.
+    /// Sends notifications, and holds back all blocks but the first.
     NotifiesEarly,
 }
 
@@ -46,7 +46,7 @@ impl Poster for Faulty<'_> {
                 std::mem::swap(&mut first.remote, &mut second.remote)
             }
             (Fault::OverrunsByOneByte, [.., last]) => last.len += 1,
-            (Fault::NotifiesEarly, _) => descriptors.clear(),
+            (Fault::NotifiesEarly, _) => descriptors.truncate(1),
             _ => {}
         }
         self.posted.resize(self.posted.len().max(slot + 1), false);

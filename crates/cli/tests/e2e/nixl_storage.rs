@@ -145,6 +145,11 @@ impl Server {
             std::thread::sleep(Duration::from_millis(100));
         }
         Self::client().post(server.bucket()).send_empty().unwrap();
+        // The first write creates the bucket's volumes. That can outlast the S3 client's patience,
+        // and a write that it gave up on may land after the run has removed its objects.
+        let first = server.bucket() + "first";
+        Self::client().put(&first).send(&[1; 8192]).unwrap();
+        Self::client().delete(&first).call().unwrap();
         server
     }
 
