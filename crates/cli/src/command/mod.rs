@@ -19,6 +19,7 @@ use clap::{Parser, Subcommand};
 
 pub(crate) use self::run::withdraw_unparsed;
 use crate::group::{Interrupted, allow_many_ranks, catch_interrupts};
+use crate::report::Status;
 use crate::settings::OutputOptions;
 use crate::{rank, settings};
 
@@ -85,6 +86,14 @@ pub(crate) enum Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         if error.is::<Interrupted>() { Self::Interrupted } else { Self::Failed(error) }
+    }
+}
+
+fn status_of(outcome: &anyhow::Result<()>) -> Status {
+    match outcome {
+        Ok(()) => Status::Complete,
+        Err(error) if error.is::<Interrupted>() => Status::Interrupted,
+        Err(_) => Status::Failed,
     }
 }
 

@@ -11,7 +11,7 @@ use crate::nixlbench::{
     self, Benchmark, Request, Translation, banner, progress, provide_named_files, table,
 };
 use crate::plan::Plan;
-use crate::report::{Environment, Output, RunResult, SCHEMA, Status, printable, warn};
+use crate::report::{Output, RunResult, Status, printable, warn};
 use crate::settings::{OutputOptions, Settings};
 use crate::storage::fit_to_user_files;
 
@@ -62,14 +62,7 @@ fn take_part(
     say(output, progress::before_meeting(benchmark))?;
     match meet(&meeting, &settings)? {
         Role::Leader(venue) => {
-            let result = result.insert(RunResult {
-                schema: SCHEMA,
-                status: Status::Interrupted,
-                error: None,
-                settings: serde_json::to_value(&settings)?,
-                environment: Environment::of_host(),
-                rows: Vec::new(),
-            });
+            let result = result.insert(RunResult::begin(serde_json::to_value(&settings)?));
             say(output, progress::on_arrival(benchmark, 0))?;
             let mut bench = start(venue, &settings)?;
             let swept = sweep(benchmark, &mut bench, &settings, output, result);

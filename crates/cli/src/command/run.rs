@@ -1,25 +1,25 @@
 //! `lanebench run`
 
 use std::ffi::OsString;
+use std::iter::successors;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::Parser;
 
-use super::Failure;
-use crate::group::{
-    Bench, Interrupted, Role, Venue, check_host_memory, measure_row, meet, withdraw,
-};
+use super::{Failure, status_of};
+use crate::group::{Bench, Role, Venue, check_host_memory, measure_row, meet, withdraw};
 use crate::plan::Plan;
-use crate::report::{LiveReport, Output, Status, warn};
+use crate::report::{LiveReport, Output, warn};
 use crate::settings::{
-    self, Flags, Launched, Meeting, MeetingFlags, OutputOptions, Settings, Way, Workload,
+    self, Launched, Meeting, MeetingFlags, OutputOptions, Series, SeriesFlags, Settings, Way,
+    Workload,
 };
 use crate::storage::fit_to_user_files;
 
 #[derive(Parser)]
 pub(super) struct Run {
     #[command(flatten)]
-    flags: Flags,
+    flags: SeriesFlags,
     #[command(flatten)]
     meeting: MeetingFlags,
     #[command(flatten)]
@@ -28,18 +28,18 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn execute(self) -> Result<(), Failure> {
-        let (settings, meeting) = check(self.flags.clone(), self.meeting.clone())
+        let (series, meeting) = check(self.flags.clone(), self.meeting.clone())
             .inspect_err(|why| self.withdraw(&format!("{why:#}")))
             .map_err(Failure::Usage)?;
-        match meet(&meeting, &settings)? {
-            Role::Leader(venue) => lead(venue, &settings, &self.output),
+        match meet(&meeting, &series.runs()[0])? {
+            Role::Leader(venue) => lead(venue, &series, &self.output),
             Role::Follower(relay) => Ok(relay.run()?),
         }
     }
 
     fn withdraw(&self, why: &str) {
         if let Ok(meeting) = self.meeting.clone().resolve(Launched::from_environment().as_ref()) {
-            withdraw(meeting, self.flags.workload.clone(), why);
+            withdraw(meeting, self.flags.workload().clone(), why);
         }
     }
 }
@@ -75,39 +75,61 @@ pub(crate) fn withdraw_unparsed(arguments: &[OsString]) {
     }
 }
 
-fn check(flags: Flags, meeting: MeetingFlags) -> Result<(Settings, Meeting)> {
-    let (settings, launched) = (Settings::try_from(flags)?, Launched::from_environment());
-    let meeting = meeting.check(&settings.workload().sides, launched.as_ref())?;
+fn check(flags: SeriesFlags, meeting: MeetingFlags) -> Result<(Series, Meeting)> {
+    let (series, launched) = (flags.check(fit_to_user_files)?, Launched::from_environment());
+    let workload = series.runs()[0].workload();
+    let meeting = meeting.check(&workload.sides, launched.as_ref())?;
     if matches!(meeting.way, Way::Here) && launched.is_some_and(|it| it.has_siblings()) {
         warn("each process of the launcher runs a benchmark of its own; --rendezvous joins them");
     }
     ensure!(
-        matches!(meeting.way, Way::Here) || settings.workload().medium().is_none(),
+        matches!(meeting.way, Way::Here) || workload.medium().is_none(),
         "a run on storage is one process, which meets no other; drop --peer, --rendezvous or \
          --etcd_endpoints"
     );
-    Ok((fit_to_user_files(settings)?, meeting))
+    ensure!(
+        matches!(meeting.way, Way::Here | Way::Server(_)) || series.runs().len() == 1,
+        "a list of threads or depths needs new ranks for each entry, which --rendezvous and \
+         --etcd_endpoints cannot start; give one value, or use --peer"
+    );
+    Ok((series, meeting))
 }
 
-fn lead(venue: Venue, settings: &Settings, output: &OutputOptions) -> Result<(), Failure> {
-    let plan = Plan::for_this_host(settings.workload());
-    let output = check_host_memory(settings.workload(), venue.own_ranks(&plan))
-        .and_then(|()| Output::open(output))
-        .inspect_err(|why| venue.call_off(why, settings))
-        .map_err(Failure::Usage)?;
-    let mut report = LiveReport::start(settings, output)?;
-    let outcome = Bench::start_at(venue, settings, plan).and_then(|mut bench| {
-        let wrong = sweep(&mut bench, settings.workload(), &mut report)
-            .inspect_err(|failure| bench.abandon(failure))?;
-        bench.conclude(wrong.map_or(Ok(()), Err))
-    });
-    let status = match &outcome {
-        Ok(()) => Status::Complete,
-        Err(error) if error.is::<Interrupted>() => Status::Interrupted,
-        Err(_) => Status::Failed,
+fn lead(venue: Venue, series: &Series, output: &OutputOptions) -> Result<(), Failure> {
+    let fits = |settings: &Settings| {
+        let plan = Plan::for_this_host(settings.workload());
+        check_host_memory(settings.workload(), venue.own_ranks(&plan))
     };
-    let saved = report.finish(status, outcome.as_ref().err().map(|error| format!("{error:#}")));
+    let output = (series.runs().iter().try_for_each(fits))
+        .and_then(|()| Output::open(output)?.sparing(series.kv_cache().map(|cache| &cache.model)))
+        .inspect_err(|why| venue.call_off(why, &series.runs()[0]))
+        .map_err(Failure::Usage)?;
+    let mut report = LiveReport::start(series, output)?;
+    let venues = successors(Some(venue), again);
+    let outcome = (series.runs().iter().zip(venues))
+        .try_for_each(|(settings, venue)| measure(venue, settings, &mut report));
+    let saved = report
+        .finish(status_of(&outcome), outcome.as_ref().err().map(|error| format!("{error:#}")));
     Ok(outcome.and(saved)?)
+}
+
+fn measure(venue: Venue, settings: &Settings, report: &mut LiveReport) -> Result<()> {
+    let workload = settings.workload();
+    let mut bench = Bench::start_at(venue, settings, Plan::for_this_host(workload))?;
+    let wrong =
+        sweep(&mut bench, workload, report).inspect_err(|failure| bench.abandon(failure))?;
+    bench.conclude(wrong.map_or(Ok(()), Err))
+}
+
+/// The venue of a further run, where there can be one.
+fn again(venue: &Venue) -> Option<Venue> {
+    match venue {
+        Venue::Here => Some(Venue::Here),
+        Venue::Server { at, host_address } => {
+            Some(Venue::Server { at: at.clone(), host_address: *host_address })
+        }
+        Venue::Lobby(_) => None,
+    }
 }
 
 /// Returns the first failure of a verification. The later rows show whether it depends on the size.

@@ -107,12 +107,7 @@ impl Findings {
 }
 
 fn untested(machine: &Machine) -> String {
-    let providers = machine.providers.iter().filter(|(_, info)| info.problem.is_some());
-    let backends = machine.backends.iter().filter(|(_, problem)| problem.is_some());
-    let names: Vec<_> = providers
-        .map(|(vendor, _)| vendor.name())
-        .chain(backends.map(|(kind, _)| kind.name()))
-        .collect();
+    let names = machine.unavailable();
     if names.is_empty() {
         return String::new();
     }

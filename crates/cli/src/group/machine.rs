@@ -40,6 +40,16 @@ impl Machine {
         }
         Ok(machine)
     }
+
+    /// The names of the vendors and backends that cannot be used.
+    pub(crate) fn unavailable(&self) -> Vec<&'static str> {
+        let providers = self.providers.iter().filter(|(_, info)| info.problem.is_some());
+        let backends = self.backends.iter().filter(|(_, problem)| problem.is_some());
+        providers
+            .map(|(vendor, _)| vendor.name())
+            .chain(backends.map(|(kind, _)| kind.name()))
+            .collect()
+    }
 }
 
 /// Asks the drivers about each ordered pair. A crash or a hang is the answer for all of them.

@@ -8,7 +8,7 @@ use super::{Bench, pairs};
 use crate::measure::{Job, Length, Tally, interval, latency, links};
 use crate::plan::{Requests, Walk, mix};
 use crate::rank::Phase;
-use crate::report::{Descriptors, Row};
+use crate::report::{Descriptors, Labels, Row};
 use crate::settings::{Medium, Shape, Workload, name_of};
 
 /// A row whose speed varies by more than this share of itself is marked.
@@ -109,6 +109,7 @@ fn measure(
         spread,
         unstable: spread.is_some_and(|spread| spread > UNSTABLE_SPREAD),
         route: pairs::all_routes(bench),
+        labels: Labels::default(),
     };
     Ok((row, tallies))
 }

@@ -11,7 +11,7 @@ mod protocol;
 mod stores;
 
 pub(crate) use host::{Host, free_bytes};
-pub(crate) use numa::Node;
+pub(crate) use numa::{Node, Numa};
 pub(crate) use probe::open_lane;
 pub(crate) use process::{BEATS_PER_TIMEOUT, SUBCOMMAND, serve};
 pub(crate) use protocol::{

@@ -9,20 +9,20 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 /// `None` where it is not known.
 pub(crate) type Node = Option<u32>;
 
-pub(super) struct Numa {
+pub(crate) struct Numa {
     sysfs: PathBuf,
     /// What the user or the launcher gave this process. No thread goes beyond them.
     allowed: Vec<usize>,
 }
 
 impl Numa {
-    pub(super) fn of_process() -> Self {
+    pub(crate) fn of_process() -> Self {
         let replaced = std::env::var_os("LANEBENCH_SYSFS_ROOT").filter(|root| !root.is_empty());
         Self { sysfs: replaced.unwrap_or_else(|| "/sys".into()).into(), allowed: allowed_cpus() }
     }
 
     /// The node that all of these interfaces or RDMA devices are on.
-    pub(super) fn node_of_nics(&self, names: &[String]) -> Node {
+    pub(crate) fn node_of_nics(&self, names: &[String]) -> Node {
         let node_of = |name: &String| {
             // UCX appends the port, as in `mlx5_0:1`.
             let name = name.split(':').next()?;

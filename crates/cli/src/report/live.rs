@@ -1,38 +1,34 @@
 //! Reports a run while it goes on.
 
 use anyhow::Result;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use lanebench_engine::DeviceInfo;
 
-use super::{Environment, Output, Row, RunResult, SCHEMA, Status, table};
-use crate::settings::{Settings, Workload};
+use super::kv_cache::{self, KvRate};
+use super::{Output, Progress, Row, RunResult, Status, best, table};
+use crate::settings::Series;
 
 /// Prints and saves each row as it finishes, so that a later failure loses none.
-pub(crate) struct LiveReport {
-    workload: Workload,
+pub(crate) struct LiveReport<'a> {
+    series: &'a Series,
+    /// In each of the series' runs.
+    rows_per_run: usize,
     result: RunResult,
     output: Output,
-    /// Drawn only on a terminal, and only between rows: no thread competes with a measurement.
-    progress: ProgressBar,
+    progress: Progress,
 }
 
-impl LiveReport {
-    pub(crate) fn start(settings: &Settings, output: Output) -> Result<Self> {
-        let workload = settings.workload().clone();
-        let result = RunResult {
-            schema: SCHEMA,
-            // What a saved file should say if this process never gets to write another.
-            status: Status::Interrupted,
-            error: None,
-            settings: serde_json::to_value(settings)?,
-            environment: Environment::of_host(),
-            rows: Vec::new(),
-        };
-        let progress = ProgressBar::new(workload.sweep.shapes().count() as u64)
-            .with_style(ProgressStyle::with_template("{bar:30} {pos}/{len} {wide_msg}")?)
-            .with_finish(ProgressFinish::AndClear);
-        progress.set_message("starting");
-        Ok(Self { workload, result, output, progress })
+impl<'a> LiveReport<'a> {
+    pub(crate) fn start(series: &'a Series, output: Output) -> Result<Self> {
+        let rows_per_run = series.runs()[0].workload().sweep.shapes().count();
+        let progress = Progress::new(rows_per_run * series.runs().len())?;
+        progress.announce("starting".into());
+        Ok(Self {
+            series,
+            rows_per_run,
+            result: RunResult::begin(series.to_json()?),
+            output,
+            progress,
+        })
     }
 
     /// Records a device that a rank uses. Those known before the first row appear in the heading.
@@ -47,26 +43,36 @@ impl LiveReport {
         self.result.environment.other_hosts = names;
     }
 
-    pub(crate) fn add_row(&mut self, row: Row) -> Result<()> {
+    /// Rows come in the order of the runs, each of which gets a table.
+    pub(crate) fn add_row(&mut self, mut row: Row) -> Result<()> {
+        let (count, cache) = (self.result.rows.len(), self.series.kv_cache());
+        let (run, position) = (count / self.rows_per_run, count % self.rows_per_run);
+        let workload = self.series.runs()[run].workload();
         let mut text = String::new();
-        if self.result.rows.is_empty() {
-            text += &table::heading(&self.workload, &self.result.environment);
+        if position == 0 {
+            text += &if run == 0 {
+                cache.map(kv_cache::heading).unwrap_or_default()
+            } else {
+                "\n".into()
+            };
+            text += &table::heading(workload, &self.result.environment);
         }
+        row.labels.kv_cache = cache.and_then(|cache| KvRate::of(&row, cache));
         self.result.rows.push(row);
-        text += &table::latest(&self.workload, &self.result.rows);
+        text += &table::latest(workload, &self.result.rows[count - position..]);
 
-        let next = self.workload.sweep.shapes().nth(self.result.rows.len());
-        self.progress.set_message(next.map(|shape| shape.to_string()).unwrap_or_default());
-        self.progress.inc(1);
+        let next = workload.sweep.shapes().nth(position + 1);
+        self.progress.announce(next.map(|shape| shape.to_string()).unwrap_or_default());
         let saved = self.output.save(&self.result);
-        self.progress.suspend(|| self.output.print(&text)).and(saved)
+        self.progress.advance(|| self.output.print(&text)).and(saved)
     }
 
     /// Ends the table and writes the final result. The caller prints `error`.
-    pub(crate) fn finish(mut self, status: Status, error: Option<String>) -> Result<()> {
-        self.progress.finish_and_clear();
-        (self.result.status, self.result.error) = (status, error);
-        let printed = self.output.print(&table::legend(&self.result.rows));
-        self.output.finish(&self.result).and(printed)
+    pub(crate) fn finish(self, status: Status, error: Option<String>) -> Result<()> {
+        let Self { mut result, output, progress, .. } = self;
+        drop(progress);
+        (result.status, result.error) = (status, error);
+        let printed = output.print(&(table::legend(&result.rows) + &best::summary(&result.rows)));
+        output.finish(&result).and(printed)
     }
 }

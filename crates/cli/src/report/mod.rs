@@ -1,5 +1,6 @@
 //! The result types, and their ways out: a table, JSON, CSV, a page of charts and a comparison.
 
+mod best;
 mod compare;
 mod csv;
 mod destination;
@@ -8,14 +9,16 @@ mod environment;
 mod grid;
 mod html;
 mod inventory;
+mod kv_cache;
 mod live;
 mod output;
+mod progress;
 pub(crate) mod reach;
 mod result;
 mod saved;
 mod table;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod text;
 
 pub(crate) use compare::Comparison;
@@ -26,9 +29,10 @@ pub(crate) use grid::grid;
 pub(crate) use inventory::Inventory;
 pub(crate) use live::LiveReport;
 pub(crate) use output::{Document, Output};
+pub(crate) use progress::Progress;
 pub(crate) use result::{
-    Descriptors, FileIo, Latency, Link, Pair, Route, Row, RunResult, SCHEMA, Status,
+    Descriptors, FileIo, Labels, Latency, Link, Pair, Route, Row, RunResult, SCHEMA, Status,
 };
 pub(crate) use saved::Saved;
-pub(crate) use table::figure;
+pub(crate) use table::{figure, hosts, share_of_limit};
 pub(crate) use text::{indented, printable};

@@ -3,8 +3,9 @@
 use lanebench_engine::Op;
 use serde::{Deserialize, Serialize};
 
+use super::kv_cache::KvRate;
 use super::{Column, Document, Environment};
-use crate::settings::name_of;
+use crate::settings::{Layout, name_of};
 
 /// The version of every JSON document that we write.
 pub(crate) const SCHEMA: u32 = 1;
@@ -18,6 +19,14 @@ pub(crate) struct RunResult {
     pub(crate) settings: serde_json::Value,
     pub(crate) environment: Environment,
     pub(crate) rows: Vec<Row>,
+}
+
+impl RunResult {
+    /// Has the status that a saved file should show if this process never gets to write another.
+    pub(crate) fn begin(settings: serde_json::Value) -> Self {
+        let (status, environment) = (Status::Interrupted, Environment::of_host());
+        Self { schema: SCHEMA, status, error: None, settings, environment, rows: Vec::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +78,23 @@ pub(crate) struct Row {
     /// Present if the target is files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) storage: Option<FileIo>,
+    #[serde(flatten)]
+    pub(crate) labels: Labels,
+}
+
+/// What a command adds to a row that it had measured.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Labels {
+    /// In a survey, such as `host to cuda:0`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) path: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) layout: Option<Layout>,
+    /// In a survey, whether `--backend auto` chose the backend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) automatic: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) kv_cache: Option<KvRate>,
 }
 
 /// How far a row's bytes went towards the storage device.
@@ -164,6 +190,10 @@ impl Document for RunResult {
         ("route_reason", |row| row.route.reason.as_str().into()),
         ("storage_page_cache", |row| row.storage.map(|io| io.page_cache).into()),
         ("storage_synced", |row| row.storage.and_then(|io| io.synced).into()),
+        ("path", |row| row.labels.path.as_deref().into()),
+        ("layout", |row| row.labels.layout.map(name_of).into()),
+        ("kv_cache_ms_per_request", |row| row.labels.kv_cache.map(|it| it.ms_per_request).into()),
+        ("kv_cache_tokens_per_s", |row| row.labels.kv_cache.map(|it| it.tokens_per_s).into()),
     ];
 
     fn records(&self) -> &[Row] {

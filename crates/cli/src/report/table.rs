@@ -40,7 +40,11 @@ const COLUMNS: [Column; 8] = [
     Column { heading: "Batch", width: 7, cell: |row| row.batch_size.to_string() },
     Column { heading: "GB/s ", width: 9, cell: |row| UNSTABLE.on(row, figure(row.bandwidth_gb_s)) },
     Column { heading: "Limit", width: 7, cell: |row| figure(row.limit_gb_s) },
-    Column { heading: "Of limit", width: 8, cell: share_of_limit },
+    Column {
+        heading: "Of limit",
+        width: 8,
+        cell: |row| share_of_limit(row.bandwidth_gb_s, row.limit_gb_s),
+    },
     Column { heading: "p50 us", width: 8, cell: |row| figure(row.latency_us.p50) },
     Column { heading: "p99 us", width: 8, cell: |row| figure(row.latency_us.p99) },
     Column {
@@ -78,7 +82,10 @@ pub(super) fn heading(workload: &Workload, environment: &Environment) -> String 
         (workload.reregister_mem, "memory re-registered"),
     ];
     what.extend(options.iter().filter(|(on, _)| *on).map(|(_, name)| name.to_string()));
+    paragraph(&what.join(", ")) + &hosts(environment)
+}
 
+pub(crate) fn hosts(environment: &Environment) -> String {
     let mut hardware = Vec::from_iter(environment.cpu_model.clone());
     hardware.extend(environment.devices.iter().map(|gpu| format!("{} {}", gpu.id, gpu.name)));
     let hardware = if hardware.is_empty() { "unknown CPU".into() } else { hardware.join(", ") };
@@ -86,7 +93,7 @@ pub(super) fn heading(workload: &Workload, environment: &Environment) -> String 
     if !environment.other_hosts.is_empty() {
         hosts += &format!(", with {}", environment.other_hosts.join(", "));
     }
-    paragraph(&what.join(", ")) + &paragraph(&hosts)
+    paragraph(&hosts)
 }
 
 /// The lines for the last of `rows`. The earlier ones decide what needs saying again.
@@ -120,6 +127,7 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
     if let Some(failure) = &row.failure {
         text += &paragraph(&format!("Verification failed: {failure}"));
     }
+    text.extend(row.labels.kv_cache.map(|rate| rate.line()));
     text
 }
 
@@ -175,8 +183,8 @@ pub(crate) fn figure(value: impl Into<Option<f64>>) -> String {
     }
 }
 
-fn share_of_limit(row: &Row) -> String {
-    match (row.bandwidth_gb_s, row.limit_gb_s) {
+pub(crate) fn share_of_limit(speed: Option<f64>, limit: Option<f64>) -> String {
+    match (speed, limit) {
         (Some(speed), Some(limit)) if limit > 0.0 => format!("{:.0}%", 100.0 * speed / limit),
         _ => "-".into(),
     }

@@ -7,9 +7,9 @@ use rustix::fs::{CWD, Mode};
 
 use super::destination::write_stream;
 use super::*;
-use crate::settings::{OutputOptions, Settings};
+use crate::settings::{OutputOptions, Series, Settings};
 
-fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
+pub(crate) fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
     let bytes = (block_size * batch_size * 1000) as u64;
     let seconds = bytes as f64 / speed / 1e9;
     Row {
@@ -37,6 +37,7 @@ fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
         route: Route { name: "ipc/memcpy".into(), staged: false, reason: "same host".into() },
         links: Vec::new(),
         storage: None,
+        labels: Labels::default(),
         pairs: vec![Pair {
             initiator: 0,
             target: 0,
@@ -139,7 +140,8 @@ fn each_row_is_saved_and_an_old_file_lasts_until_the_first() {
     fs::write(&path, "old").unwrap();
     fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
     let output = open(&path, None).unwrap();
-    let mut report = LiveReport::start(&Settings::from_flags("--seed 7"), output).unwrap();
+    let series = Series::from_flags("--seed 7");
+    let mut report = LiveReport::start(&series, output).unwrap();
     assert_eq!(fs::read_to_string(&path).unwrap(), "old");
 
     report.add_row(row(4096, 1, 8.0)).unwrap();

@@ -11,7 +11,7 @@ use super::{Choice, Local, SegType, Shape, Workload, format_size, sides, storage
 
 const MAX_THREADS: usize = 1024;
 const MAX_DEPTH: usize = 4096;
-const MAX_BATCH: usize = 1 << 22;
+pub(super) const MAX_BATCH: usize = 1 << 22;
 /// Over all threads and pipeline slots. Each takes memory, however small its block is.
 const MAX_DESCRIPTORS: usize = 1 << 26;
 /// Any less, and a healthy process that waits for a core would count as frozen.

@@ -101,7 +101,7 @@ fn nearest_key<'a>(name: &str, command: &'a Command) -> &'a str {
 }
 
 /// Reads UTF-8, or the UTF-16 with a byte-order mark that Windows tools write.
-fn read_text(path: &Path) -> Result<String> {
+pub(super) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than {}", format_size(MAX_BYTES));

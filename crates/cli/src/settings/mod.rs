@@ -9,10 +9,12 @@ mod config;
 mod launcher;
 mod local;
 mod meeting;
+mod model;
 mod nics;
 mod output;
 mod plugins;
 mod quantity;
+mod series;
 mod sides;
 mod storage;
 mod sweep;
@@ -22,6 +24,7 @@ mod tests;
 mod transport;
 mod workload;
 
+use std::ffi::OsString;
 use std::net::IpAddr;
 
 use clap::{Args, Parser};
@@ -33,11 +36,14 @@ pub(crate) use choice::{Choice, name_of};
 pub(crate) use launcher::Launched;
 pub(crate) use local::{Gpu, Local};
 pub(crate) use meeting::{Endpoint, Meeting, MeetingFlags, ServeFlags, Way};
+pub(crate) use model::KvCache;
 pub(crate) use output::OutputOptions;
 pub(crate) use quantity::{format_size, format_size_roughly, parse_size, parse_time};
+pub(crate) use series::{Series, SeriesFlags};
 pub(crate) use sides::{Mode, Sides};
 pub(crate) use storage::{Medium, Randomize};
 pub(crate) use sweep::Shape;
+use sweep::Sweep;
 pub(crate) use syntax::parse;
 pub(crate) use transport::WorkerType;
 pub(crate) use workload::{Addresses, Layout, SegType, Workload};
@@ -131,12 +137,17 @@ impl Settings {
 
     /// The settings of `lanebench run FLAGS`, for flags that the program itself puts together.
     pub(crate) fn parse(flags: &str) -> anyhow::Result<Self> {
+        Self::of_words(flags.split_whitespace().map(OsString::from))
+    }
+
+    /// The same for words that may hold white space.
+    pub(crate) fn of_words(words: impl Iterator<Item = OsString>) -> anyhow::Result<Self> {
         #[derive(Parser)]
         struct Run {
             #[command(flatten)]
             flags: Flags,
         }
-        parse::<Run>(["run"].into_iter().chain(flags.split_whitespace()))?.flags.try_into()
+        parse::<Run>(["run".into()].into_iter().chain(words))?.flags.try_into()
     }
 
     #[cfg(test)]

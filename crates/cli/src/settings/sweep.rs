@@ -13,6 +13,15 @@ use super::{COMMON, SWEEP};
 /// The flags that set a start and a maximum at once.
 pub(super) const SHORTHANDS: [&str; 2] = ["block_size", "batch_size"];
 
+pub(super) const FLAGS: [&str; 6] = [
+    "block_size",
+    "batch_size",
+    "start_block_size",
+    "max_block_size",
+    "start_batch_size",
+    "max_batch_size",
+];
+
 /// Two ranges, in each of which the size doubles while it is at most the maximum.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Sweep {
@@ -32,6 +41,15 @@ pub(crate) struct Shape {
 }
 
 impl Sweep {
+    pub(super) fn of(Shape { block, batch }: Shape) -> Self {
+        Self {
+            start_block_size: block,
+            max_block_size: block,
+            start_batch_size: batch,
+            max_batch_size: batch,
+        }
+    }
+
     /// The rows in order. The batch size varies fastest.
     pub(crate) fn shapes(self) -> impl Iterator<Item = Shape> {
         doubling(self.start_block_size, self.max_block_size).flat_map(move |block| {

@@ -1,1 +1,93 @@
+//! `run --model`, and lists of threads and depths.
 
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::{Ended, SMALL, lanebench, on_host};
+
+const CONFIG: &str = r#"{
+  "model_type": "example", "torch_dtype": "bfloat16",
+  "vision_config": {"num_hidden_layers": 9, "num_attention_heads": 1, "hidden_size": 8},
+  "text_config": {
+    "num_hidden_layers": 3, "num_attention_heads": 8, "num_key_value_heads": 2, "hidden_size": 256
+  }
+}"#;
+
+/// Runs in a directory that holds one file.
+fn beside(name: &str, text: &str, flags: &str) -> Ended {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join(name), text).unwrap();
+    let ended = Ended::of(lanebench(&format!("run {flags}")).current_dir(&directory));
+    assert_eq!(fs::read_to_string(directory.path().join(name)).unwrap(), text);
+    ended
+}
+
+#[test]
+fn a_model_decides_the_request_and_the_row_counts_tokens() {
+    let flags = "--model . --tokens 40 --tp 4 --total_buffer_size 1M --duration 4ms --json -";
+    let ended = beside("config.json", &format!("\u{feff}{CONFIG}"), flags);
+    let text = Vec::from_iter(ended.stderr.split_whitespace()).join(" ");
+    for words in ["3 layers, bf16", "1 of 2 KV heads, with replication", "ms per request"] {
+        assert!(text.contains(words), "{text}");
+    }
+    let settings = &ended.json()["settings"];
+    assert_eq!((&settings["layout"], &settings["page_size"]), (&json!("scattered"), &json!(16)));
+
+    let row = ended.verified_row();
+    // A key and a value of 32 elements of 2 bytes for 16 tokens, and 3 pages in each of 3 layers.
+    assert_eq!((&row["block_size"], &row["batch_size"]), (&json!(2048), &json!(9)));
+    let number = |value: &Value| value.as_f64().unwrap();
+    let (rate, seconds) = (&row["kv_cache"], number(&row["seconds"]));
+    assert!(
+        (number(&rate["tokens_per_s"]) * seconds / number(&row["requests"]) - 40.0).abs() < 1e-6
+    );
+    assert!(
+        (number(&rate["ms_per_request"]) * 1e3 - number(&row["latency_us"]["p50"])).abs() < 1e-6
+    );
+}
+
+#[test]
+fn mistakes_about_a_model_are_bad_usage() {
+    for (config, flags, words) in [
+        ("{}", "--tokens 1", "\"m.json\": it has no num_hidden_layers"),
+        (&CONFIG[..40], "--tokens 1", "it is not JSON"),
+        (CONFIG, "", "--tokens"),
+        (CONFIG, "--tokens 1 --tp 0", "--tp"),
+        (CONFIG, "--tokens 1 --max_batch_size 4", "--max_batch_size"),
+        (CONFIG, "--tokens 1 --json m.json", "is an input"),
+    ] {
+        beside("m.json", config, &format!("--model m.json {flags}")).failed(2, &[words]);
+    }
+    on_host("run --tp 2").failed(2, &["--model"]);
+}
+
+#[test]
+fn each_combination_is_measured_and_the_fastest_is_named() {
+    let flags = format!("{SMALL} --config_file c.toml --num_threads 9 --num_threads 1,2 --json -");
+    let ended = beside("c.toml", "pipeline_depth = [1, 4]", &flags);
+    assert_eq!(ended.json()["settings"]["num_threads"], json!([1, 2]));
+    let text = ended.stderr.clone();
+    let rows = ended.verified_rows();
+    let setting =
+        |row: &Value| ["threads", "pipeline_depth"].map(|name| row[name].as_u64().unwrap());
+    assert_eq!(Vec::from_iter(rows.iter().map(setting)), [[1, 1], [1, 4], [2, 1], [2, 4]]);
+
+    let speed = |row: &Value| row["bandwidth_gb_s"].as_f64().unwrap();
+    let [threads, depth] =
+        setting(rows.iter().max_by(|a, b| speed(a).total_cmp(&speed(b))).unwrap());
+    let best = format!("Best: --num_threads {threads} --pipeline_depth {depth},");
+    assert!(text.contains(&best), "{text}");
+}
+
+#[test]
+fn every_entry_of_a_list_is_checked_before_the_first_is_measured() {
+    for (flags, words) in [
+        ("--num_threads 1,0", "--num_threads is 0"),
+        ("--num_threads 1,,2", "whole number"),
+        ("--pipeline_depth 2,2", "has 2 twice"),
+        ("--pipeline_depth 1,128", "--total_buffer_size"),
+    ] {
+        assert_eq!(on_host(&format!("run {SMALL} {flags}")).failed(2, &[words]).stdout, "");
+    }
+}

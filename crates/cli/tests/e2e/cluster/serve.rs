@@ -11,6 +11,7 @@ use super::process::{Process, free_address};
 use super::{LONG, shape};
 use crate::faults::{eventually, is_gone};
 use crate::support::{Ended, SMALL, lanebench, on_host};
+use crate::survey::{survey, texts};
 
 const SERVE: &str = "serve --listen 127.0.0.1:0";
 
@@ -143,4 +144,19 @@ fn ranks_run_on_the_numa_node_of_their_nic() {
         let status = fs::read_to_string(format!("/proc/{rank}/status")).unwrap();
         assert!(status.contains(&format!("Cpus_allowed_list:\t{cpu}\n")), "{status}");
     }
+}
+
+#[test]
+fn a_list_and_a_survey_each_call_the_server_anew() {
+    let (server, at) = Process::server(&mut lanebench(SERVE));
+    let list = format!("run {SMALL} --num_threads 1,2 --json -");
+    assert_eq!(on_host(&format!("{list} --peer {at}")).verified_rows().len(), 2);
+    on_host(&format!("{list} --rendezvous {at}")).failed(2, &["needs new ranks"]);
+
+    let to_peer = || Ended::of(&mut survey(&format!("--peer {at} --only peer")));
+    let result = to_peer().succeeded().json();
+    assert_eq!(texts(&result["rows"], "path"), ["host to peer host", "peer host to host"]);
+    assert!(texts(&result["rows"], "backend").contains(&"TCP"), "{result:#}");
+    drop(server);
+    to_peer().failed(1, &["no backend works from host to peer host", &at]);
 }

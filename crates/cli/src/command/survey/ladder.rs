@@ -1,0 +1,143 @@
+//! What people read: on each path the backends from fastest to slowest, under the limit.
+
+use super::SurveyResult;
+use super::findings::Finding;
+use super::flags::Request;
+use crate::report::{Row, figure, grid, indented, share_of_limit};
+use crate::settings::{Layout, format_size};
+
+const HEADINGS: [&str; 7] =
+    ["Backend", "Route", "Small us", "Large GB/s ", "Of limit", "Scattered GB/s ", "Of limit"];
+
+/// For the large request and the scattered one.
+type Limits = [Option<f64>; 2];
+
+/// The rows of one backend on one path, in the order of [`Request::ALL`]. There is at least one.
+#[derive(Clone, Copy)]
+pub(super) struct Rung<'a>(pub(super) &'a [Row]);
+
+impl<'a> Rung<'a> {
+    pub(super) fn all(rows: &'a [Row]) -> impl Iterator<Item = Self> {
+        rows.chunk_by(|a, b| (path_of(a), name(a)) == (path_of(b), name(b))).map(Self)
+    }
+
+    pub(super) fn row(self, request: Request) -> Option<&'a Row> {
+        self.0.get(request as usize)
+    }
+
+    pub(super) fn path(self) -> &'a str {
+        path_of(&self.0[0])
+    }
+
+    pub(super) fn name(self) -> &'a str {
+        name(&self.0[0])
+    }
+
+    /// Whether `run` takes this backend unless it is told otherwise.
+    pub(super) fn is_automatic(self) -> bool {
+        self.0[0].labels.automatic == Some(true)
+    }
+
+    fn speed(self) -> f64 {
+        self.row(Request::Large).and_then(|row| row.bandwidth_gb_s).unwrap_or(0.0)
+    }
+
+    fn cells(self, limits: Limits) -> Vec<String> {
+        let route = &self.row(Request::Large).unwrap_or(&self.0[0]).route;
+        let small = &self.0[0];
+        let mut cells = vec![
+            format!("{}{}", self.name(), if self.is_automatic() { " (auto)" } else { "" }),
+            format!("{}{}", route.name, if route.staged { ", staged" } else { "" }),
+            if small.failure.is_some() { "FAILED".into() } else { figure(small.latency_us.p50) },
+        ];
+        for (row, limit) in self.0[1..].iter().zip(limits) {
+            cells.extend([speed(row), share_of_limit(row.bandwidth_gb_s, limit)]);
+        }
+        cells
+    }
+}
+
+pub(super) fn name(row: &Row) -> &str {
+    if row.worker == "nixl" { "NIXL" } else { &row.backend }
+}
+
+pub(super) fn path_of(row: &Row) -> &str {
+    row.labels.path.as_deref().unwrap_or_default()
+}
+
+fn speed(row: &Row) -> String {
+    match row.bandwidth_gb_s {
+        Some(speed) => format!("{}{}", figure(speed), if row.unstable { '~' } else { ' ' }),
+        None => "FAILED ".into(),
+    }
+}
+
+pub(super) fn of_path(result: &SurveyResult, path: &str) -> String {
+    let mut rungs: Vec<_> = Rung::all(&result.run.rows).filter(|it| it.path() == path).collect();
+    rungs.sort_by(|a, b| b.speed().total_cmp(&a.speed()));
+    let mut text = format!("\n{path}\n");
+    if !rungs.is_empty() {
+        let mut lines = vec![HEADINGS.map(String::from).to_vec()];
+        let limits = limits(&rungs);
+        lines.extend(limit_cells(limits));
+        lines.extend(rungs.iter().map(|rung| rung.cells(limits)));
+        text += &grid(&lines, 2, 2);
+    }
+    for failure in result.failures.iter().filter(|failure| failure.path == path) {
+        text += &indented(&format!("  {} failed: ", failure.backend), &failure.error);
+    }
+    text
+}
+
+/// Each row has a limit of its own. The highest is the path's.
+fn limits(rungs: &[Rung]) -> Limits {
+    [Request::Large, Request::Scattered].map(|request| {
+        rungs.iter().filter_map(|rung| rung.row(request)?.limit_gb_s).reduce(f64::max)
+    })
+}
+
+fn limit_cells([large, scattered]: Limits) -> Option<Vec<String>> {
+    let cell = |limit| figure(limit) + " ";
+    let none = String::new;
+    large.map(|_| vec!["limit".into(), none(), none(), cell(large), none(), cell(scattered)])
+}
+
+pub(super) fn ending(result: &SurveyResult) -> String {
+    let mut text = String::from("\n");
+    text.extend(legend(&result.run.rows).iter().map(|line| indented("", line)));
+    if !result.unavailable.is_empty() {
+        let names = result.unavailable.join(", ");
+        text += &indented("", &format!("Not available, so not measured: {names}."));
+    }
+    text += if result.findings.is_empty() { "\nNo findings.\n" } else { "\nFindings\n" };
+    for (number, Finding { summary, evidence, remedy }) in (1..).zip(&result.findings) {
+        text += &indented(&format!("{number:>2}. "), summary);
+        text += &indented("    Evidence: ", evidence);
+        text += &indented("    Remedy:   ", remedy);
+    }
+    text
+}
+
+fn legend(rows: &[Row]) -> Vec<String> {
+    let size = |bytes: usize| format_size(bytes as u64);
+    let scattered = rows.iter().find(|row| row.labels.layout == Some(Layout::Scattered));
+    let shapes = scattered.map(|row| {
+        format!(
+            "Small is the median time for {}. Large is one block of {}, and scattered is as much \
+             in blocks of {}.",
+            size(rows[0].block_size),
+            size(row.block_size * row.batch_size),
+            size(row.block_size)
+        )
+    });
+    let bulk = || Rung::all(rows).flat_map(|rung| &rung.0[1..]);
+    let drift =
+        bulk().any(|row| row.unstable).then(|| "~ The speed drifted within the row.".into());
+    let mut cached: Vec<_> = bulk().filter(|row| row.fits_in_cache).map(path_of).collect();
+    cached.sort_unstable();
+    cached.dedup();
+    let cached = (!cached.is_empty()).then(|| {
+        format!("Some working sets fit in a cache, which may flatter them: {}.", cached.join(", "))
+    });
+    [shapes, drift, cached].into_iter().flatten().collect()
+}

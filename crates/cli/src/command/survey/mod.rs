@@ -1,0 +1,77 @@
+//! `lanebench survey`
+
+mod findings;
+mod flags;
+mod ladder;
+mod paths;
+mod site;
+mod surveyor;
+#[cfg(test)]
+mod tests;
+
+use anyhow::anyhow;
+use clap::Args;
+use serde::Serialize;
+
+use self::findings::Finding;
+use self::flags::SurveyFlags;
+use self::surveyor::Surveyor;
+use super::Failure;
+use crate::group::Machine;
+use crate::report::{Column, Document, Output, Row, RunResult};
+use crate::settings::OutputOptions;
+
+#[derive(Args)]
+pub(super) struct Survey {
+    #[command(flatten)]
+    flags: SurveyFlags,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+/// Scripts rely on these names: add, but never rename.
+#[derive(Serialize)]
+struct SurveyResult {
+    #[serde(flatten)]
+    run: RunResult,
+    failures: Vec<Setback>,
+    /// The backends and vendors whose libraries or devices this machine lacks.
+    unavailable: Vec<String>,
+    findings: Vec<Finding>,
+}
+
+/// Why a backend has fewer rows on a path than it should.
+#[derive(Serialize)]
+struct Setback {
+    path: String,
+    backend: String,
+    error: String,
+}
+
+impl Document for SurveyResult {
+    type Record = Row;
+
+    const COLUMNS: &[Column<Row>] = RunResult::COLUMNS;
+
+    fn records(&self) -> &[Row] {
+        &self.run.rows
+    }
+}
+
+impl Survey {
+    pub(super) fn execute(self) -> Result<(), Failure> {
+        let flags = &self.flags;
+        flags.check().map_err(Failure::Usage)?;
+        let output = Output::open(&self.output).map_err(Failure::Usage)?;
+        let machine = Machine::probe(flags.timeout)?;
+        let gpus = paths::choose_gpus(&machine, &flags.gpus).map_err(Failure::Usage)?;
+        let paths = paths::all(&gpus, flags);
+        if paths.is_empty() {
+            let only = flags.only.as_deref().unwrap_or_default();
+            return Err(Failure::Usage(anyhow!(
+                "--only {only:?} matches no path; their names are like \"host to cuda:0\""
+            )));
+        }
+        Ok(Surveyor::new(flags, &machine, gpus, output)?.survey(&paths)?)
+    }
+}

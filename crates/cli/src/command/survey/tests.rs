@@ -1,0 +1,139 @@
+use serde_json::{from_value, json};
+
+use super::site::Site;
+use super::{Setback, findings};
+use crate::report::tests::row;
+use crate::report::{FileIo, Row};
+
+const PATH: &str = "host to cuda:0";
+
+/// IPC is the automatic choice.
+fn rung(backend: &str, large: f64, scattered: f64) -> Vec<Row> {
+    let mut rows = vec![row(4096, 1, 1.0), row(32 << 20, 1, large), row(16 << 10, 2048, scattered)];
+    for row in &mut rows {
+        (row.backend, row.labels.path) = (backend.into(), Some(PATH.into()));
+        row.labels.automatic = Some(backend == "IPC");
+    }
+    rows
+}
+
+fn healthy() -> Vec<Row> {
+    [rung("IPC", 12.0, 10.0), rung("TCP", 3.0, 2.0)].concat()
+}
+
+fn site(speed_gt_s: f64, width: u32, nic_nodes: &[Option<u32>]) -> Site {
+    let link =
+        |speed: f64, width: u32| from_value(json!({"speed_gt_s": speed, "width": width})).ok();
+    let gpu = json!({
+        "id": "cuda:0", "name": "GPU", "uuid": vec![0; 16], "driver": 0, "integrated": false, "dma_buf": false
+    });
+    Site {
+        gpu: from_value(gpu).unwrap(),
+        link: link(speed_gt_s, width),
+        max_link: link(16.0, 16),
+        numa_node: Some(0),
+        nics: nic_nodes.iter().map(|&node| ("mlx5_0".into(), node)).collect(),
+    }
+}
+
+/// There is one finding with all of `words`, or none if there are no words.
+#[track_caller]
+fn expect(rows: &[Row], sites: &[Site], words: &[&str]) {
+    let found = findings::all(rows, &[], sites);
+    let text = format!("{found:?}");
+    assert_eq!(found.len(), usize::from(!words.is_empty()), "{text}");
+    assert!(words.iter().all(|word| text.contains(word)), "{text}");
+}
+
+fn changed(index: usize, change: impl Fn(&mut Row)) -> Vec<Row> {
+    let mut rows = healthy();
+    change(&mut rows[index]);
+    rows
+}
+
+#[test]
+fn a_healthy_machine_has_no_findings() {
+    expect(&healthy(), &[site(16.0, 16, &[Some(0)])], &[]);
+    expect(&[], &[], &[]);
+}
+
+#[test]
+fn descriptors_dominate_when_they_take_half_the_time_beyond_the_noise() {
+    // 16,384 bytes take 8.192 us in place of 1.024.
+    expect(&rung("IPC", 16.0, 2.0), &[], &["descriptor", "7.17 us for each 16 KiB"]);
+    expect(&rung("IPC", 16.0, 8.0), &[], &[]);
+    let mut rows = rung("IPC", 16.0, 7.0);
+    expect(&rows, &[], &["descriptor"]);
+    rows[2].spread = Some(0.2);
+    expect(&rows, &[], &[]);
+}
+
+#[test]
+fn staging_and_tcp_are_findings_only_where_nobody_asked_for_them() {
+    let stage = |row: &mut Row| (row.route.staged, row.route.reason) = (true, "no access".into());
+    expect(&changed(1, stage), &[], &["host to cuda:0 is staged", "no access"]);
+    expect(&changed(4, stage), &[], &[]);
+    let on_tcp = |row: &mut Row| row.route.name = "libfabric/tcp".into();
+    expect(&changed(1, on_tcp), &[], &["falls back to TCP", "libfabric/tcp reached 12.0 GB/s"]);
+    expect(&changed(4, on_tcp), &[], &[]);
+}
+
+#[test]
+fn a_link_is_low_only_if_traffic_bears_that_out() {
+    expect(&healthy(), &[site(16.0, 8, &[])], &["trained low", "16 GT/s x8", "lane settings"]);
+    expect(&healthy(), &[site(8.0, 16, &[])], &["trained low", "generation"]);
+    // That link could not have carried 12 GB/s.
+    expect(&healthy(), &[site(2.5, 16, &[])], &[]);
+    expect(&[], &[site(2.5, 16, &[])], &[]);
+}
+
+#[test]
+fn a_nic_is_distant_only_if_each_is_known_to_be() {
+    expect(&[], &[site(16.0, 16, &[Some(1)])], &["NUMA", "node 0, and mlx5_0 on node 1"]);
+    for nodes in [&[][..], &[None], &[Some(1), Some(0)]] {
+        expect(&[], &[site(16.0, 16, nodes)], &[]);
+    }
+    expect(&[], &[Site { numa_node: None, ..site(16.0, 16, &[Some(1)]) }], &[]);
+}
+
+#[test]
+fn a_few_unstable_rows_do_not_make_a_survey_noisy() {
+    let mut rows = healthy();
+    for (index, words) in [(0, &[][..]), (3, &[]), (4, &["noisy", "3 of 6 rows, by up to 15%"])] {
+        (rows[index].unstable, rows[index].spread) = (true, Some(0.15));
+        expect(&rows, &[], words);
+    }
+}
+
+#[test]
+fn a_backend_is_advised_only_if_it_is_clearly_faster() {
+    let beside = |speed| [healthy(), rung("UCX", speed, speed)].concat();
+    expect(&beside(20.0), &[], &["UCX is faster", "--worker_type native --backend UCX"]);
+    expect(&beside(14.0), &[], &[]);
+}
+
+#[test]
+fn wrong_bytes_and_the_page_cache_are_pointed_out() {
+    let spoil = |row: &mut Row| (row.bandwidth_gb_s, row.failure) = (None, Some("offset 7".into()));
+    expect(&changed(5, spoil), &[], &["TCP delivers wrong bytes", "offset 7"]);
+    for (page_cache, words) in [(true, &["those of memory"][..]), (false, &[])] {
+        let io =
+            FileIo { direct: true, page_cache, synced: None, kernel_bytes: None, user_data: false };
+        expect(&changed(1, |row| row.storage = Some(io)), &[], words);
+    }
+}
+
+#[test]
+fn a_backends_failures_are_one_finding() {
+    let failures =
+        [("a to b", "UCX"), ("a to b", "NIXL"), ("b to a", "UCX")].map(|(path, backend)| Setback {
+            path: path.into(),
+            backend: backend.into(),
+            error: "it crashed".into(),
+        });
+    let summaries = findings::all(&[], &failures, &[]).into_iter().map(|it| it.summary);
+    assert_eq!(
+        Vec::from_iter(summaries),
+        ["The backend UCX failed from a to b, b to a", "The backend NIXL failed from a to b"]
+    );
+}

@@ -1,0 +1,42 @@
+//! A row in the terms of whoever serves a model.
+
+use serde::{Deserialize, Serialize};
+
+use super::text::paragraph;
+use super::{Row, figure};
+use crate::settings::{KvCache, format_size_roughly, name_of};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KvRate {
+    /// The median time until one rank's share of a prompt's cache has arrived.
+    pub(crate) ms_per_request: f64,
+    /// Pairs stand for the ranks of one model, which each need their share of every token.
+    pub(crate) tokens_per_s: f64,
+}
+
+impl KvRate {
+    /// `None` when verification failed.
+    pub(super) fn of(row: &Row, cache: &KvCache) -> Option<Self> {
+        let prompts = row.requests as f64 / row.pairs.len() as f64;
+        row.bandwidth_gb_s.map(|_| Self {
+            ms_per_request: row.latency_us.p50 / 1e3,
+            tokens_per_s: prompts * cache.tokens as f64 / row.seconds,
+        })
+    }
+
+    pub(super) fn line(self) -> String {
+        let (time, rate) = (figure(self.ms_per_request), figure(self.tokens_per_s));
+        format!("\nKV cache: {time} ms per request, {rate} tokens/s\n")
+    }
+}
+
+pub(super) fn heading(cache: &KvCache) -> String {
+    let KvCache { model, tokens, tp, page_size, kv_dtype, layers, share, shape } = cache;
+    paragraph(&format!(
+        "Model: {}, {layers} layers, {}. At --tp {tp} a rank holds {share}, so {tokens} tokens in \
+         pages of {page_size} are {}.",
+        model.display(),
+        name_of(kv_dtype),
+        format_size_roughly((shape.block * shape.batch) as u64)
+    ))
+}

@@ -1,0 +1,131 @@
+//! What `run` takes beyond the flags of one benchmark: lists of settings to try, and a model.
+
+use anyhow::{Context, Result, ensure};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use serde_json::{Value, json};
+
+use super::model::{KvCache, ModelFlags};
+use super::{Flags, Layout, Settings, Sweep, Workload};
+
+const LISTS: [&str; 2] = ["num_threads", "pipeline_depth"];
+const MAX_COMBINATIONS: usize = 1024;
+
+#[derive(Clone)]
+pub(crate) struct SeriesFlags {
+    flags: Flags,
+    /// In the order of [`LISTS`].
+    lists: [Vec<usize>; 2],
+    model: ModelFlags,
+    has_layout: bool,
+}
+
+/// Benchmarks that differ only in their threads and depth. There is at least one.
+pub(crate) struct Series {
+    runs: Vec<Settings>,
+    lists: [Vec<usize>; 2],
+    kv_cache: Option<KvCache>,
+}
+
+impl SeriesFlags {
+    /// Unchecked, and with the first entry of each list.
+    pub(crate) fn workload(&self) -> &Workload {
+        &self.flags.workload
+    }
+
+    /// Checks every combination, and passes it through `adjust`, before the first is measured.
+    pub(crate) fn check(self, adjust: fn(Settings) -> Result<Settings>) -> Result<Series> {
+        let Self { mut flags, lists, model, has_layout } = self;
+        let kv_cache = model.read()?;
+        if let Some(cache) = &kv_cache {
+            flags.workload.sweep = Sweep::of(cache.shape);
+            if !has_layout {
+                flags.workload.layout = Layout::Scattered;
+            }
+        }
+        let count = lists[0].len() * lists[1].len();
+        ensure!(
+            count <= MAX_COMBINATIONS,
+            "--num_threads and --pipeline_depth make {count} combinations; the limit is \
+             {MAX_COMBINATIONS}"
+        );
+        for (name, list) in LISTS.iter().zip(&lists) {
+            for (index, value) in list.iter().enumerate() {
+                ensure!(!list[..index].contains(value), "--{name} has {value} twice; drop one");
+            }
+        }
+
+        let mut runs = Vec::new();
+        for (&threads, &depth) in lists[0].iter().flat_map(|n| lists[1].iter().map(move |d| (n, d)))
+        {
+            (flags.workload.num_threads, flags.workload.pipeline_depth) = (threads, depth);
+            let settings = adjust(flags.clone().try_into()?)?;
+            // A seed that was drawn holds for all.
+            flags.workload.storage.randomize_location_mode_seed =
+                settings.workload.storage.randomize_location_mode_seed;
+            runs.push(settings);
+        }
+        Ok(Series { runs, lists, kv_cache })
+    }
+}
+
+impl Series {
+    pub(crate) fn runs(&self) -> &[Settings] {
+        &self.runs
+    }
+
+    pub(crate) fn kv_cache(&self) -> Option<&KvCache> {
+        self.kv_cache.as_ref()
+    }
+
+    /// The `settings` of the result.
+    pub(crate) fn to_json(&self) -> Result<Value> {
+        let mut settings = serde_json::to_value(&self.runs[0])?;
+        for (name, list) in LISTS.iter().zip(&self.lists).filter(|(_, list)| list.len() > 1) {
+            settings[name] = json!(list);
+        }
+        let model = serde_json::to_value(&self.kv_cache).context("cannot record --model")?;
+        for (name, value) in model.as_object().into_iter().flatten() {
+            settings[name] = value.clone();
+        }
+        Ok(settings)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn from_flags(flags: &str) -> Self {
+        Self { runs: vec![Settings::from_flags(flags)], lists: Default::default(), kv_cache: None }
+    }
+}
+
+// Not derived, because two of a benchmark's own flags become lists.
+impl Args for SeriesFlags {
+    fn augment_args(command: Command) -> Command {
+        let as_list = |flag: Arg| {
+            let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+            flag.value_delimiter(',').help(help + "; a list such as 1,2,4 tries each")
+        };
+        let command = ModelFlags::augment_args(Flags::augment_args(command));
+        LISTS.into_iter().fold(command, |command, name| command.mut_arg(name, as_list))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for SeriesFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self {
+            flags: Flags::from_arg_matches(matches)?,
+            lists: LISTS
+                .map(|name| matches.get_many(name).into_iter().flatten().copied().collect()),
+            model: ModelFlags::from_arg_matches(matches)?,
+            has_layout: matches.value_source("layout") == Some(ValueSource::CommandLine),
+        })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
