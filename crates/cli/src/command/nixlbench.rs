@@ -2,16 +2,18 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, bail};
 use clap::Args;
 
 use super::Failure;
-use crate::group::{Bench, Interrupted, Role, Venue, check_host_memory, measure_stages, meet};
+use crate::group::{
+    Bench, Interrupted, Role, Venue, check_host_memory, measure_stages, meet, withdraw,
+};
 use crate::nixlbench::{
     self, Benchmark, Request, Translation, banner, progress, provide_named_files, table,
 };
 use crate::plan::Plan;
-use crate::report::{Output, RunResult, Status, printable, warn};
+use crate::report::{Output, RunResult, Status, complain, printable, warn};
 use crate::settings::{OutputOptions, Settings};
 use crate::storage::fit_to_user_files;
 
@@ -26,20 +28,37 @@ impl Nixlbench {
     /// nixlbench has one exit status for all that is not a success, a request for help included.
     pub(super) fn execute(self) -> Result<(), Failure> {
         let print = |text: &str| Output::open(&OutputOptions::default())?.print(text);
-        match nixlbench::read(&self.words)? {
+        nixlbench::exit_on_second_signal()?;
+        match nixlbench::read(&self.words).map_err(|why| self.withdraw(&why))? {
             Request::Help(text) => {
                 Err(print(&text).map_or_else(Failure::Failed, |()| Failure::Told))
             }
             Request::Version => Ok(print(&format!("{}\n", nixlbench::NAME))?),
-            Request::Benchmark(benchmark) => run(&benchmark).map_err(Failure::Failed),
+            Request::Benchmark(benchmark) => {
+                let (translation, output) = check(&benchmark).map_err(|why| self.withdraw(&why))?;
+                run(&benchmark, translation, output).map_err(Failure::Failed)
+            }
         }
+    }
+
+    fn withdraw(&self, why: &Error) -> Failure {
+        complain(&format!("{why:#}"));
+        if let Some((meeting, workload)) = nixlbench::meeting_of(&self.words) {
+            // The cause may quote a secret, so it stays on this host.
+            withdraw(meeting, workload, "its command line or config file is invalid");
+        }
+        Failure::Told
     }
 }
 
-fn run(benchmark: &Benchmark) -> Result<()> {
+fn check(benchmark: &Benchmark) -> Result<(Translation, Output)> {
     benchmark.warnings.iter().for_each(|warning| warn(warning));
     let translation = benchmark.translate(0)?;
-    let output = Output::open(&translation.output)?;
+    let output = Output::open(&translation.output)?.sparing(&benchmark.inputs())?;
+    Ok((translation, output))
+}
+
+fn run(benchmark: &Benchmark, translation: Translation, output: Output) -> Result<()> {
     let mut result = None;
     let outcome = take_part(benchmark, translation, &output, &mut result);
     let is_interrupted = outcome.as_ref().is_err_and(|error| error.is::<Interrupted>());
@@ -63,6 +82,7 @@ fn take_part(
     match meet(&meeting, &settings)? {
         Role::Leader(venue) => {
             let result = result.insert(RunResult::begin(serde_json::to_value(&settings)?));
+            result.settings["op_type"] = serde_json::to_value(benchmark.op())?;
             say(output, progress::on_arrival(benchmark, 0))?;
             let mut bench = start(venue, &settings)?;
             let swept = sweep(benchmark, &mut bench, &settings, output, result);
@@ -99,8 +119,10 @@ fn sweep(
     output.print(&(banner(benchmark, settings) + &table::header(benchmark)))?;
     for (index, shape) in settings.workload().sweep.shapes().enumerate() {
         let workload = benchmark.workload_of_row(settings.workload(), shape);
-        let (row, tallies) = measure_stages(bench, &workload, shape, index)
+        let (mut row, tallies) = measure_stages(bench, &workload, shape, index)
             .with_context(|| format!("at {shape}"))?;
+        // A rank watches the kernel for the operation of its settings.
+        row.storage = row.storage.filter(|_| row.op == settings.workload().op_type);
         if row.route.staged && result.rows.last().is_none_or(|last| last.route != row.route) {
             warn(&format!("the data passes through host memory: {}", row.route.reason));
         }

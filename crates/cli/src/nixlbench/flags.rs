@@ -103,6 +103,7 @@ pub(super) const FLAGS: [(&str, Kind, &str); 73] = [
 pub(super) const SHORTHANDS: [&str; 2] = ["block_size", "batch_size"];
 
 /// A flag with its value, in the spelling of the banner.
+#[derive(Clone)]
 pub(super) struct Given {
     pub(super) name: String,
     pub(super) value: String,

@@ -9,11 +9,13 @@ mod options;
 pub(crate) mod progress;
 mod rules;
 mod scope;
+mod signals;
 mod syntax;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 mod translate;
+mod withdrawal;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -24,8 +26,10 @@ pub(crate) use self::banner::banner;
 pub(crate) use self::files::provide_named_files;
 use self::flags::Vocabulary;
 use self::options::Options;
+pub(crate) use self::signals::exit_on_second_signal;
 use self::syntax::Wish;
 pub(crate) use self::translate::Translation;
+pub(crate) use self::withdrawal::meeting_of;
 
 /// Of the subcommand, and of a link to this program that implies it.
 pub(crate) const NAME: &str = "nixlbench";
@@ -71,5 +75,9 @@ pub(crate) fn read(words: &[OsString]) -> Result<Request> {
     warnings.extend(scope::warnings(&options));
     let announcements = rules::apply(&mut options)?;
     warnings.extend(table::corrections(&options));
+    if options.checks_read_of_named_files() {
+        warnings
+            .push("--check_consistency writes the data to read over that of --filenames".into());
+    }
     Ok(Request::Benchmark(Benchmark { options, announcements, warnings }))
 }

@@ -103,6 +103,20 @@ impl Options {
         }
     }
 
+    pub(super) fn names_files(&self) -> bool {
+        self.medium == Some(Medium::Files) && !self.is("filenames", "")
+    }
+
+    /// The verifier then has to write what is read. Naming the files is consent to that.
+    pub(super) fn checks_read_of_named_files(&self) -> bool {
+        self.names_files() && self.is("op_type", "READ") && self.is_on("check_consistency")
+    }
+
+    /// `run` never changes named files for a READ, so those that must be are opened for a WRITE.
+    pub(super) fn opening_op(&self) -> &str {
+        if self.checks_read_of_named_files() { "WRITE" } else { self.text("op_type") }
+    }
+
     pub(super) fn is_pairwise_sg(&self) -> bool {
         self.is("scheme", "pairwise") && self.is("mode", "SG")
     }

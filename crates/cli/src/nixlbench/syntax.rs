@@ -57,6 +57,22 @@ pub(super) fn read(
     Ok(Wish::Flags(given))
 }
 
+/// The valid ones among the flags with these `names`, which take values, whatever else is wrong.
+pub(super) fn pick(words: &[OsString], names: &[&str], vocabulary: &Vocabulary) -> Vec<Given> {
+    let mut words = words.iter().filter_map(|word| word.to_str()).take_while(|&word| word != "--");
+    let mut given = Vec::new();
+    while let Some(word) = words.next() {
+        if let Some((name, attached)) = split(word)
+            && let Some(kind) = vocabulary.kind(&name).filter(|&kind| kind != Kind::Switch)
+            && let Some(value) = attached.or_else(|| words.next())
+            && names.contains(&name.as_str())
+        {
+            given.extend(kind.read(&name, value).ok());
+        }
+    }
+    given
+}
+
 /// A flag's name with underscores, and what follows its `=`. `None` for any other word.
 fn split(word: &str) -> Option<(String, Option<&str>)> {
     let flag = word.strip_prefix("--").or(word.strip_prefix('-')).filter(|it| !it.is_empty())?;

@@ -124,7 +124,7 @@ fn bad_command_lines_are_refused_with_the_cause() {
         ("--device_list a,b", "has 2 entries"),
         ("--prepared_xfer --reregister_mem", "conflicts"),
         ("--use_device_api", "--gpu_copy kernel"),
-        ("--backend POSIX --filenames a --op_type READ --check_consistency", "--filepath"),
+        ("--backend GUSLI --device_list 1:F:a --op_type READ --check_consistency", "of volumes"),
     ] {
         assert_refused(words, expected);
     }
@@ -209,6 +209,28 @@ fn each_runtime_is_a_way_to_meet() {
     assert_eq!(way("--runtime_type ASIO --asio_address ::1"), "[::1]:12345 None");
     assert_eq!(way("--rendezvous a:1 --rank 1"), "a:1 Some(1)");
     assert_eq!(way("--backend POSIX --etcd_endpoints a:1"), "Here");
+}
+
+#[test]
+fn bad_flags_still_say_where_the_others_wait() {
+    let place = |words: &str| {
+        let words = Vec::from_iter(words.split_whitespace().map(OsString::from));
+        let (meeting, workload) = meeting_of(&words)?;
+        let place = match meeting.way {
+            Way::Etcd { endpoints, group } => format!("{} {group}", endpoints[0]),
+            Way::Rendezvous { at, .. } => at.to_string(),
+            _ => return None,
+        };
+        Some(format!("{place} for {}", workload.sides.ranks()))
+    };
+    let etcd = "--num_iter x -etcd-endpoints a:1;b:2 --benchmark_group=g --num_target_dev 3";
+    assert_eq!(place(etcd).unwrap(), "a:1 g for 4");
+    let asio = with_config("runtime_type = 'ASIO'\nasio_port = 1", |file| {
+        place(&format!("{file} --typo {etcd} --asio_port 2 --mode MG"))
+    });
+    assert_eq!(asio.unwrap(), "127.0.0.1:2 for 2");
+    assert_eq!(place("--typo"), None);
+    assert_eq!(place(&format!("{etcd} --backend POSIX")), None);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Turns nixlbench's options into the flags of `run`, which then pass the same checks as any.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Parser;
@@ -26,7 +27,7 @@ pub(super) struct RunFlags {
     #[command(flatten)]
     pub(super) flags: Flags,
     #[command(flatten)]
-    meeting: MeetingFlags,
+    pub(super) meeting: MeetingFlags,
     #[command(flatten)]
     output: OutputOptions,
 }
@@ -55,8 +56,8 @@ impl Benchmark {
         let settings = Settings::try_from(flags)?;
         ensure!(
             !(self.options.is_on("check_consistency") && settings.reads_user_data()),
-            "--check_consistency cannot know what a READ of named files or volumes should bring; \
-             drop it, or read scratch files with --filepath"
+            "--check_consistency cannot know what a READ of volumes should bring; drop it, or \
+             use --op_type WRITE"
         );
         // Roles follow arrival, whatever a launcher has numbered.
         let meeting = meeting.check(&settings.workload().sides, None)?;
@@ -66,6 +67,12 @@ impl Benchmark {
         );
         Ok(Translation { settings, meeting, output })
     }
+
+    /// The files that no result may replace.
+    pub(crate) fn inputs(&self) -> Vec<PathBuf> {
+        let named = self.options.text("filenames").split(',');
+        named.chain([self.options.text("config_file")]).map(PathBuf::from).collect()
+    }
 }
 
 fn words(options: &Options, rank: usize) -> Vec<String> {
@@ -74,6 +81,7 @@ fn words(options: &Options, rank: usize) -> Vec<String> {
     let shared = shared.filter_map(|name| {
         let value = match name {
             "device_list" => options.devices_of(rank).into(),
+            "op_type" => options.opening_op().into(),
             "etcd_endpoints" => options.text(name).replace(';', ","),
             _ => options.text(name).to_owned(),
         };
@@ -85,10 +93,7 @@ fn words(options: &Options, rank: usize) -> Vec<String> {
 
 /// What nixlbench does without being asked. Our own flags come later, and so override it.
 fn habits(options: &Options) -> impl Iterator<Item = String> {
-    let names_storage = match options.medium {
-        Some(Medium::Files) => !options.is("filenames", ""),
-        medium => medium == Some(Medium::Volumes),
-    };
+    let names_storage = options.names_files() || options.medium == Some(Medium::Volumes);
     let is_one_gpu = options.is("target_seg_type", "VRAM") && options.is("num_target_dev", "1");
     // Only our own same-host backend gains from memory that a peer can map.
     let is_mapped = options.backend().is_some_and(|name| {
@@ -101,7 +106,7 @@ fn habits(options: &Options) -> impl Iterator<Item = String> {
         ("--timeout=3min", true),
         ("--notify", options.backend().is_some() && options.medium.is_none()),
         ("--host_memory=private", options.uses("DRAM") && !is_mapped),
-        ("--overwrite", names_storage && options.is("op_type", "WRITE")),
+        ("--overwrite", names_storage && options.opening_op() == "WRITE"),
         // Each process of NVSHMEM takes the GPU of its rank.
         ("--target_gpus=1", options.backend().is_none() && is_one_gpu),
     ]
@@ -110,7 +115,7 @@ fn habits(options: &Options) -> impl Iterator<Item = String> {
     .map(|(word, _)| word.into())
 }
 
-fn rendezvous(options: &Options) -> Option<String> {
+pub(super) fn rendezvous(options: &Options) -> Option<String> {
     options.runtime().filter(|&runtime| runtime == "ASIO")?;
     let ip = options.text("asio_address").parse().ok()?;
     Some(format!("--rendezvous={}", SocketAddr::new(ip, options.number("asio_port") as u16)))

@@ -6,7 +6,8 @@ use std::process::Command;
 
 use lanebench_test_drivers::level_zero::{LevelZero, Loader};
 use lanebench_test_drivers::{Emulation, libfabric, prerequisite};
-use rustix::process::Signal;
+use rustix::fs::{CWD, Mode, mkfifoat};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
 use crate::cluster::etcd::Etcd;
@@ -86,6 +87,7 @@ fn the_real_nixl_is_the_default_for_networks_and_files() {
         (asio(), 2, "UCX"),
         (asio() + " --op_type READ --reregister_mem --num_threads 2", 2, "UCX"),
         ("--backend POSIX --filepath .".into(), 1, "POSIX"),
+        ("--backend POSIX --filenames a --op_type READ".into(), 1, "POSIX"),
     ] {
         let mut command = nixlbench(&format!("--check_consistency True {flags}"));
         command.env("PYTHONPATH", &wheel).env("UCX_NET_DEVICES", "lo").env("UCX_MODULES", "^efa");
@@ -153,6 +155,39 @@ fn named_files_stay_for_a_later_read_and_scratch_files_do_not() {
 }
 
 #[test]
+fn a_checked_read_fills_the_named_file_first_and_is_saved_as_a_read() {
+    let mut ranks =
+        start(&mut nixlbench(&format!("{NATIVE} --backend POSIX --filenames a --op_type READ")), 1);
+    assert!(ranks[0].end().succeeded().stderr.contains("over that of --filenames"));
+    let result: Value = serde_json::from_str(&ranks[0].read("r.json")).unwrap();
+    let row = &result["rows"][1];
+    assert!(result["settings"]["op_type"] == "READ" && row["op"] == "READ", "{result:#}");
+    assert!(row["verified"] == true && row["storage"].is_null(), "{row:#}");
+}
+
+#[test]
+fn a_result_replaces_neither_the_config_file_nor_a_named_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let (path, text) = (directory.path().join("r.json"), "num_threads = 1");
+    fs::write(&path, text).unwrap();
+    for flags in ["--config_file r.json", "--filenames ./r.json --op_type READ"] {
+        let mut command = nixlbench(&format!("--worker_type native --backend POSIX {flags}"));
+        Ended::of(command.current_dir(&directory)).failed(1, &["is an input"]);
+        assert_eq!(fs::read_to_string(&path).unwrap(), text);
+    }
+}
+
+#[test]
+fn a_process_with_bad_flags_tells_the_one_that_waits() {
+    for (bad, cause) in [("--typo", "unknown flag"), ("--csv absent/r.csv", "absent/r.csv")] {
+        let flags = format!("{} {NATIVE} --backend TCP", asio());
+        let mut waiting = start(&mut nixlbench(&flags), 1);
+        Process::of(&mut nixlbench(&format!("{bad} {flags}"))).end().failed(1, &[cause]);
+        waiting[0].end().failed(1, &["rank 1", "is invalid"]);
+    }
+}
+
+#[test]
 fn a_copy_under_the_name_of_nixlbench_has_its_exit_statuses() {
     let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let program = directory.path().join("nixlbench");
@@ -172,4 +207,20 @@ fn a_signal_ends_a_waiting_process_with_status_1() {
     let mut ranks = start(&mut nixlbench(&asio()), 1);
     ranks[0].signal(Signal::TERM);
     assert!(ranks[0].end().failed(1, &[]).stdout.ends_with("Ctrl-C received, exiting...\n"));
+}
+
+#[test]
+fn a_second_signal_ends_a_stuck_process_with_status_1() {
+    let directory = tempfile::tempdir().unwrap();
+    let pipe = directory.path().join("config");
+    mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
+    let mut child =
+        nixlbench("--backend POSIX --config_file config").current_dir(&directory).spawn().unwrap();
+    // This returns once the process has opened the other end, from which it then waits to read.
+    let _silent = fs::File::create(&pipe).unwrap();
+    eventually(|| {
+        kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+        child.try_wait().unwrap().is_some()
+    });
+    assert_eq!(child.wait().unwrap().code(), Some(1));
 }
