@@ -30,3 +30,12 @@ pub fn file(path: &str) -> Option<PathBuf> {
     };
     require(path, tools.join(path).canonicalize().ok())
 }
+
+/// Whether this process may use io_uring, which containers often forbid.
+pub fn has_io_uring() -> bool {
+    // SAFETY: without its parameters the call makes nothing, and fails.
+    unsafe { libc::syscall(libc::SYS_io_uring_setup, 1, std::ptr::null_mut::<u8>()) };
+    // It looks for them only once it has found that it is allowed.
+    let allowed = std::io::Error::last_os_error().raw_os_error() == Some(libc::EFAULT);
+    require("permission to use io_uring", allowed.then_some(())).is_some()
+}

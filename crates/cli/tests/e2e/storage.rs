@@ -68,6 +68,9 @@ fn every_way_of_using_files_is_verified_and_leaves_nothing() {
             "posix/uring",
         ),
     ] {
+        if route == "posix/uring" && !prerequisite::has_io_uring() {
+            continue;
+        }
         for op in ["WRITE", "READ"] {
             assert_eq!(disk.row(&format!("--op_type {op} {flags}"))["route"]["name"], route);
         }
@@ -92,7 +95,8 @@ fn the_conformance_suite_covers_both_queues() {
     let disk = Disk::new();
     let ended = Ended::of(selftest.arg("POSIX host to file").env("TMPDIR", disk.0.path()));
     let report = ended.succeeded().stdout;
-    assert!(report.contains("posix/aio") && report.contains("posix/uring"), "{report}");
+    assert!(report.contains("posix/aio"), "{report}");
+    assert_eq!(report.contains("posix/uring"), prerequisite::has_io_uring(), "{report}");
 }
 
 #[test]
