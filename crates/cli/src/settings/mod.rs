@@ -131,7 +131,7 @@ impl Settings {
         } else if !gpus.is_empty() {
             local.target_gpus = gpus.into();
         }
-        local.nixl.keep_for(workload.transport.plugin());
+        workload.transport.drop_idle_flags(&mut local);
         Flags { workload, local }.try_into()
     }
 

@@ -16,11 +16,11 @@ pub(crate) struct Nics {
     /// TCP connections for each thread and NIC
     #[arg(long, help_heading = NETWORK, value_name = "N", default_value = "1")]
     #[arg(value_parser = value_parser!(u8).range(1..=64))]
-    tcp_connections: u8,
+    pub(super) tcp_connections: u8,
 
     /// The provider for LIBFABRIC, such as verbs, efa, cxi, tcp or shm [default: FI_PROVIDER]
     #[arg(long, help_heading = NETWORK, value_name = "NAME")]
-    libfabric_provider: Option<String>,
+    pub(super) libfabric_provider: Option<String>,
 }
 
 impl Nics {

@@ -51,6 +51,22 @@ impl Transport {
         let name = if self.backend == AUTO { "UCX" } else { &self.backend };
         (self.worker_type == WorkerType::Nixl).then_some(name)
     }
+
+    /// Whether the run may go through that native backend.
+    fn may_use(&self, kind: BackendKind) -> bool {
+        self.worker_type == WorkerType::Native && self.native_backend().is_none_or(|it| it == kind)
+    }
+
+    /// Resets what concerns other transports, since a server's clients each choose their own.
+    pub(super) fn drop_idle_flags(&self, local: &mut Local) {
+        local.nixl.keep_for(self.plugin());
+        if !self.may_use(BackendKind::Tcp) {
+            local.nics.tcp_connections = 1;
+        }
+        if !self.may_use(BackendKind::Libfabric) {
+            local.nics.libfabric_provider = None;
+        }
+    }
 }
 
 fn native_names() -> impl Iterator<Item = &'static str> {
@@ -92,7 +108,12 @@ pub(super) fn check(workload: &Workload, local: &Local) -> Result<()> {
     let nixl = (plugin.is_some(), "--worker_type nixl");
     let pooled = matches!(plugin, Some("UCX" | "LIBFABRIC"));
     let takes_devices = is_native || matches!(plugin, Some("UCX" | "GPUNETIO" | "GUSLI"));
+    let tcp = (transport.may_use(BackendKind::Tcp), "--worker_type native --backend TCP");
+    let libfabric =
+        (transport.may_use(BackendKind::Libfabric), "--worker_type native --backend LIBFABRIC");
     for (flag, given, (met, needed)) in [
+        ("--tcp_connections", local.nics.tcp_connections != 1, tcp),
+        ("--libfabric_provider", local.nics.libfabric_provider.is_some(), libfabric),
         ("--gpu_copy", workload.gpu_copy != GpuCopy::Auto, native),
         ("--staging always", workload.staging == Staging::Always, native),
         ("--enable_pt", *enable_pt, nixl),

@@ -110,11 +110,9 @@ impl Flag {
         };
         match self.kind {
             Kind::Text => flag.value_name("TEXT").value_parser(Value::parser(false)),
-            // Otherwise a secret that starts with a dash is printed, as an unknown flag.
-            Kind::Secret => flag
-                .value_name("SECRET")
-                .allow_hyphen_values(true)
-                .value_parser(Value::parser(true)),
+            // If it took a value with a dash, one that was left empty would swallow the next flag,
+            // whose secret would then be printed as a stray word.
+            Kind::Secret => flag.value_name("SECRET").value_parser(Value::parser(true)),
             Kind::Count => flag.value_name("N").value_parser(number(parse_count)),
             Kind::Size => flag.value_name("SIZE").value_parser(number(parse_size)),
             Kind::Switch => flag.action(ArgAction::SetTrue).value_parser(value_parser!(bool)),

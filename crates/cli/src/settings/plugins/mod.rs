@@ -118,6 +118,7 @@ enum Value {
 impl Value {
     fn parser(is_secret: bool) -> impl Fn(&str) -> io::Result<Self> + Clone {
         move |text| {
+            let is_secret = is_secret || is_url_with_secret(text);
             Ok(if is_secret { Self::Secret(Secret::new(text)?) } else { Self::Plain(text.into()) })
         }
     }
@@ -128,6 +129,11 @@ impl Value {
             Self::Secret(secret) => secret.reveal(),
         }
     }
+}
+
+/// A password comes before the host, and an access signature in the query.
+fn is_url_with_secret(text: &str) -> bool {
+    text.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']))
 }
 
 /// Malformed text gets an empty key and is refused later, since a parser's error would quote it.

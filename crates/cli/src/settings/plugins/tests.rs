@@ -58,7 +58,7 @@ fn each_plugin_gets_its_flags_as_parameters() {
              use_virtual_addressing=false",
         ),
         (
-            "--backend OBJ --obj_access_key a --obj_secret_key -b --obj_session_token c \
+            "--backend OBJ --obj_access_key a --obj_secret_key=-b --obj_session_token c \
              --obj_bucket_name d --obj_scheme HTTPS --obj_region e --obj_use_virtual_addressing \
              --obj_endpoint_override f --obj_ca_bundle g --obj_req_checksum required \
              --obj_accelerated_enable --obj_accelerated_type h",
@@ -101,6 +101,8 @@ fn secrets_cross_to_a_rank_without_being_written() {
         "--backend OBJ --obj_access_key s3cr3t --obj_secret_key s3cr3t --obj_session_token s3cr3t",
         "--backend AZURE_BLOB --azure_blob_connection_string s3cr3t --azure_blob_account_url s3cr3t",
         "--backend_param sse_customer_Key=s3cr3t --backend_param password=s3cr3t",
+        "--backend OBJ --obj_endpoint_override http://me:s3cr3t@host",
+        "--backend_param url=https://host/a?sig=s3cr3t",
     ] {
         let sent = nixl(flags);
         let json = serde_json::to_string(&sent).unwrap();
@@ -133,6 +135,23 @@ fn a_server_with_flags_for_one_plugin_serves_other_workers_and_plugins() {
 }
 
 #[test]
+fn a_server_keeps_the_flags_of_each_clients_backend() {
+    let [tcp, fabric] = ["--tcp_connections 2", "--libfabric_provider shm"];
+    let both = format!("{tcp} {fabric}");
+    let local = |flags| Settings::from_flags(flags).local;
+    for (client, kept) in [
+        ("", &*both),
+        ("--backend TCP", tcp),
+        ("--backend LIBFABRIC", fabric),
+        ("--backend IPC", ""),
+        ("--worker_type nixl", ""),
+    ] {
+        let served = Settings::of_server(Settings::from_flags(client).workload, local(&both), &[]);
+        assert_eq!(served.unwrap().local, local(kept), "{client}");
+    }
+}
+
+#[test]
 fn what_a_worker_cannot_do_is_refused() {
     let vram = "--initiator_seg_type VRAM --target_seg_type VRAM";
     let [nixl, nvshmem] = ["--worker_type nixl".into(), format!("--worker_type nvshmem {vram}")];
@@ -141,6 +160,11 @@ fn what_a_worker_cannot_do_is_refused() {
         ("", "--enable_pt", "--enable_pt would have no effect"),
         ("", "--nixl_library a", "--nixl_library would have no effect"),
         ("", "--backend_param a=b", "--backend_param would have no effect"),
+        ("", "--backend IPC --tcp_connections 2", "--tcp_connections would have no effect"),
+        ("", "--backend TCP --libfabric_provider shm", "--backend LIBFABRIC"),
+        (&nixl, "--tcp_connections 2", "--tcp_connections would have no effect"),
+        (&nixl, "--backend LIBFABRIC --libfabric_provider shm", "use --worker_type native"),
+        (&nixl, "--backend OBJ --obj_access_key --obj_secret_key s3cr3t", "a value is required"),
         (&nixl, "--backend ../UCX", "expected a name"),
         (&nixl, "--obj_secret_key s3cr3t", "--worker_type nixl --backend OBJ"),
         (&nixl, "--backend_param a=b --backend_param key:s3cr3t==", "number 2 is not KEY=VALUE"),
