@@ -4,6 +4,7 @@
 use std::env;
 use std::net::IpAddr;
 
+use super::nixl::cloud_variables;
 use crate::settings::{Settings, WorkerType};
 
 pub(super) const UCX_NICS: &str = "UCX_NET_DEVICES";
@@ -35,7 +36,8 @@ pub(crate) fn confinement(
         WorkerType::Nvshmem => NVSHMEM,
         _ => &[],
     };
-    let unset = variables.iter().filter(move |(name, _)| !is_set(name));
+    let unset =
+        variables.iter().chain(cloud_variables(settings)).filter(move |(name, _)| !is_set(name));
     unset.map(|&(name, value)| (name, value.into()))
 }
 

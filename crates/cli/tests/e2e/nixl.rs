@@ -140,6 +140,22 @@ fn ucx_stays_on_loopback_when_ranks_meet_on_loopback() {
 }
 
 #[test]
+fn a_cloud_sdk_asks_no_metadata_address_unless_the_user_allows_it() {
+    for (plugin, name, off, on) in [
+        ("OBJ", "AWS_EC2_METADATA_DISABLED", "true", "false"),
+        ("AZURE_BLOB", "AZURE_TOKEN_CREDENTIALS", "dev", "prod"),
+    ] {
+        for (given, expected) in [(None, off), (Some((name, on)), on)] {
+            let drivers = stand_in().install();
+            let mut command = run(&format!("{UNCHECKED} --backend {plugin}"));
+            command.env_clear().env("UCX_NET_DEVICES", "lo").envs(given);
+            Ended::of(drivers.apply(&mut command)).succeeded();
+            assert_told(&drivers, &[&format!("variable {name}={expected}")]);
+        }
+    }
+}
+
+#[test]
 fn threads_get_workers_and_only_they_get_locks() {
     let drivers = stand_in().install();
     on(&drivers, &format!("{UNCHECKED} --num_threads 3 --enable_pt")).succeeded();
@@ -220,9 +236,15 @@ fn refused_level_zero_memory_gets_a_native_command_that_works() {
     let Some(loader) = Loader::debian() else { return };
     let nixl = Emulation::new().nixl(NixlConfig { refuses_vram: true });
     let drivers = nixl.level_zero(&loader, &LevelZero::with_cards(1)).install();
-    let words = ["lacks Level Zero registration", "FI_HMEM_ZE", "native --backend auto"];
-    let refused = on(&drivers, &format!("{VRAM} --backend UCCL")).failed(1, &words).json();
-    let advice = refused["error"].as_str().unwrap().split('`').nth(1).unwrap();
-    let advice = advice.strip_prefix("lanebench").unwrap();
-    crate::support::on(&drivers, &format!("{advice} {SMALL} --json -")).verified_row();
+    for (flags, native) in [
+        ("--backend UCCL --target_seg_type VRAM", "native --backend auto"),
+        ("--backend GDS", "native --backend POSIX"),
+    ] {
+        let words = ["lacks Level Zero registration", "FI_HMEM_ZE", native];
+        let refused = on(&drivers, &format!("--initiator_seg_type VRAM {flags}"));
+        let refused = refused.failed(1, &words).json();
+        let advice = refused["error"].as_str().unwrap().split('`').nth(1).unwrap();
+        let advice = advice.strip_prefix("lanebench").unwrap();
+        crate::support::on(&drivers, &format!("{advice} {SMALL} --json -")).verified_row();
+    }
 }

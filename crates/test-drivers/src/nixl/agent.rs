@@ -30,7 +30,8 @@ functions! {
     ) {
         let AgentConfig { progress_thread, listens, locking, .. } = config;
         record(format!("agent progress_thread={progress_thread} listens={listens} locking={locking}"));
-        for name in ["UCX_NET_DEVICES", "UCX_MODULES"] {
+        let cloud = ["AWS_EC2_METADATA_DISABLED", "AZURE_TOKEN_CREDENTIALS"];
+        for name in ["UCX_NET_DEVICES", "UCX_MODULES"].into_iter().chain(cloud) {
             record(format!("variable {name}={}", std::env::var(name).unwrap_or_default()));
         }
         *agent = TOKEN;

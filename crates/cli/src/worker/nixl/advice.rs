@@ -5,7 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, anyhow};
-use lanebench_engine::{DeviceId, Location, Vendor};
+use lanebench_engine::{BackendKind, DeviceId, Location, Vendor};
 use lanebench_loader::Library;
 
 use crate::settings::{Workload, name_of};
@@ -47,6 +47,18 @@ pub(super) fn plugin_not_started(plugin: &str, parameters: &BTreeMap<String, Str
     format!("NIXL's {plugin} plugin did not start; check its devices, and its parameters ({keys})")
 }
 
+pub(super) fn storage_refused(plugin: &str) -> String {
+    let identity = match plugin {
+        "OBJ" => "; an instance's role needs AWS_EC2_METADATA_DISABLED=false",
+        "AZURE_BLOB" => "; any identity but that of `az login` needs AZURE_TOKEN_CREDENTIALS=prod",
+        _ => "",
+    };
+    format!(
+        "NIXL cannot use the storage; check its address and keys, and that the bucket, container or \
+         volume exists{identity}"
+    )
+}
+
 pub(super) fn memory_refused(plugin: &str, location: Location, workload: &Workload) -> String {
     let refusal = format!("NIXL's {plugin} plugin refused memory on {location}");
     let Location::Device(DeviceId { vendor, .. }) = location else {
@@ -58,7 +70,10 @@ pub(super) fn memory_refused(plugin: &str, location: Location, workload: &Worklo
         }
         _ => format!("it may have been built without {vendor} support"),
     };
-    let backend = workload.transport.native_backend().map_or("auto", |kind| kind.name());
+    let backend = match workload.medium() {
+        None => workload.transport.native_backend().map_or("auto", |kind| kind.name()),
+        Some(_) => BackendKind::Posix.name(),
+    };
     let [initiator, target] = [workload.initiator_seg_type, workload.target_seg_type].map(name_of);
     format!(
         "{refusal}: {lack}. Use a NIXL that has it, or run `lanebench run --worker_type native \

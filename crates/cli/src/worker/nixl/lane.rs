@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use lanebench_engine::{Descriptor, Op, PlainCopy};
 
+use super::advice;
 use super::agent::{Registration, Segment};
 use super::notifications::Outbox;
 use super::request::{Ends, Prepared, Request};
@@ -161,10 +162,8 @@ impl Lane for NixlLane {
             progressed();
             anyhow::Ok(())
         };
-        self.slots.iter().enumerate().try_for_each(&mut exchange).context(
-            "NIXL cannot use the storage; check its address and keys, and that the bucket, container \
-             or volume exists",
-        )
+        let exchanged = self.slots.iter().enumerate().try_for_each(&mut exchange);
+        exchanged.with_context(|| advice::storage_refused(&self.manner.plugin))
     }
 
     fn plain_copy(&mut self) -> Result<Option<PlainCopy>> {

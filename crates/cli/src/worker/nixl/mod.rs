@@ -2,6 +2,7 @@
 
 mod advice;
 mod agent;
+mod cloud;
 mod lane;
 mod library;
 mod notifications;
@@ -18,6 +19,7 @@ use lanebench_engine::{Buffer, Location};
 use serde::{Deserialize, Serialize};
 
 use self::agent::{Agent, Registration, Segment};
+pub(super) use self::cloud::cloud_variables;
 use self::lane::{Manner, NixlLane};
 use self::library::Nixl;
 use self::notifications::Inbox;
