@@ -101,7 +101,7 @@ fn lead(venue: Venue, series: &Series, output: &OutputOptions) -> Result<(), Fai
         check_host_memory(settings.workload(), venue.own_ranks(&plan))
     };
     let output = (series.runs().iter().try_for_each(fits))
-        .and_then(|()| Output::open(output)?.sparing(series.kv_cache().map(|cache| &cache.model)))
+        .and_then(|()| Output::open(output)?.sparing(series.inputs()))
         .inspect_err(|why| venue.call_off(why, &series.runs()[0]))
         .map_err(Failure::Usage)?;
     let mut report = LiveReport::start(series, output)?;

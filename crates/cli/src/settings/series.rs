@@ -1,12 +1,14 @@
 //! What `run` takes beyond the flags of one benchmark: lists of settings to try, and a model.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use serde_json::{Value, json};
 
 use super::model::{KvCache, ModelFlags};
-use super::{Flags, Layout, Settings, Sweep, Workload};
+use super::{Flags, Layout, Settings, Sweep, Workload, config};
 
 const LISTS: [&str; 2] = ["num_threads", "pipeline_depth"];
 const MAX_COMBINATIONS: usize = 1024;
@@ -18,6 +20,7 @@ pub(crate) struct SeriesFlags {
     lists: [Vec<usize>; 2],
     model: ModelFlags,
     has_layout: bool,
+    config_file: Option<PathBuf>,
 }
 
 /// Benchmarks that differ only in their threads and depth. There is at least one.
@@ -25,6 +28,7 @@ pub(crate) struct Series {
     runs: Vec<Settings>,
     lists: [Vec<usize>; 2],
     kv_cache: Option<KvCache>,
+    config_file: Option<PathBuf>,
 }
 
 impl SeriesFlags {
@@ -35,7 +39,7 @@ impl SeriesFlags {
 
     /// Checks every combination, and passes it through `adjust`, before the first is measured.
     pub(crate) fn check(self, adjust: fn(Settings) -> Result<Settings>) -> Result<Series> {
-        let Self { mut flags, lists, model, has_layout } = self;
+        let Self { mut flags, lists, model, has_layout, config_file } = self;
         let kv_cache = model.read()?;
         if let Some(cache) = &kv_cache {
             flags.workload.sweep = Sweep::of(cache.shape);
@@ -65,7 +69,7 @@ impl SeriesFlags {
                 settings.workload.storage.randomize_location_mode_seed;
             runs.push(settings);
         }
-        Ok(Series { runs, lists, kv_cache })
+        Ok(Series { runs, lists, kv_cache, config_file })
     }
 }
 
@@ -76,6 +80,12 @@ impl Series {
 
     pub(crate) fn kv_cache(&self) -> Option<&KvCache> {
         self.kv_cache.as_ref()
+    }
+
+    /// The user's files that the runs use, which no result may replace.
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        let model = self.kv_cache.iter().map(|cache| &cache.model);
+        model.chain(&self.config_file).chain(&self.runs[0].local.files.filenames)
     }
 
     /// The `settings` of the result.
@@ -93,7 +103,12 @@ impl Series {
 
     #[cfg(test)]
     pub(crate) fn from_flags(flags: &str) -> Self {
-        Self { runs: vec![Settings::from_flags(flags)], lists: Default::default(), kv_cache: None }
+        Self {
+            runs: vec![Settings::from_flags(flags)],
+            lists: Default::default(),
+            kv_cache: None,
+            config_file: None,
+        }
     }
 }
 
@@ -116,6 +131,7 @@ impl Args for SeriesFlags {
 impl FromArgMatches for SeriesFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         Ok(Self {
+            config_file: matches.get_one(config::FLAG).cloned(),
             flags: Flags::from_arg_matches(matches)?,
             lists: LISTS
                 .map(|name| matches.get_many(name).into_iter().flatten().copied().collect()),

@@ -93,6 +93,7 @@ fn bad_input_is_refused_with_status_2_and_an_earlier_result_is_kept() {
     let directory = tempfile::tempdir().unwrap();
     let (result, config) = (directory.path().join("r.json"), directory.path().join("c.toml"));
     fs::write(&result, "earlier").unwrap();
+    fs::write(directory.path().join("good.toml"), "notify = true\n").unwrap();
     fs::write(config, "notify = true\nop_typ = \"READ\"\n").unwrap();
     for (flags, words) in [
         ("--block_size 0", &["--block_size", "0"][..]),
@@ -100,6 +101,8 @@ fn bad_input_is_refused_with_status_2_and_an_earlier_result_is_kept() {
         ("--total_buffer_size 900T", &["host memory", "is available"]),
         ("--total_buffer_size 18446744073709551615", &["host memory"]),
         ("--config_file c.toml", &["line 2", "op_type"]),
+        ("--backend POSIX --op_type READ --filenames r.json --block_size 1", &["is an input"]),
+        ("--config_file good.toml --csv good.toml", &["is an input"]),
         ("--csv missing/r.csv", &["missing/r.csv"]),
     ] {
         let mut run = lanebench(&format!("run --json r.json {flags}"));
