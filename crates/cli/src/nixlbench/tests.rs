@@ -250,6 +250,8 @@ fn the_banner_hides_secrets_and_escapes_the_rest() {
          http://a/?sig=hush --azure_blob_container_name \u{1b}[2J",
     );
     assert!(!text.contains("hush") && text.contains(": \\u{1b}[2J\n"), "{text}");
+    let text = preamble("--backend OBJ --obj_endpoint_override http://me:hush@a");
+    assert!(!text.contains("hush"), "{text}");
 }
 
 #[test]

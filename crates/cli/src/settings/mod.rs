@@ -38,6 +38,7 @@ pub(crate) use local::{Gpu, Local};
 pub(crate) use meeting::{Endpoint, Meeting, MeetingFlags, ServeFlags, Way};
 pub(crate) use model::KvCache;
 pub(crate) use output::OutputOptions;
+pub(crate) use plugins::is_url_with_secret;
 pub(crate) use quantity::{format_size, format_size_roughly, parse_size, parse_time};
 pub(crate) use series::{Series, SeriesFlags};
 pub(crate) use sides::{Mode, Sides};

@@ -31,6 +31,9 @@ fn the_real_posix_plugin_gives_verified_rows() {
         "--posix_api_type URING --batch_size 4 --layout scattered --prepared_xfer",
         "--posix_api_type POSIXAIO --randomize_location_mode bytealigned --recreate_xfer",
     ] {
+        if flags.contains("URING") && !prerequisite::has_io_uring() {
+            continue;
+        }
         for op in ["WRITE", "READ"] {
             let mut command = run(&disk, &format!("--op_type {op} {flags}"));
             let row = Ended::of(command.env("PYTHONPATH", &wheel)).verified_row();

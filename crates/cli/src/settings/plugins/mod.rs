@@ -132,7 +132,7 @@ impl Value {
 }
 
 /// A password comes before the host, and an access signature in the query.
-fn is_url_with_secret(text: &str) -> bool {
+pub(crate) fn is_url_with_secret(text: &str) -> bool {
     text.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']))
 }
 
