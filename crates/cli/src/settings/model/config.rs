@@ -6,19 +6,26 @@ use serde_json::{Map, Value};
 // Each quantity under its usual key, then under those of older models.
 const LAYERS: &[&str] = &["num_hidden_layers", "n_layer", "n_layers", "num_layers"];
 const QUERY_HEADS: &[&str] = &["num_attention_heads", "n_head", "n_heads"];
-const KV_HEADS: &[&str] = &["num_key_value_heads", "num_kv_heads", "n_head_kv"];
+const KV_HEADS: &[&str] = &["num_key_value_heads", "num_kv_heads", "n_kv_heads", "n_head_kv"];
 const HEAD_SIZE: &[&str] = &["head_dim", "kv_channels"];
 const HIDDEN_SIZE: &[&str] = &["hidden_size", "n_embd", "d_model"];
+/// The second has 1 for softmax attention and 0 for linear.
+const LAYER_KINDS: [&str; 2] = ["layer_types", "attn_type_list"];
 /// Where a multimodal model keeps its language model.
 const NESTS: [&str; 3] = ["text_config", "llm_config", "language_config"];
 /// These change the cache in ways that the usual keys do not show.
-const UNREAD: [&str; 7] = [
+const UNREAD: [&str; 12] = [
     "attn_config",
+    "attn_layer_indices",
     "attn_layer_period",
     "block_configs",
+    "block_types",
+    "cross_attention_layers",
+    "global_head_dim",
     "hybrid_override_pattern",
     "layers_block_type",
     "linear_attn_config",
+    "num_key_value_heads_per_layer",
     "num_kv_shared_layers",
 ];
 /// Far above any model's, and small enough for a product of three to fit in 64 bits.
@@ -115,18 +122,24 @@ impl Keys<'_> {
     /// A recurrent layer's state does not grow with the tokens, and is left out.
     fn layers(&self) -> Result<usize> {
         let (all, prefix) = (self.required(LAYERS)?, &self.prefix);
-        let Some(kinds) = self.get("layer_types") else {
+        let listed = LAYER_KINDS.into_iter().find_map(|name| Some((name, self.get(name)?)));
+        let Some((name, kinds)) = listed else {
+            if let Some(full) = self.get("full_attn_idxs").and_then(Value::as_array) {
+                return Ok(full.len());
+            }
             return Ok(all / self.optional(&["full_attention_interval"])?.unwrap_or(1));
         };
         let kinds = kinds.as_array().filter(|kinds| kinds.len() == all);
-        let kinds = kinds.with_context(|| format!("{prefix}layer_types must list {all} layers"))?;
+        let kinds = kinds.with_context(|| format!("{prefix}{name} must list {all} layers"))?;
         let has_cache = |kind: &Value| match kind.as_str() {
             Some("attention" | "full_attention" | "sliding_attention" | "chunked_attention") => {
                 Ok(1)
             }
             Some("linear_attention" | "mamba" | "conv") => Ok(0),
+            None if *kind == 1 => Ok(1),
+            None if *kind == 0 => Ok(0),
             _ => {
-                bail!("{prefix}layer_types has {:.40}, an unknown kind of layer", kind.to_string())
+                bail!("{prefix}{name} has {:.40}, an unknown kind of layer", kind.to_string())
             }
         };
         kinds.iter().map(has_cache).sum()
