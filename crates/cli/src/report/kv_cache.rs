@@ -24,9 +24,13 @@ impl KvRate {
         })
     }
 
-    pub(super) fn line(self) -> String {
+    pub(super) fn words(self) -> String {
         let (time, rate) = (figure(self.ms_per_request), figure(self.tokens_per_s));
-        format!("\nKV cache: {time} ms per request, {rate} tokens/s\n")
+        format!("{time} ms per request, {rate} tokens/s")
+    }
+
+    pub(super) fn line(self) -> String {
+        format!("\nKV cache: {}\n", self.words())
     }
 }
 

@@ -16,6 +16,7 @@ mod progress;
 pub(crate) mod reach;
 mod result;
 mod saved;
+mod survey;
 mod table;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -34,5 +35,6 @@ pub(crate) use result::{
     Descriptors, FileIo, Labels, Latency, Link, Pair, Route, Row, RunResult, SCHEMA, Status,
 };
 pub(crate) use saved::Saved;
+pub(crate) use survey::{Finding, Setback, backend_of, path_of};
 pub(crate) use table::{figure, hosts, share_of_limit};
 pub(crate) use text::{indented, printable};

@@ -120,7 +120,7 @@ fn rows_match_by_what_tells_them_apart() {
         changes.map(|change| change["ratio"].as_f64().unwrap()).collect::<Vec<_>>()
     };
     results.derive("survey.json", |new| rows(new).reverse());
-    assert_eq!(ratios("compare survey.json new.json"), [1.0; 12]);
+    assert_eq!(ratios("compare survey.json new.json"), [1.0; 18]);
 
     results
         .derive("run.json", |new| rows(new).iter_mut().for_each(|it| it["backend"] = "X".into()));
@@ -148,6 +148,23 @@ fn a_result_that_proves_nothing_does_not_pass() {
         "3 rows failed",
     );
     results.run("compare new.json run.json").failed(1, &["no matching row", "new.json"]);
+}
+
+#[test]
+fn a_backend_that_fails_only_in_the_new_survey_fails_the_comparison() {
+    let results = Results::new();
+    let compare = |gone: &str, path: &str, backend: &str| {
+        results.derive("survey.json", |new| {
+            rows(new).retain(|row| row["backend"] != gone);
+            new["failures"] = json!([{"path": path, "backend": backend, "error": "it crashed"}]);
+        });
+        results.run("compare survey.json new.json")
+    };
+    compare("TCP", "host to host", "TCP").failed(1, &["3 of 18 rows failed"]);
+    compare("IPC", "host to host", "auto").failed(1, &["3 of 18 rows failed"]);
+    for (path, backend) in [("host to files", "TCP"), ("host to host", "auto")] {
+        assert!(compare("TCP", path, backend).succeeded().stdout.contains("Only in the old file"));
+    }
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn each_kind_of_schema_1_is_drawn() {
     assert_has(&run, &["WRITE from DRAM to VRAM on node1", "64 MiB: 50.0 GB/s (limit 55.0)"]);
     assert_has(&run, &["4 KiB: 4.10 µs (99th percentile 6.55)", "Example GPU", "6.8.0"]);
     let survey = page(&results, "survey.json");
-    assert_has(&survey, &["Bandwidth, host to cuda:0", "16 KiB x 256", "Use larger pages"]);
+    assert_has(&survey, &["Bandwidth, host to files", "16 KiB x 64", "The backend NIXL failed"]);
     let p2p = page(&results, "p2p.json");
     assert_has(&p2p, &[r#""shade5">360<"#, r#""shade0">48.0<"#, r#""blank">1200<"#, ">BAD<"]);
 }
@@ -64,6 +64,15 @@ fn a_failed_row_leaves_a_gap_and_says_why() {
 }
 
 #[test]
+fn a_kv_cache_keeps_its_own_figures() {
+    let results = Results::new();
+    results.derive("run.json", |new| {
+        new["rows"][0]["kv_cache"] = json!({"ms_per_request": 12.5, "tokens_per_s": 8000.0});
+    });
+    assert_has(&page(&results, "new.json"), &["12.5 ms per request, 8000 tokens/s"]);
+}
+
+#[test]
 fn files_and_thread_counts_get_a_line_each() {
     let results = Results::new();
     results.derive("run.json", |new| {
@@ -78,7 +87,7 @@ fn files_and_thread_counts_get_a_line_each() {
 
 /// Appends markup to every name and sentence.
 fn infect(value: &mut Value) {
-    const TEXTS: &str = "name host_name kernel cpu_model backend worker path layout reason failure \
+    const TEXTS: &str = "name host_name kernel cpu_model backend worker path reason failure \
                          summary evidence remedy root target_seg_type";
     match value {
         Value::Array(items) => items.iter_mut().for_each(infect),
@@ -135,7 +144,7 @@ fn a_browser_shows_it_legibly_in_light_and_dark() {
     for (page, width, dark) in [(plain, 1280, false), (hostile_page(&results), 500, true)] {
         let Some(found) = inspect(&results, &page, width, dark) else { return };
         let expected = json!({
-            "charts": 4, "dark": dark, "fetched": [], "active": [], "overflows": false,
+            "charts": 5, "dark": dark, "fetched": [], "active": [], "overflows": false,
             "clipped": [], "faint": [],
         });
         assert_eq!(found, expected);

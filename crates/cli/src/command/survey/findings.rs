@@ -1,26 +1,16 @@
 //! What the rows and the topology show. Each finding appears only with its evidence.
 
-use serde::Serialize;
-
-use super::Setback;
 use super::flags::Request;
-use super::ladder::{Rung, name, path_of};
+use super::ladder::Rung;
 use super::paths::{End, label};
 use super::site::Site;
-use crate::report::{Row, figure};
+use crate::report::{Finding, Row, Setback, backend_of, figure, path_of};
 use crate::settings::format_size;
 
 /// How many times faster another backend must be for a change to be worth advising.
 const WORTH_CHANGING: f64 = 1.25;
 /// The share of unstable rows above which a survey as a whole is in doubt.
 const NOISY_SHARE: f64 = 1.0 / 3.0;
-
-#[derive(Debug, Serialize)]
-pub(super) struct Finding {
-    pub(super) summary: String,
-    pub(super) evidence: String,
-    pub(super) remedy: String,
-}
 
 fn finding(summary: String, evidence: String, remedy: &str) -> Finding {
     Finding { summary, evidence, remedy: remedy.into() }
@@ -44,11 +34,18 @@ pub(super) fn all(rows: &[Row], failures: &[Setback], sites: &[Site]) -> Vec<Fin
 }
 
 /// Whether one row is `factor` times as fast as the other, with both spreads counted against it.
-fn is_faster(fast: &Row, slow: &Row, factor: f64) -> bool {
-    let bound = |row: &Row, sign: f64| {
-        row.bandwidth_gb_s.map(|speed| speed * (1.0 + sign * row.spread.unwrap_or(0.0)))
+fn is_faster(fast: (Rung, Request), slow: (Rung, Request), factor: f64) -> bool {
+    let bound = |(rung, request): (Rung, Request), sign: f64| {
+        let row = rung.row(request)?;
+        // Too few requests to show a spread are no sign of a quiet machine.
+        let spread = row.spread.or_else(|| worst_spread(rung.0))?;
+        Some(row.bandwidth_gb_s? * (1.0 + sign * spread))
     };
     bound(fast, -1.0).zip(bound(slow, 1.0)).is_some_and(|(fast, slow)| fast > factor * slow)
+}
+
+fn worst_spread(rows: &[Row]) -> Option<f64> {
+    rows.iter().filter_map(|row| row.spread).reduce(f64::max)
 }
 
 fn wrong_bytes(rung: Rung) -> Option<Finding> {
@@ -78,13 +75,14 @@ fn failed(failures: &[Setback]) -> Vec<Finding> {
 
 fn noise(rows: &[Row]) -> Option<Finding> {
     let unstable = rows.iter().filter(|row| row.unstable).count();
-    let worst = rows.iter().filter_map(|row| row.spread).reduce(f64::max)?;
-    (unstable as f64 > NOISY_SHARE * rows.len() as f64).then(|| {
+    let known = rows.iter().filter(|row| row.spread.is_some()).count();
+    let worst = worst_spread(rows)?;
+    (unstable as f64 > NOISY_SHARE * known as f64).then(|| {
         finding(
             "The survey was too noisy to show small differences".into(),
             format!(
-                "The speed drifted in {unstable} of {} rows, by up to {:.0}%.",
-                rows.len(),
+                "The speed drifted in {unstable} of {known} rows that were long enough to tell, by \
+                 up to {:.0}%.",
                 100.0 * worst
             ),
             "Stop other work on the machine, or give a longer --duration.",
@@ -167,7 +165,11 @@ fn page_cache(rows: &[Row]) -> Option<Finding> {
     let row = rows.iter().find(|row| row.storage.is_some_and(|io| io.page_cache))?;
     Some(finding(
         "The figures for files are those of memory".into(),
-        format!("The page cache served {} from {} despite direct I/O.", name(row), path_of(row)),
+        format!(
+            "The page cache served {} from {} despite direct I/O.",
+            backend_of(row),
+            path_of(row)
+        ),
         "Give a --filepath on the device that you want to measure.",
     ))
 }
@@ -176,17 +178,19 @@ fn outrun(automatic: Rung, rungs: &[Rung]) -> Option<Finding> {
     let usual = automatic.row(Request::Large)?;
     let rivals = rungs.iter().filter(|rung| rung.path() == automatic.path());
     let best = rivals
+        .filter(|&&rung| {
+            is_faster((rung, Request::Large), (automatic, Request::Large), WORTH_CHANGING)
+        })
         .filter_map(|rung| rung.row(Request::Large))
-        .filter(|row| is_faster(row, usual, WORTH_CHANGING))
         .max_by(|a, b| {
             a.bandwidth_gb_s.unwrap_or(0.0).total_cmp(&b.bandwidth_gb_s.unwrap_or(0.0))
         })?;
     Some(finding(
-        format!("{} is faster than the automatic choice from {}", name(best), path_of(best)),
+        format!("{} is faster than the automatic choice from {}", backend_of(best), path_of(best)),
         format!(
             "With a large block it reached {} GB/s, and {} {} GB/s.",
             figure(best.bandwidth_gb_s),
-            name(usual),
+            backend_of(usual),
             figure(usual.bandwidth_gb_s)
         ),
         &format!("Use --worker_type {} --backend {}.", best.worker, best.backend),
@@ -214,7 +218,7 @@ fn descriptor_cost(rung: Rung) -> Option<String> {
     let (whole, in_blocks) = (large.bandwidth_gb_s?, scattered.bandwidth_gb_s?);
     let block = scattered.block_size;
     let extra_us = block as f64 * (1.0 / in_blocks - 1.0 / whole) / 1e3;
-    is_faster(large, scattered, 2.0).then(|| {
+    is_faster((rung, Request::Large), (rung, Request::Scattered), 2.0).then(|| {
         format!(
             "From {}: {} GB/s against {} in one block, so {} us for each {}.",
             rung.path(),

@@ -1,9 +1,8 @@
 //! What people read: on each path the backends from fastest to slowest, under the limit.
 
 use super::SurveyResult;
-use super::findings::Finding;
 use super::flags::Request;
-use crate::report::{Row, figure, grid, indented, share_of_limit};
+use crate::report::{Finding, Row, backend_of, figure, grid, indented, path_of, share_of_limit};
 use crate::settings::{Layout, format_size};
 
 const HEADINGS: [&str; 7] =
@@ -18,7 +17,7 @@ pub(super) struct Rung<'a>(pub(super) &'a [Row]);
 
 impl<'a> Rung<'a> {
     pub(super) fn all(rows: &'a [Row]) -> impl Iterator<Item = Self> {
-        rows.chunk_by(|a, b| (path_of(a), name(a)) == (path_of(b), name(b))).map(Self)
+        rows.chunk_by(|a, b| (path_of(a), backend_of(a)) == (path_of(b), backend_of(b))).map(Self)
     }
 
     pub(super) fn row(self, request: Request) -> Option<&'a Row> {
@@ -30,7 +29,7 @@ impl<'a> Rung<'a> {
     }
 
     pub(super) fn name(self) -> &'a str {
-        name(&self.0[0])
+        backend_of(&self.0[0])
     }
 
     /// Whether `run` takes this backend unless it is told otherwise.
@@ -55,14 +54,6 @@ impl<'a> Rung<'a> {
         }
         cells
     }
-}
-
-pub(super) fn name(row: &Row) -> &str {
-    if row.worker == "nixl" { "NIXL" } else { &row.backend }
-}
-
-pub(super) fn path_of(row: &Row) -> &str {
-    row.labels.path.as_deref().unwrap_or_default()
 }
 
 fn speed(row: &Row) -> String {

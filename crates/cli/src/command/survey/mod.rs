@@ -13,12 +13,11 @@ use anyhow::anyhow;
 use clap::Args;
 use serde::Serialize;
 
-use self::findings::Finding;
 use self::flags::SurveyFlags;
 use self::surveyor::Surveyor;
 use super::Failure;
 use crate::group::Machine;
-use crate::report::{Column, Document, Output, Row, RunResult};
+use crate::report::{Column, Document, Finding, Output, Row, RunResult, Setback};
 use crate::settings::OutputOptions;
 
 #[derive(Args)]
@@ -38,14 +37,6 @@ struct SurveyResult {
     /// The backends and vendors whose libraries or devices this machine lacks.
     unavailable: Vec<String>,
     findings: Vec<Finding>,
-}
-
-/// Why a backend has fewer rows on a path than it should.
-#[derive(Serialize)]
-struct Setback {
-    path: String,
-    backend: String,
-    error: String,
 }
 
 impl Document for SurveyResult {

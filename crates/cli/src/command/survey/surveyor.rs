@@ -6,11 +6,11 @@ use lanebench_engine::{DeviceInfo, Op};
 use super::flags::{Request, SurveyFlags};
 use super::paths::{Backend, Path};
 use super::site::Site;
-use super::{Setback, SurveyResult, findings, ladder};
+use super::{SurveyResult, findings, ladder};
 use crate::command::status_of;
 use crate::group::{Bench, Interrupted, Machine, check_host_memory, measure_row};
 use crate::plan::Plan;
-use crate::report::{Output, Progress, Row, RunResult, hosts};
+use crate::report::{Output, Progress, Row, RunResult, Setback, backend_of, hosts, path_of};
 
 /// What a rank says when there is no such library, which is no failure.
 const NO_NIXL: &str = "NIXL was not found";
@@ -66,7 +66,7 @@ impl<'a> Surveyor<'a> {
     /// Records a failure. Only an interruption is an error.
     fn attempt(&mut self, path: &Path, backend: Backend) -> Result<()> {
         let name = backend.name();
-        let was_automatic = self.rows(path, path.ops[0]).any(|row| ladder::name(row) == name);
+        let was_automatic = self.rows(path, path.ops[0]).any(|row| backend_of(row) == name);
         if was_automatic || self.result.unavailable.iter().any(|missing| missing == name) {
             return Ok(());
         }
@@ -122,14 +122,14 @@ impl<'a> Surveyor<'a> {
 
     fn rows(&self, path: &Path, op: Op) -> impl Iterator<Item = &Row> {
         let label = path.label(op);
-        self.result.run.rows.iter().filter(move |row| ladder::path_of(row) == label)
+        self.result.run.rows.iter().filter(move |row| path_of(row) == label)
     }
 
     /// A backend that fails is news. Wrong bytes, or a path that nothing carries, are a failure.
     fn verdict(&self, paths: &[Path]) -> Result<()> {
         for row in &self.result.run.rows {
             if let Some(wrong) = &row.failure {
-                let (name, path) = (ladder::name(row), ladder::path_of(row));
+                let (name, path) = (backend_of(row), path_of(row));
                 bail!("{name} delivered wrong bytes from {path}: {wrong}");
             }
         }

@@ -1,9 +1,9 @@
 use serde_json::{from_value, json};
 
+use super::findings;
 use super::site::Site;
-use super::{Setback, findings};
 use crate::report::tests::row;
-use crate::report::{FileIo, Row};
+use crate::report::{FileIo, Row, Setback};
 
 const PATH: &str = "host to cuda:0";
 
@@ -99,10 +99,25 @@ fn a_nic_is_distant_only_if_each_is_known_to_be() {
 #[test]
 fn a_few_unstable_rows_do_not_make_a_survey_noisy() {
     let mut rows = healthy();
-    for (index, words) in [(0, &[][..]), (3, &[]), (4, &["noisy", "3 of 6 rows, by up to 15%"])] {
+    for (index, words) in [(0, &[][..]), (3, &[]), (4, &["noisy", "3 of 6 rows", "up to 15%"])] {
         (rows[index].unstable, rows[index].spread) = (true, Some(0.15));
         expect(&rows, &[], words);
     }
+}
+
+#[test]
+fn rows_too_short_for_a_spread_are_as_noisy_as_their_backend() {
+    let with_small_spread = |spread: Option<f64>| {
+        let mut rows = [rung("IPC", 16.0, 2.0), rung("UCX", 30.0, 30.0)].concat();
+        for row in &mut rows {
+            row.spread = spread.filter(|_| row.block_size == 4096);
+            row.unstable = row.spread > Some(0.1);
+        }
+        rows
+    };
+    assert_eq!(findings::all(&with_small_spread(Some(0.01)), &[], &[]).len(), 2);
+    expect(&with_small_spread(Some(0.8)), &[], &["noisy", "2 of 2 rows"]);
+    expect(&with_small_spread(None), &[], &[]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::report::saved::Entry;
+use crate::report::Row;
 
 /// Keeps a loss of exactly the threshold from failing by rounding.
 const ROUNDING: f64 = 1e-9;
@@ -36,17 +36,31 @@ pub(super) enum Verdict {
 }
 
 impl Change {
-    pub(super) fn new(row: String, old: &Entry, new: &Entry, threshold: f64) -> Self {
+    pub(super) fn new(row: String, old: &Row, new: &Row, threshold: f64) -> Self {
         let (old_gb_s, new_gb_s) = (old.bandwidth(), new.bandwidth());
         let ratio = old_gb_s.filter(|&old| old > 0.0).zip(new_gb_s).map(|(old, new)| new / old);
-        let noise = [old.row.spread, new.row.spread].into_iter().flatten().reduce(|a, b| a + b);
+        let noise = [old.spread, new.spread].into_iter().flatten().reduce(|a, b| a + b);
         let verdict = match (new_gb_s, ratio) {
             (None, _) => Verdict::Failed,
             (_, None) => Verdict::NoBaseline,
             (_, Some(ratio)) => judge(1.0 - ratio, noise.unwrap_or(0.0), threshold + ROUNDING),
         };
-        let [old_route, new_route] = [old, new].map(Entry::route);
+        let [old_route, new_route] = [old, new].map(Row::route);
         Self { row, old_gb_s, new_gb_s, ratio, noise, verdict, old_route, new_route }
+    }
+
+    /// The new survey lacks the row, because its backend failed.
+    pub(super) fn lost(row: String, old: &Row) -> Self {
+        Self {
+            row,
+            old_gb_s: old.bandwidth(),
+            new_gb_s: None,
+            ratio: None,
+            noise: None,
+            verdict: Verdict::Failed,
+            old_route: old.route(),
+            new_route: "none".into(),
+        }
     }
 }
 

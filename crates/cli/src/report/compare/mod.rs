@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use self::change::{Change, Verdict};
-use super::saved::{Distinctions, Entry, Facts, SavedRun};
-use super::{Column, Document, SCHEMA, Saved, Status};
+use super::saved::{Distinctions, Facts, SavedRun};
+use super::{Column, Document, Row, SCHEMA, Saved, Status};
 use crate::settings::name_of;
 
 #[derive(Serialize)]
@@ -46,24 +46,27 @@ impl Comparison {
         // What is the same throughout each file, such as the backend, may be the very thing that
         // the user is comparing.
         let distinctions = Distinctions::within(&[old, new].map(|run| run.rows.iter().collect()));
-        let label = |entry: &Entry| distinctions.label(entry);
-        let key = |entry: &Entry| (name_of(entry.row.op), label(entry));
+        let label = |row: &Row| distinctions.label(row);
+        let key = |row: &Row| (name_of(row.op), label(row));
 
         let mut waiting: HashMap<_, VecDeque<usize>> = HashMap::new();
-        for (index, entry) in old.rows.iter().enumerate() {
-            waiting.entry(key(entry)).or_default().push_back(index);
+        for (index, row) in old.rows.iter().enumerate() {
+            waiting.entry(key(row)).or_default().push_back(index);
         }
         let (mut changes, mut only_new) = (Vec::new(), Vec::new());
-        for entry in &new.rows {
-            match waiting.get_mut(&key(entry)).and_then(VecDeque::pop_front) {
+        for row in &new.rows {
+            match waiting.get_mut(&key(row)).and_then(VecDeque::pop_front) {
                 Some(index) => {
-                    changes.push(Change::new(label(entry), &old.rows[index], entry, max_regression))
+                    changes.push(Change::new(label(row), &old.rows[index], row, max_regression))
                 }
-                None => only_new.push(label(entry)),
+                None => only_new.push(label(row)),
             }
         }
         let left: BTreeSet<_> = waiting.into_values().flatten().collect();
-        let only_old = left.into_iter().map(|index| label(&old.rows[index])).collect();
+        let (lost, only_old): (Vec<_>, Vec<_>) = (left.into_iter().map(|index| &old.rows[index]))
+            .partition(|row| new.failures.iter().any(|failure| failure.concerns(row)));
+        changes.extend(lost.into_iter().map(|row| Change::lost(label(row), row)));
+        let only_old = only_old.into_iter().map(label).collect();
 
         let mut differences = differences_of(old.setting_facts(), new.setting_facts());
         differences.extend(differences_of(old.environment_facts(), new.environment_facts()));

@@ -5,8 +5,7 @@ use maud::{Markup, html};
 use super::Text;
 use super::axis::{Axis, round_number};
 use super::canvas::{Chart, MARGIN, MARKERS, TOP, WIDTH, at};
-use crate::report::figure;
-use crate::report::saved::Entry;
+use crate::report::{Row, figure};
 use crate::settings::format_size_roughly;
 
 const LEFT: f64 = 68.0;
@@ -22,10 +21,10 @@ pub(super) enum Swept {
 }
 
 impl Swept {
-    fn of(self, entry: &Entry) -> usize {
+    fn of(self, row: &Row) -> usize {
         match self {
-            Self::Block => entry.row.block_size,
-            Self::Batch => entry.row.batch_size,
+            Self::Block => row.block_size,
+            Self::Batch => row.batch_size,
         }
     }
 
@@ -47,18 +46,18 @@ impl Swept {
 pub(super) struct Series<'a> {
     label: String,
     /// By size.
-    points: Vec<(f64, &'a Entry)>,
+    points: Vec<(f64, &'a Row)>,
 }
 
 impl<'a> Series<'a> {
-    pub(super) fn new(label: String, rows: impl Iterator<Item = &'a Entry>, swept: Swept) -> Self {
-        let mut points: Vec<_> = rows.map(|entry| (swept.of(entry) as f64, entry)).collect();
+    pub(super) fn new(label: String, rows: impl Iterator<Item = &'a Row>, swept: Swept) -> Self {
+        let mut points: Vec<_> = rows.map(|row| (swept.of(row) as f64, row)).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
         Self { label, points }
     }
 }
 
-type Reading = fn(&Entry) -> Option<f64>;
+type Reading = fn(&Row) -> Option<f64>;
 
 /// A solid line with markers, and a dashed one that goes with it.
 struct Quantity {
@@ -75,16 +74,16 @@ const QUANTITIES: [Quantity; 2] = [
         title: "Bandwidth",
         unit: "GB/s",
         axis: |values| Axis::linear(values.into_iter()),
-        solid: Entry::bandwidth,
-        dashed: |entry| entry.row.limit_gb_s,
+        solid: Row::bandwidth,
+        dashed: |row| row.limit_gb_s,
         dashed_name: "limit",
     },
     Quantity {
         title: "Median latency",
         unit: "µs",
         axis: |values| Axis::decades(values.into_iter()),
-        solid: |entry| (!entry.failed()).then_some(entry.row.latency_us.p50),
-        dashed: |entry| (!entry.failed()).then_some(entry.row.latency_us.p99),
+        solid: |row| (!row.failed()).then_some(row.latency_us.p50),
+        dashed: |row| (!row.failed()).then_some(row.latency_us.p99),
         dashed_name: "99th percentile",
     },
 ];
@@ -104,10 +103,10 @@ pub(super) fn charts(series: &[Series], swept: Swept, subtitle: &str) -> [Chart;
             .enumerate()
             .map(|(index, it)| (sample(index), it.label.clone()))
             .collect();
-        if points().any(|(_, entry)| (quantity.dashed)(entry).is_some()) {
+        if points().any(|(_, row)| (quantity.dashed)(row).is_some()) {
             legend.push((html! { path.dashed d="M0 0h24" {} }, quantity.dashed_name.into()));
         }
-        if points().any(|(_, entry)| entry.row.unstable) {
+        if points().any(|(_, row)| row.unstable) {
             let hollow = html! { path.marker.hollow d={ "M12 0" (MARKERS[0]) } {} };
             legend.push((hollow, "unstable".into()));
         }
@@ -166,14 +165,14 @@ impl Plot<'_> {
             g class={ "series" (index) } {
                 path.dashed d=(self.line(series, *dashed)) {}
                 path.solid d=(self.line(series, *solid)) {}
-                @for &(size, entry) in &series.points {
-                    @if let Some(value) = solid(entry) {
-                        path.marker.hollow[entry.row.unstable]
+                @for &(size, row) in &series.points {
+                    @if let Some(value) = solid(row) {
+                        path.marker.hollow[row.unstable]
                             d={ "M" (self.x(size)) " " (self.y(value)) (MARKERS[index]) }
                         {
                             title {
-                                (Text(&series.label)) ", " (entry.shape()) ": " (figure(value)) " "
-                                (unit) " (" (dashed_name) " " (figure(dashed(entry))) ")"
+                                (Text(&series.label)) ", " (row.shape()) ": " (figure(value)) " "
+                                (unit) " (" (dashed_name) " " (figure(dashed(row))) ")"
                             }
                         }
                     }
@@ -185,9 +184,9 @@ impl Plot<'_> {
     /// A missing value leaves a gap, and a value between two gaps is a dot.
     fn line(&self, series: &Series, reading: Reading) -> String {
         let mut is_drawing = false;
-        let steps = series.points.iter().filter_map(|&(size, entry)| {
-            let was_drawing = std::mem::replace(&mut is_drawing, reading(entry).is_some());
-            let (x, y) = (self.x(size), self.y(reading(entry)?));
+        let steps = series.points.iter().filter_map(|&(size, row)| {
+            let was_drawing = std::mem::replace(&mut is_drawing, reading(row).is_some());
+            let (x, y) = (self.x(size), self.y(reading(row)?));
             Some(if was_drawing { format!("L{x} {y}") } else { format!("M{x} {y}h0") })
         });
         steps.collect()

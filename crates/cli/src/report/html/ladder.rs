@@ -3,8 +3,7 @@
 use maud::{Markup, html};
 
 use super::canvas::{Chart, MARGIN, TOP, WIDTH, at, fitted, text_width};
-use crate::report::figure;
-use crate::report::saved::Entry;
+use crate::report::{Row, figure};
 
 const STEP: f64 = 24.0;
 const MAX_LABEL_WIDTH: f64 = 220.0;
@@ -14,7 +13,7 @@ const COLUMNS: [(&str, f64); 3] =
     [("GB/s", BARS + 78.0), ("p50 µs", BARS + 142.0), ("p99 µs", BARS + 206.0)];
 
 /// Labelled rows of one shape. There is at least one.
-pub(super) type Rungs<'a> = Vec<(String, &'a Entry)>;
+pub(super) type Rungs<'a> = Vec<(String, &'a Row)>;
 
 pub(super) fn chart(path: Option<&str>, subtitle: String, shapes: &[Rungs]) -> Chart {
     let widths = shapes.iter().flatten().map(|(label, _)| text_width(label));
@@ -32,7 +31,7 @@ pub(super) fn chart(path: Option<&str>, subtitle: String, shapes: &[Rungs]) -> C
         (html! { rect.bar.series0 y="-6" width="24" height="12" {} }, "measured".into()),
         (html! { path.limit d="M18-8v16" {} }, "limit; each size has its own scale".into()),
     ];
-    if shapes.iter().flatten().any(|(_, entry)| entry.row.unstable) {
+    if shapes.iter().flatten().any(|(_, row)| row.unstable) {
         legend.push((html! { text x="14" y="4" { "~" } }, "unstable".into()));
     }
     let title = path.map_or("Bandwidth".into(), |path| format!("Bandwidth, {path}"));
@@ -40,30 +39,30 @@ pub(super) fn chart(path: Option<&str>, subtitle: String, shapes: &[Rungs]) -> C
 }
 
 fn shape(rungs: &Rungs, left: f64, top: f64) -> Markup {
-    let figures = rungs.iter().flat_map(|(_, entry)| [entry.bandwidth(), entry.row.limit_gb_s]);
+    let figures = rungs.iter().flat_map(|(_, row)| [row.bandwidth(), row.limit_gb_s]);
     let most = figures.flatten().fold(f64::MIN_POSITIVE, f64::max);
     let length = |speed: f64| at(speed / most * (BARS - left));
     html! {
         text.strong x=(MARGIN) y=(top) { (rungs[0].1.shape()) }
-        @for (index, (label, entry)) in rungs.iter().enumerate() {
+        @for (index, (label, row)) in rungs.iter().enumerate() {
             g transform={ "translate(0 " (top + (index + 1) as f64 * STEP) ")" } {
                 text x=(MARGIN) { (fitted(label, MAX_LABEL_WIDTH)) }
-                @if let Some(speed) = entry.bandwidth() {
-                    @if let Some(limit) = entry.row.limit_gb_s {
+                @if let Some(speed) = row.bandwidth() {
+                    @if let Some(limit) = row.limit_gb_s {
                         rect.track x=(at(left)) y="-11" width=(length(limit)) height="14" {}
                     }
                     rect.bar.series0 x=(at(left)) y="-11" width=(length(speed)) height="14" {}
-                    @if let Some(limit) = entry.row.limit_gb_s {
+                    @if let Some(limit) = row.limit_gb_s {
                         path.limit d={ "M" (at(left + length(limit))) "-14v20" } {
                             title { "limit " (figure(limit)) " GB/s" }
                         }
                     }
                     text.strong.end x=(COLUMNS[0].1) {
-                        @if entry.row.unstable { "~" }
+                        @if row.unstable { "~" }
                         (figure(speed))
                     }
-                    text.end x=(COLUMNS[1].1) { (figure(entry.row.latency_us.p50)) }
-                    text.end x=(COLUMNS[2].1) { (figure(entry.row.latency_us.p99)) }
+                    text.end x=(COLUMNS[1].1) { (figure(row.latency_us.p50)) }
+                    text.end x=(COLUMNS[2].1) { (figure(row.latency_us.p99)) }
                 } @else {
                     text.failed x=(at(left)) { "FAILED" }
                 }

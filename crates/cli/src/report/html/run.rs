@@ -4,8 +4,8 @@ use maud::{Markup, html};
 
 use super::figures::grouped;
 use super::{Text, fact_list, tile};
-use crate::report::saved::{Distinctions, Entry, Finding, SavedRun};
-use crate::report::{Environment, figure};
+use crate::report::saved::{Distinctions, SavedRun};
+use crate::report::{Environment, Finding, Row, figure};
 use crate::settings::{format_size_roughly, name_of};
 
 /// Such as `WRITE from DRAM to VRAM`.
@@ -14,7 +14,7 @@ pub(super) fn subject(run: &SavedRun) -> String {
     let sides = memory("initiator_seg_type").zip(memory("target_seg_type"));
     match (&run.findings, run.rows.first(), sides) {
         (Some(_), ..) => "Survey".into(),
-        (None, Some(Entry { row, .. }), Some((initiator, target))) => {
+        (None, Some(row), Some((initiator, target))) => {
             let (from, to) = row.op.source_and_destination(initiator, target);
             format!("{} from {from} to {to}", name_of(row.op))
         }
@@ -51,16 +51,16 @@ pub(super) fn overview(run: &SavedRun) -> Markup {
 }
 
 fn headlines(run: &SavedRun) -> Markup {
-    let measured = || run.rows.iter().filter_map(|entry| Some((entry.bandwidth()?, entry)));
+    let measured = || run.rows.iter().filter_map(|row| Some((row.bandwidth()?, row)));
     let fastest = measured().max_by(|a, b| a.0.total_cmp(&b.0));
-    let latencies = measured().map(|(_, entry)| (entry.row.latency_us.p50, entry));
+    let latencies = measured().map(|(_, row)| (row.latency_us.p50, row));
     let quickest = latencies.min_by(|a, b| a.0.total_cmp(&b.0));
     let distinctions = Distinctions::within(&[run.rows.iter().collect()]);
-    let place = |entry: &Entry| {
-        let cached = if entry.row.fits_in_cache { ", within a cache" } else { "" };
-        distinctions.label(entry) + cached
+    let place = |row: &Row| {
+        let cached = if row.fits_in_cache { ", within a cache" } else { "" };
+        distinctions.label(row) + cached
     };
-    let count = |verified| run.rows.iter().filter(|it| it.row.verified == verified).count();
+    let count = |verified| run.rows.iter().filter(|it| it.verified == verified).count();
     let checked = match (count(Some(false)), count(None)) {
         (0, 0) => "the right bytes arrived".into(),
         (0, unchecked) => format!("{unchecked} not checked"),
@@ -69,28 +69,28 @@ fn headlines(run: &SavedRun) -> Markup {
     let all = format!("of {}", run.rows.len());
     html! {
         .tiles {
-            @if let Some((speed, entry)) = fastest {
-                (tile("Peak bandwidth", &figure(speed), "GB/s", &place(entry)))
-                @if let Some(share) = percent_of_limit(entry) {
-                    @let limit = format!("of {} GB/s", figure(entry.row.limit_gb_s));
+            @if let Some((speed, row)) = fastest {
+                (tile("Peak bandwidth", &figure(speed), "GB/s", &place(row)))
+                @if let Some(share) = percent_of_limit(row) {
+                    @let limit = format!("of {} GB/s", figure(row.limit_gb_s));
                     (tile("Peak against its limit", &share, "%", &limit))
                 }
             }
-            @if let Some((latency, entry)) = quickest {
-                (tile("Lowest median latency", &figure(latency), "µs", &place(entry)))
+            @if let Some((latency, row)) = quickest {
+                (tile("Lowest median latency", &figure(latency), "µs", &place(row)))
             }
             (tile("Rows verified", &count(Some(true)).to_string(), &all, &checked))
         }
     }
 }
 
-fn percent_of_limit(entry: &Entry) -> Option<String> {
-    let limit = entry.row.limit_gb_s.filter(|&limit| limit > 0.0)?;
-    Some(format!("{:.0}", 100.0 * entry.bandwidth()? / limit))
+fn percent_of_limit(row: &Row) -> Option<String> {
+    let limit = row.limit_gb_s.filter(|&limit| limit > 0.0)?;
+    Some(format!("{:.0}", 100.0 * row.bandwidth()? / limit))
 }
 
 pub(super) fn details(name: &str, run: &SavedRun) -> Markup {
-    let routes = grouped(run.rows.iter(), |entry| (entry.route(), &entry.row.route.reason));
+    let routes = grouped(run.rows.iter(), |row| (row.route(), &row.route.reason));
     html! {
         section {
             h2 { "Details " small { (Text(name)) } }
@@ -99,7 +99,7 @@ pub(super) fn details(name: &str, run: &SavedRun) -> Markup {
                 h3 { "Routes" }
                 ul {
                     @for rows in routes {
-                        li { b { (Text(&rows[0].route())) } ": " (Text(&rows[0].row.route.reason)) }
+                        li { b { (Text(&rows[0].route())) } ": " (Text(&rows[0].route.reason)) }
                     }
                 }
             }
@@ -109,17 +109,17 @@ pub(super) fn details(name: &str, run: &SavedRun) -> Markup {
     }
 }
 
-type Column = (&'static str, fn(&Entry) -> String);
+type Column = (&'static str, fn(&Row) -> String);
 
 const COLUMNS: [Column; 8] = [
-    ("GB/s", |entry| figure(entry.bandwidth())),
-    ("Limit", |entry| figure(entry.row.limit_gb_s)),
-    ("Of limit", |entry| percent_of_limit(entry).map_or("-".into(), |share| share + "%")),
-    ("Spread", |entry| entry.row.spread.map_or("-".into(), |it| format!("{:.1}%", 100.0 * it))),
-    ("p50 µs", |entry| figure(entry.row.latency_us.p50)),
-    ("p99 µs", |entry| figure(entry.row.latency_us.p99)),
-    ("Max µs", |entry| figure(entry.row.latency_us.max)),
-    ("Working set", |entry| format_size_roughly(entry.row.working_set)),
+    ("GB/s", |row| figure(row.bandwidth())),
+    ("Limit", |row| figure(row.limit_gb_s)),
+    ("Of limit", |row| percent_of_limit(row).map_or("-".into(), |share| share + "%")),
+    ("Spread", |row| row.spread.map_or("-".into(), |it| format!("{:.1}%", 100.0 * it))),
+    ("p50 µs", |row| figure(row.latency_us.p50)),
+    ("p99 µs", |row| figure(row.latency_us.p99)),
+    ("Max µs", |row| figure(row.latency_us.max)),
+    ("Working set", |row| format_size_roughly(row.working_set)),
 ];
 
 fn table(run: &SavedRun) -> Markup {
@@ -135,12 +135,12 @@ fn table(run: &SavedRun) -> Markup {
                         th.words { "Remarks" }
                     }
                 }
-                @for entry in &run.rows {
+                @for row in &run.rows {
                     tr {
-                        th.words scope="row" { (Text(&distinctions.label(entry))) }
-                        @for (_, cell) in COLUMNS { td { (cell(entry)) } }
-                        td.words { (Text(&entry.route())) }
-                        td.words.failed[entry.failed()] { (Text(&remarks(entry))) }
+                        th.words scope="row" { (Text(&distinctions.label(row))) }
+                        @for (_, cell) in COLUMNS { td { (cell(row)) } }
+                        td.words { (Text(&row.route())) }
+                        td.words.failed[row.failed()] { (Text(&remarks(row))) }
                     }
                 }
             }
@@ -148,9 +148,8 @@ fn table(run: &SavedRun) -> Markup {
     }
 }
 
-fn remarks(entry: &Entry) -> String {
-    let row = &entry.row;
-    if entry.failed() {
+fn remarks(row: &Row) -> String {
+    if row.failed() {
         return format!("FAILED: {}", row.failure.as_deref().unwrap_or("verification"));
     }
     let all = [
@@ -158,5 +157,7 @@ fn remarks(entry: &Entry) -> String {
         (row.unstable, "unstable"),
         (row.fits_in_cache, "fits in a cache"),
     ];
-    all.iter().filter(|(applies, _)| *applies).map(|(_, it)| *it).collect::<Vec<_>>().join(", ")
+    let rate = row.labels.kv_cache.map(|rate| rate.words());
+    let marks = all.into_iter().filter(|(applies, _)| *applies).map(|(_, it)| it);
+    rate.as_deref().into_iter().chain(marks).collect::<Vec<_>>().join(", ")
 }

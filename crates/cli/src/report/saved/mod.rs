@@ -5,7 +5,7 @@ mod read;
 mod run;
 
 pub(super) use facts::{Facts, flatten};
-pub(super) use run::{Distinctions, Entry, Finding, SavedRun};
+pub(super) use run::{Distinctions, SavedRun};
 
 use super::reach::Reach;
 

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Facts, flatten};
-use crate::report::{Environment, Row, Status};
+use crate::report::{Environment, Finding, Row, Setback, Status};
 use crate::settings::{format_size, name_of};
 
 #[derive(Deserialize)]
@@ -14,30 +14,16 @@ pub(in crate::report) struct SavedRun {
     pub(crate) error: Option<String>,
     pub(crate) settings: Value,
     pub(crate) environment: Environment,
-    pub(crate) rows: Vec<Entry>,
+    pub(crate) rows: Vec<Row>,
     /// Only a survey has these.
     pub(crate) findings: Option<Vec<Finding>>,
-}
-
-/// A row, with the labels that a survey gives it.
-#[derive(Deserialize)]
-pub(in crate::report) struct Entry {
-    pub(crate) path: Option<String>,
-    layout: Option<String>,
-    #[serde(flatten)]
-    pub(crate) row: Row,
-}
-
-#[derive(Deserialize)]
-pub(in crate::report) struct Finding {
-    pub(crate) summary: String,
-    pub(crate) evidence: String,
-    pub(crate) remedy: String,
+    #[serde(default)]
+    pub(crate) failures: Vec<Setback>,
 }
 
 impl SavedRun {
     pub(super) fn check(&self) -> Result<()> {
-        for (number, Entry { row, .. }) in (1..).zip(&self.rows) {
+        for (number, row) in (1..).zip(&self.rows) {
             let figures = [row.bandwidth_gb_s, row.limit_gb_s, row.spread];
             let is_sound = figures.into_iter().flatten().all(|figure| figure >= 0.0);
             ensure!(is_sound, "it is damaged: row {number} has a negative figure");
@@ -54,41 +40,41 @@ impl SavedRun {
     }
 }
 
-impl Entry {
+impl Row {
     /// `None` unless the row's bytes may be believed.
     pub(crate) fn bandwidth(&self) -> Option<f64> {
-        self.row.bandwidth_gb_s.filter(|_| !self.failed())
+        self.bandwidth_gb_s.filter(|_| !self.failed())
     }
 
     pub(crate) fn failed(&self) -> bool {
-        self.row.verified == Some(false)
+        self.verified == Some(false)
     }
 
     pub(crate) fn route(&self) -> String {
-        let route = &self.row.route;
+        let route = &self.route;
         format!("{}{}", route.name, if route.staged { ", staged" } else { "" })
     }
 
     /// `4 KiB`, or `16 KiB x 256` for a batch.
     pub(crate) fn shape(&self) -> String {
-        let block = format_size(self.row.block_size as u64);
-        match self.row.batch_size {
+        let block = format_size(self.block_size as u64);
+        match self.batch_size {
             1 => block,
             batch => format!("{block} x {batch}"),
         }
     }
 }
 
-type Property = fn(&Entry) -> Option<String>;
+type Property = fn(&Row) -> Option<String>;
 
 /// What rows of one size and path can differ in.
 const PROPERTIES: [Property; 6] = [
-    |entry| Some(entry.row.worker.clone()),
-    |entry| Some(entry.row.backend.clone()),
-    |entry| Some(name_of(entry.row.op)),
-    |entry| entry.layout.clone(),
-    |entry| Some(format!("threads {}", entry.row.threads)),
-    |entry| Some(format!("depth {}", entry.row.pipeline_depth)),
+    |row| Some(row.worker.clone()),
+    |row| Some(row.backend.clone()),
+    |row| Some(name_of(row.op)),
+    |row| row.labels.layout.map(name_of),
+    |row| Some(format!("threads {}", row.threads)),
+    |row| Some(format!("depth {}", row.pipeline_depth)),
 ];
 
 /// The properties that are needed to tell some rows apart.
@@ -96,7 +82,7 @@ pub(in crate::report) struct Distinctions(Vec<Property>);
 
 impl Distinctions {
     /// Those that vary within any one of the groups.
-    pub(crate) fn within(groups: &[Vec<&Entry>]) -> Self {
+    pub(crate) fn within(groups: &[Vec<&Row>]) -> Self {
         let varies = |property: &Property| {
             let mut neighbours = groups.iter().flat_map(|group| group.windows(2));
             neighbours.any(|pair| property(pair[0]) != property(pair[1]))
@@ -104,13 +90,13 @@ impl Distinctions {
         Self(PROPERTIES.into_iter().filter(varies).collect())
     }
 
-    pub(crate) fn of(&self, entry: &Entry) -> Vec<String> {
-        self.0.iter().filter_map(|property| property(entry)).collect()
+    pub(crate) fn of(&self, row: &Row) -> Vec<String> {
+        self.0.iter().filter_map(|property| property(row)).collect()
     }
 
     /// Names a row among all those of its file.
-    pub(crate) fn label(&self, entry: &Entry) -> String {
-        let words = entry.path.iter().cloned().chain([entry.shape()]);
-        words.chain(self.of(entry)).collect::<Vec<_>>().join(", ")
+    pub(crate) fn label(&self, row: &Row) -> String {
+        let words = row.labels.path.iter().cloned().chain([row.shape()]);
+        words.chain(self.of(row)).collect::<Vec<_>>().join(", ")
     }
 }
