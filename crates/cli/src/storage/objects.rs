@@ -1,6 +1,8 @@
 //! Removes a run's objects, or else names them. The supervisor does it, since a rank may be killed.
 
-use anyhow::{Context, Result};
+use std::env;
+
+use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::random;
@@ -24,7 +26,7 @@ impl ObjectNames {
         format!("lanebench-{:016x}-{index}", self.run)
     }
 
-    fn from(&self, first: usize) -> String {
+    fn span_from(&self, first: usize) -> String {
         format!("{} to {}", self.get(first), self.get(self.count - 1))
     }
 }
@@ -38,11 +40,12 @@ pub(crate) struct ObjectRemoval {
 impl ObjectRemoval {
     pub(crate) fn new(settings: &Settings, names: ObjectNames) -> Self {
         // Said now, since nothing can be said after SIGKILL.
-        warn(&format!("this run writes the objects {}", names.from(0)));
+        warn(&format!("this run writes the objects {}", names.span_from(0)));
         let bucket = match settings.workload().transport.plugin() {
-            Some("OBJ") => (settings.plugin_parameters(0))
-                .and_then(|parameters| Bucket::new(&parameters, settings.workload().timeout)),
-            _ => None.context("NIXL cannot delete"),
+            Some("OBJ") => settings.plugin_parameters(0).and_then(|parameters| {
+                Bucket::new(&parameters, |name| env::var(name).ok(), settings.workload().timeout)
+            }),
+            _ => Err(anyhow!("NIXL cannot delete")),
         };
         Self { names, bucket }
     }
@@ -58,7 +61,7 @@ impl Drop for ObjectRemoval {
             Err(why) => Some((0, format!("{why:#}"))),
         };
         if let Some((first, why)) = failure {
-            warn(&format!("remove the objects {} yourself, as {why}", names.from(first)));
+            warn(&format!("remove the objects {} yourself, as {why}", names.span_from(first)));
         }
     }
 }
