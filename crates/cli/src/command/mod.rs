@@ -1,6 +1,7 @@
 //! One file for each subcommand.
 
 mod compare;
+mod completions;
 mod devices;
 mod nixlbench;
 mod overhead;
@@ -25,7 +26,7 @@ use crate::{rank, settings};
 
 /// Measures how fast data moves between GPUs and hosts, and checks that it arrives intact.
 #[derive(Parser)]
-#[command(name = "lanebench", version)]
+#[command(name = "lanebench", version = env!("LANEBENCH_VERSION"))]
 pub(crate) struct CommandLine {
     #[command(subcommand)]
     command: Command,
@@ -61,6 +62,9 @@ enum Command {
 
     /// Take the flags of nixlbench, and print its output
     Nixlbench(nixlbench::Nixlbench),
+
+    /// Print a script with which a shell completes commands, flags and values
+    Completions(completions::Completions),
 
     /// Print the timed loop's own cost, in nanoseconds for each request
     #[command(hide = true)]
@@ -121,6 +125,7 @@ impl CommandLine {
             Command::Report(report) => report.execute(),
             Command::Serve(serve) => serve.execute(),
             Command::Nixlbench(nixlbench) => nixlbench.execute(),
+            Command::Completions(completions) => Ok(completions.execute()?),
             Command::Overhead => Ok(overhead::print()?),
             Command::Rank { timeout } => Ok(rank::serve(timeout)?),
         }

@@ -31,3 +31,6 @@ mod nixl;
 mod nixl_storage;
 mod nixlbench;
 mod nvshmem;
+
+mod completions;
+mod version;
