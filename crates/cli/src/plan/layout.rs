@@ -4,19 +4,13 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::ring::MAX_REQUESTS;
+use super::span::{default_span, span_of};
 use crate::settings::{
-    Addresses, Gpu, Layout, Local, Mode, Randomize, SegType, Settings, Shape, Sides, Workload,
+    Addresses, Gpu, Layout, Local, Mode, Randomize, SegType, Settings, Sides, Workload,
 };
 
 /// Follows each slice. No descriptor names it, so it shows a write past the last block.
 const GUARD_BYTES: usize = 4096;
-
-const CACHES_PER_BUFFER: usize = 4;
-/// Also stands in for an unknown cache, and for that of a GPU, which only ranks can ask about.
-const MIN_GPU_BUFFER: usize = 256 << 20;
-/// An initiator maps its target's buffer beside its own, and with one thread stays below 1 GiB.
-const MAX_DEFAULT_SPAN: usize = 384 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
@@ -77,10 +71,7 @@ impl Plan {
 
     pub(crate) fn new(workload: &Workload, host_cache_bytes: Option<u64>) -> Self {
         let (threads, sides) = (workload.num_threads, &workload.sides);
-        let span = match workload.total_buffer_size {
-            Some(total) => total / threads / sides.pairs_in_a_process(),
-            None => default_span(workload, host_cache_bytes),
-        };
+        let span = span_of(workload, host_cache_bytes);
         if workload.medium().is_some() {
             return Self::on_storage(workload, span);
         }
@@ -225,53 +216,12 @@ fn add_side(ranks: &mut Vec<RankPlan>, side: Side, sides: &Sides, pair_bytes: us
     ends
 }
 
-/// Enough for each pair to defeat the caches, and no more than the run can reach.
-fn default_span(workload: &Workload, host_cache_bytes: Option<u64>) -> usize {
-    let Shape { block, batch } = workload.sweep.largest();
-    let (request, threads) = (block * batch, workload.num_threads);
-    let unaligned = workload.storage.randomize_location_mode == Randomize::ByteAligned;
-    let request = if unaligned { 2 * request } else { request };
-    let in_flight = request.saturating_mul(workload.pipeline_depth);
-    if workload.addresses == Addresses::Fixed {
-        return in_flight;
-    }
-    let mut total =
-        host_cache_bytes.map_or(MIN_GPU_BUFFER, |cache| cache as usize * CACHES_PER_BUFFER);
-    if workload.uses(SegType::Vram) {
-        total = total.max(MIN_GPU_BUFFER);
-    }
-    let reachable =
-        workload.num_iter.map_or(MAX_REQUESTS, |count| (count as usize).div_ceil(threads));
-    let wanted = (total / threads).min(MAX_DEFAULT_SPAN);
-    wanted.min(request.saturating_mul(reachable.min(MAX_REQUESTS))).max(in_flight)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn plan(flags: &str, cache_mib: u64) -> Plan {
-        Plan::new(Settings::from_flags(flags).workload(), Some(cache_mib << 20))
-    }
-
-    #[test]
-    fn the_default_buffer_defeats_the_cache_but_is_no_larger_than_the_run_needs() {
-        for (flags, cache_mib, span) in [
-            ("", 32, 128 << 20),
-            ("", 1024, 384 << 20),
-            ("", 1, 64 << 20),
-            ("--num_threads 4 --block_size 1M", 32, 32 << 20),
-            ("--block_size 1G --pipeline_depth 2", 32, 2 << 30),
-            ("--block_size 64", 32, 4 << 20),
-            ("--block_size 4K --num_iter 10", 32, 40 << 10),
-            ("--block_size 4K --addresses fixed --pipeline_depth 3", 32, 12 << 10),
-            ("--target_seg_type VRAM", 8, 256 << 20),
-            ("--total_buffer_size 1G --num_threads 2", 32, 512 << 20),
-            ("--total_buffer_size 1G --num_initiator_dev 4 --num_target_dev 4", 32, 1 << 30),
-            ("--total_buffer_size 1G --num_initiator_dev 4 --scheme manytoone", 32, 256 << 20),
-        ] {
-            assert_eq!(plan(flags, cache_mib).span, span, "{flags}");
-        }
+    fn plan(flags: &str) -> Plan {
+        Plan::new(Settings::from_flags(flags).workload(), None)
     }
 
     #[test]
@@ -288,7 +238,7 @@ mod tests {
                     "--scheme {scheme} --mode {mode} --num_initiator_dev {initiators} \
                      --num_target_dev {targets} --num_threads 2 --block_size 1000"
                 );
-                let plan = plan(&flags, 32);
+                let plan = plan(&flags);
                 let devices = |stream: &Stream| {
                     (plan.device_at(stream.initiator), plan.device_at(stream.target))
                 };
@@ -310,7 +260,7 @@ mod tests {
 
     #[test]
     fn each_thread_has_an_aligned_slice_and_a_guard_to_itself() {
-        let plan = plan("--num_threads 3 --block_size 1000 --total_buffer_size 15000", 32);
+        let plan = plan("--num_threads 3 --block_size 1000 --total_buffer_size 15000");
         let offsets: Vec<_> = plan.streams.iter().map(|stream| stream.target.offset).collect();
         assert_eq!((plan.span, offsets), (5000, vec![0, 12288, 24576]));
         assert_eq!(plan.ranks[1].buffers[0].size, 36864);

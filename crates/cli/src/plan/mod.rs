@@ -2,6 +2,7 @@
 
 mod layout;
 mod ring;
+mod span;
 mod storage;
 
 pub(crate) use layout::{End, Plan, RankPlan, Side, Stream};
