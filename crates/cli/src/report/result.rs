@@ -149,6 +149,14 @@ pub(crate) struct Pair {
     pub(crate) route: String,
 }
 
+impl Pair {
+    pub(super) const SLOW: &str = "much slower than the other pairs";
+
+    pub(super) fn name(&self) -> String {
+        format!("pair {} to {}", self.initiator, self.target)
+    }
+}
+
 /// The bytes that passed between two network addresses.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Link {

@@ -159,9 +159,9 @@ fn storage(row: &Row) -> Option<String> {
 
 /// Puts a pair's speed below the row's.
 fn pair_line(row: &Row, pair: &Pair) -> String {
-    let mut remarks = Vec::from_iter(pair.slow.then_some("much slower than the other pairs"));
+    let mut remarks = Vec::from_iter(pair.slow.then_some(Pair::SLOW));
     remarks.extend((pair.route != row.route.name).then_some(&pair.route[..]));
-    let name = format!("pair {} to {}", pair.initiator, pair.target);
+    let name = pair.name();
     let line = format!("{name:>17} {:>8}  {}", figure(pair.bandwidth_gb_s), remarks.join(", "));
     printable(line.trim_end()) + "\n"
 }

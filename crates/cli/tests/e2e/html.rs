@@ -64,6 +64,19 @@ fn a_failed_row_leaves_a_gap_and_says_why() {
 }
 
 #[test]
+fn each_of_several_pairs_has_a_line() {
+    let results = Results::new();
+    results.derive("run.json", |new| {
+        let slow = json!({"initiator": 1, "bandwidth_gb_s": 7.25, "slow": true, "route": "<tcp>"});
+        new["rows"][2]["pairs"].as_array_mut().unwrap().push(slow);
+    });
+    let page = page(&results, "new.json");
+    assert_has(&page, &["pair 0 to 0</th><td>50.0<", "pair 1 to 0</th><td>7.25<"]);
+    assert_has(&page, &["&lt;tcp&gt;", "much slower"]);
+    assert_eq!(page.matches(r#"<tr class="pair">"#).count(), 2);
+}
+
+#[test]
 fn a_kv_cache_keeps_its_own_figures() {
     let results = Results::new();
     results.derive("run.json", |new| {

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::figures::grouped;
 use super::{Text, fact_list, tile};
 use crate::report::saved::{Distinctions, SavedRun};
-use crate::report::{Environment, Finding, Row, figure};
+use crate::report::{Environment, Finding, Pair, Row, figure};
 use crate::settings::{format_size_roughly, name_of};
 
 /// Such as `WRITE from DRAM to VRAM`.
@@ -142,8 +142,22 @@ fn table(run: &SavedRun) -> Markup {
                         td.words { (Text(&row.route())) }
                         td.words.failed[row.failed()] { (Text(&remarks(row))) }
                     }
+                    @if row.pairs.len() > 1 { @for pair in &row.pairs { (pair_line(row, pair)) } }
                 }
             }
+        }
+    }
+}
+
+/// Puts a pair's speed below the row's.
+fn pair_line(row: &Row, pair: &Pair) -> Markup {
+    html! {
+        tr.pair {
+            th.words scope="row" { (pair.name()) }
+            td { (figure(pair.bandwidth_gb_s.filter(|_| !row.failed()))) }
+            td colspan=(COLUMNS.len() - 1) {}
+            td.words { (Text(&pair.route)) }
+            td.words { @if pair.slow { (Pair::SLOW) } }
         }
     }
 }
