@@ -10,6 +10,8 @@ use super::quantity::parse_time;
 use super::{Choice, Local, SegType, Shape, Workload, format_size, sides, storage, transport};
 
 const MAX_THREADS: usize = 1024;
+/// Over all pairs. Each has an entry in the plan, which crosses to the ranks in one message.
+const MAX_STREAMS: usize = 1 << 16;
 const MAX_DEPTH: usize = 4096;
 pub(super) const MAX_BATCH: usize = 1 << 22;
 /// Over all threads and pipeline slots. Each takes memory, however small its block is.
@@ -21,6 +23,7 @@ const MAX_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
 pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
     ranges(workload)?;
     workload.sides.check(workload.medium().is_some())?;
+    streams(workload)?;
     storage::check(workload, local)?;
     sizes(workload)?;
     requests(workload)?;
@@ -69,6 +72,16 @@ pub(super) fn time(what: &str, time: Duration, least: Duration) -> Result<Durati
         "{what} is {shown}; it must be from {from} to {to}"
     );
     Ok(time)
+}
+
+fn streams(workload: &Workload) -> Result<()> {
+    let (pairs, threads) = (workload.sides.pairs(), workload.num_threads);
+    ensure!(
+        pairs * threads <= MAX_STREAMS,
+        "{pairs} pairs of devices x --num_threads {threads} is {} threads; the limit is {MAX_STREAMS}",
+        pairs * threads
+    );
+    Ok(())
 }
 
 /// Everything in flight at once needs a place of its own in the buffer.

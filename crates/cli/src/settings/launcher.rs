@@ -55,4 +55,16 @@ mod tests {
         assert_eq!(read("JOB_COMPLETION_INDEX=7"), Some((7, None)));
         assert_eq!(read("RANK=captain WORLD_SIZE=2"), None);
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::plan::seeded())]
+
+        #[test]
+        fn a_variable_counts_only_if_it_is_a_rank(rank: u64, before in "[ x-]?", after in "[ \r.]?") {
+            let text = format!("{before}{rank}{after}");
+            let found = Launched::from_variables(|name| (name == "RANK").then(|| text.clone()));
+            let is_number = (before + &after).trim().is_empty();
+            assert_eq!(found.map(|it| it.rank.1 as u64), is_number.then_some(rank));
+        }
+    }
 }

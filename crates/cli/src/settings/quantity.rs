@@ -11,6 +11,8 @@ const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 /// `4K` and `4KiB` are 4096, and `4KB` is 4000.
 pub(crate) fn parse_size(text: &str) -> Result<usize> {
     let text = text.trim();
+    // With more, parse-size can wrap around to 0.
+    ensure!(text.bytes().filter(u8::is_ascii_digit).count() <= 20, "the size has too many digits");
     let decimal = text.ends_with(['b', 'B']);
     let config = parse_size::Config::new();
     let config = if decimal { config.with_decimal() } else { config.with_binary() };
@@ -35,6 +37,13 @@ pub(super) fn parse_count<T: FromStr<Err = ParseIntError>>(text: &str) -> Result
 }
 
 pub(crate) fn parse_time(text: &str) -> Result<Duration> {
+    // humantime panics on a sum of exactly 2^64 seconds, which ten numbers this short cannot reach.
+    let numbers = text.split(|it: char| !it.is_ascii_digit() && !it.is_whitespace());
+    let digits = Vec::from_iter(numbers.map(|it| it.trim().len()).filter(|&digits| digits > 0));
+    ensure!(
+        digits.len() == 1 || (digits.len() <= 10 && digits.iter().all(|&digits| digits <= 10)),
+        "the time has too many digits"
+    );
     humantime::parse_duration(text.trim())
         .map_err(|_| anyhow!("expected a time with its unit, such as 200ms, 1.5s or 2min"))
 }
@@ -76,7 +85,6 @@ fn largest_power(bytes: u64) -> usize {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -97,9 +105,21 @@ mod tests {
     }
 
     #[test]
+    fn numbers_at_the_edge_of_64_bits_neither_wrap_nor_panic() {
+        assert_eq!(parse_size("18446744073709551615").unwrap(), usize::MAX);
+        for text in ["18446744073709551616", "184467440737095516155", "1.84467440737095516155K"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+        for text in ["18446744073709551615s 1000ms", "18446744 073709 551615s 1000ms"] {
+            assert!(parse_time(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
     fn times_need_a_unit() {
         assert_eq!(parse_time("1.5s").unwrap(), Duration::from_millis(1500));
         assert_eq!(parse_time("250us").unwrap(), Duration::from_micros(250));
+        assert_eq!(parse_time("60000000000ns").unwrap(), Duration::from_secs(60));
         assert!(parse_time("5").is_err());
     }
 
@@ -113,12 +133,20 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(crate::plan::seeded())]
 
         #[test]
         fn a_written_size_reads_back(count in 0..1u64 << 20, shift in 0..44) {
             let bytes = count << shift;
             prop_assert_eq!(parse_size(&format_size(bytes)).unwrap() as u64, bytes);
+        }
+
+        #[test]
+        fn a_time_that_is_accepted_is_saved_exactly(text in "([0-9]{1,11}(\\.5)?(ns|ms|s|h|d) ?){1,3}") {
+            if let Ok(time) = parse_time(&text) {
+                let saved = humantime::format_duration(time).to_string();
+                prop_assert_eq!(parse_time(&saved).unwrap(), time);
+            }
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_parser};
 use serde::{Deserialize, Serialize};
@@ -16,11 +16,17 @@ const HEADING: &str = "NIXL plugins";
 enum Kind {
     Text,
     Secret,
-    Count,
+    /// The least and the most.
+    Count(usize, usize),
     Size,
     Switch,
     OneOf(&'static [&'static str]),
 }
+
+/// What nixlbench takes, which is a C `int`.
+const INT: Kind = Kind::Count(0, i32::MAX as usize);
+/// What io_uring takes.
+const QUEUE: Kind = Kind::Count(1, 32_768);
 
 pub(super) struct Flag {
     pub(super) name: &'static str,
@@ -44,19 +50,19 @@ const fn flag(
 /// By plugin.
 #[rustfmt::skip]
 const FLAGS: &[(&str, &[Flag])] = {
-    use Kind::{Count, OneOf, Secret, Size, Switch, Text};
+    use Kind::{OneOf, Secret, Size, Switch, Text};
     &[
         ("POSIX", &[
             flag("posix_api_type", "", OneOf(&["AIO", "URING", "POSIXAIO"]), "AIO", "I/O interface"),
-            flag("posix_ios_pool_size", "ios_pool_size", Count, "65536", "I/O operations in the pool"),
-            flag("posix_kernel_queue_size", "kernel_queue_size", Count, "256", "depth of the kernel's queue"),
+            flag("posix_ios_pool_size", "ios_pool_size", INT, "65536", "I/O operations in the pool"),
+            flag("posix_kernel_queue_size", "kernel_queue_size", QUEUE, "256", "depth of the kernel's queue"),
         ]),
         ("GDS", &[
-            flag("gds_batch_pool_size", "batch_pool_size", Count, "32", "batches in the pool"),
-            flag("gds_batch_limit", "batch_limit", Count, "128", "most operations in a batch"),
+            flag("gds_batch_pool_size", "batch_pool_size", INT, "32", "batches in the pool"),
+            flag("gds_batch_limit", "batch_limit", INT, "128", "most operations in a batch"),
         ]),
-        ("GDS_MT", &[flag("gds_mt_num_threads", "thread_count", Count, "1", "threads")]),
-        ("HF3FS", &[flag("hf3fs_iopool_size", "iopool_size", Count, "64", "I/O operations in the pool")]),
+        ("GDS_MT", &[flag("gds_mt_num_threads", "thread_count", INT, "1", "threads")]),
+        ("HF3FS", &[flag("hf3fs_iopool_size", "iopool_size", INT, "64", "I/O operations in the pool")]),
         ("GPUNETIO", &[
             flag("gpunetio_device_list", "gpu_devices", Text, "0", "CUDA devices"),
             flag("gpunetio_oob_list", "oob_interface", Text, "", "interface for control traffic"),
@@ -85,7 +91,7 @@ const FLAGS: &[(&str, &[Flag])] = {
         ("INFINIA", &[flag("infinia_config_file", "config_file", Text, "", "path of the configuration")]),
         ("GUSLI", &[
             flag("gusli_client_name", "client_name", Text, "NIXLBench", "the client's name"),
-            flag("gusli_max_simultaneous_requests", "max_num_simultaneous_requests", Count, "32", "most requests in flight"),
+            flag("gusli_max_simultaneous_requests", "max_num_simultaneous_requests", INT, "32", "most requests in flight"),
             flag("gusli_config_file", "config_file", Text, "", "text of the configuration; by default made from --device_list"),
             flag("gusli_device_byte_offsets", "", Text, "", "comma list of where to start on each device; by default 1 MiB"),
             flag("gusli_device_security", "", Text, "", "comma list with each device's security setting"),
@@ -105,16 +111,18 @@ impl Flag {
         let flag = Arg::new(self.name).long(self.name).help_heading(HEADING).help(help);
         let has_default = !matches!(self.default, "" | "false");
         let flag = if has_default { flag.default_value(self.default) } else { flag };
-        let number = |parse: fn(&str) -> Result<usize>| {
-            move |text: &str| parse(text).map(|number| Value::Plain(number.to_string()))
-        };
+        let plain = |number: usize| Value::Plain(number.to_string());
         match self.kind {
             Kind::Text => flag.value_name("TEXT").value_parser(Value::parser(false)),
             // If it took a value with a dash, one that was left empty would swallow the next flag,
             // whose secret would then be printed as a stray word.
             Kind::Secret => flag.value_name("SECRET").value_parser(Value::parser(true)),
-            Kind::Count => flag.value_name("N").value_parser(number(parse_count)),
-            Kind::Size => flag.value_name("SIZE").value_parser(number(parse_size)),
+            Kind::Count(least, most) => flag.value_name("N").value_parser(move |text: &str| {
+                let count = parse_count(text)?;
+                ensure!((least..=most).contains(&count), "it must be from {least} to {most}");
+                Ok(plain(count))
+            }),
+            Kind::Size => flag.value_name("SIZE").value_parser(parse_size.map(plain)),
             Kind::Switch => flag.action(ArgAction::SetTrue).value_parser(value_parser!(bool)),
             Kind::OneOf(names) => {
                 let respell = move |text: String| {
