@@ -14,7 +14,7 @@ pub(crate) struct Change {
     pub(super) new_gb_s: Option<f64>,
     /// New over old.
     pub(super) ratio: Option<f64>,
-    /// The sum of the spreads that the rows recorded.
+    /// The sum of the two rows' spreads. `None` if either is unknown.
     pub(super) noise: Option<f64>,
     pub(super) verdict: Verdict,
     pub(super) old_route: String,
@@ -39,14 +39,21 @@ impl Change {
     pub(super) fn new(row: String, old: &Row, new: &Row, threshold: f64) -> Self {
         let (old_gb_s, new_gb_s) = (old.bandwidth(), new.bandwidth());
         let ratio = old_gb_s.filter(|&old| old > 0.0).zip(new_gb_s).map(|(old, new)| new / old);
-        let noise = [old.spread, new.spread].into_iter().flatten().reduce(|a, b| a + b);
+        let noise = old.spread.zip(new.spread).map(|(old, new)| old + new);
+        // Only noise that was seen excuses a loss, or a short run could never fail.
+        let seen = [old.spread, new.spread].into_iter().flatten().sum();
         let verdict = match (new_gb_s, ratio) {
             (None, _) => Verdict::Failed,
             (_, None) => Verdict::NoBaseline,
-            (_, Some(ratio)) => judge(1.0 - ratio, noise.unwrap_or(0.0), threshold + ROUNDING),
+            (_, Some(ratio)) => judge(1.0 - ratio, seen, threshold + ROUNDING),
         };
         let [old_route, new_route] = [old, new].map(Row::route);
         Self { row, old_gb_s, new_gb_s, ratio, noise, verdict, old_route, new_route }
+    }
+
+    /// Whether it has a ratio, but not the noise to judge that by.
+    pub(super) fn lacks_noise(&self) -> bool {
+        self.ratio.is_some() && self.noise.is_none()
     }
 
     /// The new survey lacks the row, because its backend failed.

@@ -56,6 +56,12 @@ impl Comparison {
                  Measure again with a longer --duration, or on a quieter machine."
             ));
         }
+        if let unknown @ 1.. = self.changes.iter().filter(|change| change.lacks_noise()).count() {
+            text += &paragraph(&format!(
+                "The noise of {unknown} of {all} rows is unknown, as a run had too few requests to \
+                 show it, so their verdicts may be chance. Raise --duration or --num_iter."
+            ));
+        }
         text
     }
 }
@@ -83,12 +89,13 @@ fn cells(change: &Change) -> Vec<String> {
         Verdict::Regressed | Verdict::Failed => name_of(change.verdict).to_uppercase(),
         other => name_of(other).replace('_', " "),
     };
+    let no_noise = if change.lacks_noise() { "unknown" } else { "-" };
     vec![
         change.row.clone(),
         figure(change.old_gb_s),
         figure(change.new_gb_s),
         change.ratio.map_or("-".into(), |ratio| format!("{ratio:.3}")),
-        change.noise.map_or("-".into(), |noise| format!("+-{:.1}%", 100.0 * noise)),
+        change.noise.map_or(no_noise.into(), |noise| format!("+-{:.1}%", 100.0 * noise)),
         verdict,
     ]
 }
