@@ -2,18 +2,19 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, anyhow};
 use clap::Args;
 
-use super::Failure;
+use super::run::introduce;
+use super::{Failure, status_of};
 use crate::group::{
     Bench, Interrupted, Role, Venue, check_host_memory, measure_stages, meet, withdraw,
 };
 use crate::nixlbench::{
-    self, Benchmark, Request, Translation, banner, progress, provide_named_files, table,
+    self, Benchmark, ProvidedFiles, Request, Translation, banner, progress, table,
 };
 use crate::plan::Plan;
-use crate::report::{Output, RunResult, Status, complain, printable, warn};
+use crate::report::{Output, Recording, complain, printable, warn};
 use crate::settings::{OutputOptions, Settings};
 use crate::storage::fit_to_user_files;
 
@@ -36,7 +37,7 @@ impl Nixlbench {
             Request::Version => Ok(print(&format!("{}\n", nixlbench::NAME))?),
             Request::Benchmark(benchmark) => {
                 let (translation, output) = check(&benchmark).map_err(|why| self.withdraw(&why))?;
-                run(&benchmark, translation, output).map_err(Failure::Failed)
+                run(&benchmark, translation, &output).map_err(Failure::Failed)
             }
         }
     }
@@ -58,35 +59,28 @@ fn check(benchmark: &Benchmark) -> Result<(Translation, Output)> {
     Ok((translation, output))
 }
 
-fn run(benchmark: &Benchmark, translation: Translation, output: Output) -> Result<()> {
-    let mut result = None;
-    let outcome = take_part(benchmark, translation, &output, &mut result);
+fn run(benchmark: &Benchmark, translation: Translation, output: &Output) -> Result<()> {
+    let outcome = take_part(benchmark, translation, output);
     let is_interrupted = outcome.as_ref().is_err_and(|error| error.is::<Interrupted>());
-    let said = say(&output, is_interrupted.then_some(progress::INTERRUPTED));
-    let Some(mut result) = result else { return outcome.and(said) };
-    if !is_interrupted {
-        result.status = if outcome.is_ok() { Status::Complete } else { Status::Failed };
-    }
-    result.error = outcome.as_ref().err().map(|error| format!("{error:#}"));
-    outcome.and(output.finish(&result))
+    outcome.and(say(output, is_interrupted.then_some(progress::INTERRUPTED)))
 }
 
-/// Only rank 0 has a `result`.
 fn take_part(
     benchmark: &Benchmark,
     Translation { settings, meeting, .. }: Translation,
     output: &Output,
-    result: &mut Option<RunResult>,
 ) -> Result<()> {
     say(output, progress::before_meeting(benchmark))?;
     match meet(&meeting, &settings)? {
         Role::Leader(venue) => {
-            let result = result.insert(RunResult::begin(serde_json::to_value(&settings)?));
-            result.settings["op_type"] = serde_json::to_value(benchmark.op())?;
             say(output, progress::on_arrival(benchmark, 0))?;
-            let mut bench = start(venue, &settings)?;
-            let swept = sweep(benchmark, &mut bench, &settings, output, result);
-            swept.inspect_err(|failure| bench.abandon(failure)).and_then(|()| bench.finish())
+            let mut recording = Recording::begin(serde_json::to_value(&settings)?, output);
+            let outcome = start(venue, &settings).and_then(|mut bench| {
+                let swept = sweep(benchmark, &mut bench, &settings, output, &mut recording);
+                swept.inspect_err(|failure| bench.abandon(failure)).and_then(|()| bench.finish())
+            });
+            let saved = recording.finish(status_of(&outcome), &outcome);
+            outcome.and(saved)
         }
         Role::Follower(relay) => {
             say(output, progress::on_arrival(benchmark, relay.rank()))?;
@@ -101,8 +95,10 @@ fn start(venue: Venue, settings: &Settings) -> Result<Bench> {
     let plan = Plan::for_this_host(workload).narrowed(workload);
     check_host_memory(workload, venue.own_ranks(&plan))
         .inspect_err(|why| venue.call_off(why, settings))?;
-    provide_named_files(settings)?;
-    Bench::start_at(venue, &fit_to_user_files(settings.clone())?, plan)
+    let files = ProvidedFiles::new(settings)?;
+    let bench = Bench::start_at(venue, &fit_to_user_files(settings.clone())?, plan)?;
+    files.keep();
+    Ok(bench)
 }
 
 fn sweep(
@@ -110,27 +106,23 @@ fn sweep(
     bench: &mut Bench,
     settings: &Settings,
     output: &Output,
-    result: &mut RunResult,
+    recording: &mut Recording,
 ) -> Result<()> {
-    result.environment.devices = bench.devices().cloned().collect();
-    result.environment.other_hosts = bench.other_hosts();
-    bench.crowding(settings.workload()).iter().for_each(|crowding| warn(crowding));
+    introduce(bench, settings.workload(), recording);
     say(output, [progress::READY])?;
     output.print(&(banner(benchmark, settings) + &table::header(benchmark)))?;
     for (index, shape) in settings.workload().sweep.shapes().enumerate() {
         let workload = benchmark.workload_of_row(settings.workload(), shape);
-        let (mut row, tallies) = measure_stages(bench, &workload, shape, index)
+        let (row, tallies) = measure_stages(bench, &workload, shape, index)
             .with_context(|| format!("at {shape}"))?;
-        // A rank watches the kernel for the operation of its settings.
-        row.storage = row.storage.filter(|_| row.op == settings.workload().op_type);
-        if row.route.staged && result.rows.last().is_none_or(|last| last.route != row.route) {
+        if row.route.staged && recording.rows().last().is_none_or(|last| last.route != row.route) {
             warn(&format!("the data passes through host memory: {}", row.route.reason));
         }
-        if let Some(why) = &result.rows.push_mut(row).failure {
-            bail!("Consistency check failed at {shape}: {why}");
-        }
-        output.print(&table::row(benchmark, shape, &tallies))?;
-        output.save(result)?;
+        let shown = match &row.failure {
+            Some(why) => Err(anyhow!("Consistency check failed at {shape}: {why}")),
+            None => output.print(&table::row(benchmark, shape, &tallies)),
+        };
+        shown.and(recording.add_row(row))?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use clap::Parser;
 use super::{Failure, status_of};
 use crate::group::{Bench, Role, Venue, check_host_memory, measure_row, meet, withdraw};
 use crate::plan::Plan;
-use crate::report::{LiveReport, Output, warn};
+use crate::report::{LiveReport, Output, Recording, warn};
 use crate::settings::{
     self, Launched, Meeting, MeetingFlags, OutputOptions, Series, SeriesFlags, Settings, Way,
     Workload,
@@ -104,12 +104,11 @@ fn lead(venue: Venue, series: &Series, output: &OutputOptions) -> Result<(), Fai
         .and_then(|()| Output::open(output)?.sparing(series.inputs()))
         .inspect_err(|why| venue.call_off(why, &series.runs()[0]))
         .map_err(Failure::Usage)?;
-    let mut report = LiveReport::start(series, output)?;
+    let mut report = LiveReport::start(series, &output)?;
     let venues = successors(Some(venue), again);
     let outcome = (series.runs().iter().zip(venues))
         .try_for_each(|(settings, venue)| measure(venue, settings, &mut report));
-    let saved = report
-        .finish(status_of(&outcome), outcome.as_ref().err().map(|error| format!("{error:#}")));
+    let saved = report.finish(status_of(&outcome), &outcome);
     Ok(outcome.and(saved)?)
 }
 
@@ -132,13 +131,15 @@ fn again(venue: &Venue) -> Option<Venue> {
     }
 }
 
+/// Records where the ranks run, and warns if they crowd a host.
+pub(super) fn introduce(bench: &Bench, workload: &Workload, recording: &mut Recording) {
+    recording.add_site(bench.devices(), bench.other_hosts());
+    bench.crowding(workload).iter().for_each(|crowding| warn(crowding));
+}
+
 /// Returns the first failure of a verification. The later rows show whether it depends on the size.
 fn sweep(bench: &mut Bench, workload: &Workload, report: &mut LiveReport) -> Result<Option<Error>> {
-    bench.devices().for_each(|device| report.add_device(device.clone()));
-    report.set_other_hosts(bench.other_hosts());
-    if let Some(crowding) = bench.crowding(workload) {
-        warn(&crowding);
-    }
+    introduce(bench, workload, &mut report.recording);
     let mut first_wrong = None;
     for (index, shape) in workload.sweep.shapes().enumerate() {
         let row =

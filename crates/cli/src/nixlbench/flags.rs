@@ -7,7 +7,7 @@ use clap::{Arg, Command, CommandFactory};
 
 use self::Kind::{Count, Name, Size, Switch, Text};
 use super::translate::RunFlags;
-use crate::settings::parse_size;
+use crate::settings::{SHORTHANDS, nearest_name, parse_size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -99,9 +99,6 @@ pub(super) const FLAGS: [(&str, Kind, &str); 73] = [
     ("gusli_try_use_uring", Switch, "0"),
 ];
 
-/// Our flags that each set a start and a maximum.
-pub(super) const SHORTHANDS: [&str; 2] = ["block_size", "batch_size"];
-
 /// A flag with its value, in the spelling of the banner.
 #[derive(Clone)]
 pub(super) struct Given {
@@ -137,8 +134,7 @@ impl Vocabulary {
     }
 
     pub(super) fn nearest(&self, name: &str) -> &str {
-        let name: String = name.to_lowercase().chars().take(100).collect();
-        self.names().min_by_key(|other| strsim::levenshtein(&name, other)).unwrap_or_default()
+        nearest_name(name, self.names())
     }
 }
 

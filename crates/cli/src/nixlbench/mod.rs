@@ -23,7 +23,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub(crate) use self::banner::banner;
-pub(crate) use self::files::provide_named_files;
+pub(crate) use self::files::ProvidedFiles;
 use self::flags::Vocabulary;
 use self::options::Options;
 pub(crate) use self::signals::exit_on_second_signal;
@@ -66,11 +66,7 @@ pub(crate) fn read(words: &[OsString]) -> Result<Request> {
         Wish::Version => return Ok(Request::Version),
         Wish::Flags(given) => given,
     };
-    let path = given.iter().rfind(|given| given.name == "config_file").map(|given| &given.value);
-    let from_file = match path.filter(|path| !path.is_empty()) {
-        Some(path) => config::read(Path::new(path), &vocabulary, &mut warnings)?,
-        None => Vec::new(),
-    };
+    let from_file = config::read(&given, &vocabulary, &mut warnings)?;
     let mut options = Options::new(from_file.into_iter().chain(given))?;
     warnings.extend(scope::warnings(&options));
     let announcements = rules::apply(&mut options)?;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 
-use super::flags::{FLAGS, Given, SHORTHANDS};
+use super::flags::{FLAGS, Given};
 use super::translate::RunFlags;
-use crate::settings::Medium;
+use crate::settings::{Medium, SHORTHANDS};
 
 pub(super) struct Options {
     values: BTreeMap<&'static str, String>,
@@ -110,11 +110,6 @@ impl Options {
     /// The verifier then has to write what is read. Naming the files is consent to that.
     pub(super) fn checks_read_of_named_files(&self) -> bool {
         self.names_files() && self.is("op_type", "READ") && self.is_on("check_consistency")
-    }
-
-    /// `run` never changes named files for a READ, so those that must be are opened for a WRITE.
-    pub(super) fn opening_op(&self) -> &str {
-        if self.checks_read_of_named_files() { "WRITE" } else { self.text("op_type") }
     }
 
     pub(super) fn is_pairwise_sg(&self) -> bool {

@@ -3,7 +3,6 @@
 use std::net::IpAddr;
 
 use anyhow::{Result, bail, ensure};
-use lanebench_engine::Op;
 
 use super::Benchmark;
 use super::options::Options;
@@ -132,17 +131,12 @@ fn check_device_list(options: &Options) -> Result<()> {
 }
 
 impl Benchmark {
-    /// That of the rows. The settings may have another, for opening the files.
-    pub(crate) fn op(&self) -> Op {
-        if self.options.is("op_type", "READ") { Op::Read } else { Op::Write }
-    }
-
-    /// The workload with the operation and the iteration counts of one row.
+    /// The workload with the iteration counts of one row.
     pub(crate) fn workload_of_row(&self, workload: &Workload, shape: Shape) -> Workload {
         let is_large = shape.block > LARGE_BLOCK;
         let divisor = if is_large { self.options.number("large_blk_iter_ftr") } else { 1 };
         let [num_iter, warmup_iter] =
             [workload.num_iter, workload.warmup_iter].map(|count| Some(count? / divisor));
-        Workload { op_type: self.op(), num_iter, warmup_iter, ..workload.clone() }
+        Workload { num_iter, warmup_iter, ..workload.clone() }
     }
 }

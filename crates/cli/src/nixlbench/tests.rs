@@ -96,6 +96,22 @@ fn flags_are_read_as_gflags_reads_them() {
     );
 }
 
+proptest::proptest! {
+    #![proptest_config(proptest::test_runner::Config { cases: 48, ..crate::plan::seeded() })]
+
+    #[test]
+    fn every_spelling_and_the_config_file_mean_the_same(
+        name in "num_threads|num_iter|warmup_iter|pipeline_depth|max_batch_size|large_blk_iter_ftr",
+        value in proptest::sample::select(&[0, 1, 2, 16, 1024, i32::MAX as u64, u64::MAX]),
+        (dashes, joint) in ("--?", "[ =]"),
+    ) {
+        let read = |words: &str| Some(try_read(words).ok()?.translate(0).ok()?.settings);
+        let plain = read(&format!("--{name}={value}"));
+        assert_eq!(read(&format!("{dashes}{}{joint}{value:#x}", name.replace('_', "-"))), plain);
+        assert_eq!(with_config(&format!("{name} = {value}"), read), plain);
+    }
+}
+
 #[test]
 fn a_false_word_after_a_switch_turns_it_on_with_a_warning() {
     assert_sets("--enable_pt 0", json!({"enable_pt": true}));
@@ -187,6 +203,11 @@ fn every_backend_starts_from_the_defaults_without_a_warning() {
         "--backend GUSLI --device_list 1:F:a,2:K:b --num_initiator_dev 2",
         json!({"recreate_xfer": true, "storage_enable_direct": true, "overwrite": true, "num_files": 2}),
     );
+    assert_sets(
+        "--backend POSIX --filenames a --op_type READ --check_consistency",
+        json!({"op_type": "READ", "overwrite": true, "check_consistency": true}),
+    );
+    assert_sets("--backend POSIX --filenames a --op_type READ", json!({"overwrite": false}));
     assert_sets("--duration 1s", json!({"num_iter": null}));
 }
 

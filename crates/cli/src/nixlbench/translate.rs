@@ -56,8 +56,8 @@ impl Benchmark {
         let settings = Settings::try_from(flags)?;
         ensure!(
             !(self.options.is_on("check_consistency") && settings.reads_user_data()),
-            "--check_consistency cannot know what a READ of volumes should bring; drop it, or \
-             use --op_type WRITE"
+            "--check_consistency cannot know what a READ of volumes should bring; drop it, or add \
+             --overwrite to have them filled first"
         );
         // Roles follow arrival, whatever a launcher has numbered.
         let meeting = meeting.check(&settings.workload().sides, None)?;
@@ -81,7 +81,6 @@ fn words(options: &Options, rank: usize) -> Vec<String> {
     let shared = shared.filter_map(|name| {
         let value = match name {
             "device_list" => options.devices_of(rank).into(),
-            "op_type" => options.opening_op().into(),
             "etcd_endpoints" => options.text(name).replace(';', ","),
             _ => options.text(name).to_owned(),
         };
@@ -94,6 +93,7 @@ fn words(options: &Options, rank: usize) -> Vec<String> {
 /// What nixlbench does without being asked. Our own flags come later, and so override it.
 fn habits(options: &Options) -> impl Iterator<Item = String> {
     let names_storage = options.names_files() || options.medium == Some(Medium::Volumes);
+    let writes = options.is("op_type", "WRITE") || options.checks_read_of_named_files();
     let is_one_gpu = options.is("target_seg_type", "VRAM") && options.is("num_target_dev", "1");
     // Only our own same-host backend gains from memory that a peer can map.
     let is_mapped = options.backend().is_some_and(|name| {
@@ -106,7 +106,7 @@ fn habits(options: &Options) -> impl Iterator<Item = String> {
         ("--timeout=3min", true),
         ("--notify", options.backend().is_some() && options.medium.is_none()),
         ("--host_memory=private", options.uses("DRAM") && !is_mapped),
-        ("--overwrite", names_storage && options.opening_op() == "WRITE"),
+        ("--overwrite", names_storage && writes),
         // Each process of NVSHMEM takes the GPU of its rank.
         ("--target_gpus=1", options.backend().is_none() && is_one_gpu),
     ]

@@ -1,7 +1,6 @@
 //! What a process with bad flags can still make out about the others, which would wait for it.
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use super::flags::{Given, Vocabulary};
 use super::options::Options;
@@ -37,10 +36,8 @@ pub(crate) fn meeting_of(words: &[OsString]) -> Option<(Meeting, Workload)> {
     let vocabulary = Vocabulary::new();
     let names = [IN_RUN, OF_RUNTIME].concat();
     let given = syntax::pick(words, &names, &vocabulary);
-    let path = given.iter().rfind(|given| given.name == "config_file");
-    let from_file =
-        path.and_then(|it| config::read(Path::new(&it.value), &vocabulary, &mut Vec::new()).ok());
-    let flags = Vec::from_iter(from_file.into_iter().flatten().chain(given));
+    let from_file = config::read(&given, &vocabulary, &mut Vec::new()).unwrap_or_default();
+    let flags = [from_file, given].concat();
 
     let word = |Given { name, value }: &Given| format!("--{name}={}", value.replace(';', ","));
     let options = Options::new(flags.iter().cloned()).ok().filter(|it| it.medium.is_none())?;

@@ -14,6 +14,7 @@ mod live;
 mod output;
 mod progress;
 pub(crate) mod reach;
+mod recording;
 mod result;
 mod saved;
 mod survey;
@@ -31,6 +32,7 @@ pub(crate) use inventory::Inventory;
 pub(crate) use live::LiveReport;
 pub(crate) use output::{Document, Output};
 pub(crate) use progress::Progress;
+pub(crate) use recording::Recording;
 pub(crate) use result::{
     Descriptors, FileIo, Labels, Latency, Link, Pair, Route, Row, RunResult, SCHEMA, Status,
 };

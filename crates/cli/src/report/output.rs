@@ -99,8 +99,8 @@ impl Output {
         write_all(self.targets.iter().filter(is_file), |format| encode(format, document))
     }
 
-    /// Writes the final results everywhere.
-    pub(crate) fn finish(self, document: &impl Document) -> Result<()> {
+    /// Writes the final results everywhere. Call it once: a stream takes one document.
+    pub(crate) fn finish(&self, document: &impl Document) -> Result<()> {
         write_all(self.targets.iter(), |format| encode(format, document))
     }
 

@@ -49,7 +49,7 @@ pub(crate) fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
     }
 }
 
-fn result(rows: Vec<Row>) -> RunResult {
+pub(super) fn result(rows: Vec<Row>) -> RunResult {
     let environment = Environment {
         host_name: "node1".into(),
         cpu_model: Some("Some CPU".into()),
@@ -141,13 +141,13 @@ fn each_row_is_saved_and_an_old_file_lasts_until_the_first() {
     fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
     let output = open(&path, None).unwrap();
     let series = Series::from_flags("--seed 7");
-    let mut report = LiveReport::start(&series, output).unwrap();
+    let mut report = LiveReport::start(&series, &output).unwrap();
     assert_eq!(fs::read_to_string(&path).unwrap(), "old");
 
     report.add_row(row(4096, 1, 8.0)).unwrap();
     assert_eq!((load(&path).status, load(&path).rows.len()), (Status::Interrupted, 1));
 
-    report.finish(Status::Failed, Some("the target died".into())).unwrap();
+    report.finish(Status::Failed, &Err(anyhow::anyhow!("the target died"))).unwrap();
     let last = load(&path);
     assert_eq!((last.status, last.error.as_deref()), (Status::Failed, Some("the target died")));
     assert_eq!((last.rows.len(), &last.settings["seed"]), (1, &7.into()));

@@ -6,6 +6,7 @@
 mod check;
 mod choice;
 mod config;
+mod config_keys;
 mod launcher;
 mod local;
 mod meeting;
@@ -13,6 +14,8 @@ mod model;
 mod nics;
 mod output;
 mod plugins;
+#[cfg(test)]
+mod properties;
 mod quantity;
 mod series;
 mod sides;
@@ -21,6 +24,7 @@ mod sweep;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod text_file;
 mod transport;
 mod workload;
 
@@ -33,6 +37,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use check::parse_timeout;
 pub(crate) use choice::{Choice, name_of};
+pub(crate) use config_keys::{ConfigKey, nearest_name};
 pub(crate) use launcher::Launched;
 pub(crate) use local::{Gpu, Local};
 pub(crate) use meeting::{Endpoint, Meeting, MeetingFlags, ServeFlags, Way};
@@ -43,9 +48,10 @@ pub(crate) use quantity::{format_size, format_size_roughly, parse_size, parse_ti
 pub(crate) use series::{Series, SeriesFlags};
 pub(crate) use sides::{Mode, Sides};
 pub(crate) use storage::{Medium, Randomize};
-pub(crate) use sweep::Shape;
 use sweep::Sweep;
+pub(crate) use sweep::{SHORTHANDS, Shape};
 pub(crate) use syntax::parse;
+pub(crate) use text_file::read_text;
 pub(crate) use transport::WorkerType;
 pub(crate) use workload::{Addresses, Layout, SegType, Workload};
 
@@ -97,6 +103,10 @@ impl TryFrom<Flags> for Settings {
         let settings = Self { workload, local, address: None }.complete_storage();
         // Some flags of plugins are checked only by being turned into parameters.
         settings.plugin_parameters(1)?;
+        if settings.workload.medium() == Some(Medium::Volumes) {
+            (0..settings.workload.storage.files())
+                .try_for_each(|it| settings.volume(it).map(drop))?;
+        }
         Ok(settings)
     }
 }

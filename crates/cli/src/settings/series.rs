@@ -8,7 +8,7 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use serde_json::{Value, json};
 
 use super::model::{KvCache, ModelFlags};
-use super::{Flags, Layout, Settings, Sweep, Workload, config};
+use super::{Flags, Layout, Settings, Sweep, Workload, config, sweep};
 
 const LISTS: [&str; 2] = ["num_threads", "pipeline_depth"];
 const MAX_COMBINATIONS: usize = 1024;
@@ -20,6 +20,8 @@ pub(crate) struct SeriesFlags {
     lists: [Vec<usize>; 2],
     model: ModelFlags,
     has_layout: bool,
+    /// One of the sweep's flags, if any was given.
+    size_flag: Option<&'static str>,
     config_file: Option<PathBuf>,
 }
 
@@ -39,8 +41,8 @@ impl SeriesFlags {
 
     /// Checks every combination, and passes it through `adjust`, before the first is measured.
     pub(crate) fn check(self, adjust: fn(Settings) -> Result<Settings>) -> Result<Series> {
-        let Self { mut flags, lists, model, has_layout, config_file } = self;
-        let kv_cache = model.read()?;
+        let Self { mut flags, lists, model, has_layout, size_flag, config_file } = self;
+        let kv_cache = model.read(size_flag)?;
         if let Some(cache) = &kv_cache {
             flags.workload.sweep = Sweep::of(cache.shape);
             if !has_layout {
@@ -130,13 +132,15 @@ impl Args for SeriesFlags {
 
 impl FromArgMatches for SeriesFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let is_given = |name: &str| matches.value_source(name) == Some(ValueSource::CommandLine);
         Ok(Self {
             config_file: matches.get_one(config::FLAG).cloned(),
             flags: Flags::from_arg_matches(matches)?,
             lists: LISTS
                 .map(|name| matches.get_many(name).into_iter().flatten().copied().collect()),
             model: ModelFlags::from_arg_matches(matches)?,
-            has_layout: matches.value_source("layout") == Some(ValueSource::CommandLine),
+            has_layout: is_given("layout"),
+            size_flag: sweep::FLAGS.into_iter().find(|name| is_given(name)),
         })
     }
 

@@ -70,7 +70,7 @@ pub(crate) struct Files {
     #[arg(action = ArgAction::Set, value_delimiter = ',')]
     pub(crate) filenames: Vec<PathBuf>,
 
-    /// Consent to destroy the data in a file or device that already exists
+    /// Consent to destroy the data in a file or device that exists; a READ then fills it first
     #[arg(long, help_heading = STORAGE)]
     pub(crate) overwrite: bool,
 }
@@ -97,7 +97,8 @@ impl Workload {
 impl Settings {
     /// Whether the source is the user's own data, which is neither changed nor known.
     pub(crate) fn reads_user_data(&self) -> bool {
-        self.workload.op_type == Op::Read && named(&self.workload, &self.local) > 0
+        let Self { workload, local, .. } = self;
+        workload.op_type == Op::Read && named(workload, local) > 0 && !local.files.overwrite
     }
 
     /// The same run through `bytes` of buffer, and as much storage.
@@ -162,7 +163,7 @@ fn effects(workload: &Workload, local: &Local) -> Result<()> {
     let on_files = (medium == Some(Medium::Files), "a backend for files, such as --backend POSIX");
     let has_offsets = (matches!(medium, Some(Medium::Files | Medium::Volumes)), on_files.1);
     let scratch = (files.filenames.is_empty(), "it without --filenames");
-    let own_data = (writes && named(workload, local) > 0, "--op_type WRITE with --filenames");
+    let own_data = (named(workload, local) > 0, "it with --filenames");
     let shuffled = storage.randomize_location_mode != Randomize::None;
     for (flag, given, (met, needed)) in [
         ("--filepath", files.filepath.is_some(), on_files),
@@ -230,7 +231,6 @@ mod tests {
             ("--backend auto --storage_enable_direct", "such as --backend POSIX"),
             ("--filepath . --filenames a", "use it without --filenames"),
             ("--overwrite", "--overwrite would have no effect"),
-            ("--overwrite --filenames a --op_type READ", "--overwrite would have no effect"),
             ("--storage_enable_sync --op_type READ", "use --op_type WRITE"),
             ("--randomize_location_mode_seed 5", "use --randomize_location_mode"),
             ("--notify", "when the target is storage"),
@@ -240,6 +240,8 @@ mod tests {
             ("--filenames a,b --num_threads 4 --num_files 4", "but 2 are named"),
             ("--storage_enable_direct --block_size 1000", "a multiple of 512 bytes"),
             ("--storage_enable_direct --randomize_location_mode bytealigned", "aligned offsets"),
+            ("--posix_kernel_queue_size 0", "from 1 to 32768"),
+            ("--posix_kernel_queue_size 32769", "from 1 to 32768"),
             ("--posix_api_type POSIXAIO", "--worker_type nixl"),
             ("--worker_type nixl --backend GUSLI --device_list 1:F:a", "add --overwrite"),
         ] {

@@ -11,7 +11,7 @@ use super::quantity::{format_size, parse_size};
 use super::{COMMON, SWEEP};
 
 /// The flags that set a start and a maximum at once.
-pub(super) const SHORTHANDS: [&str; 2] = ["block_size", "batch_size"];
+pub(crate) const SHORTHANDS: [&str; 2] = ["block_size", "batch_size"];
 
 pub(super) const FLAGS: [&str; 6] = [
     "block_size",

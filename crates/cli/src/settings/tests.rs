@@ -34,7 +34,7 @@ pub(super) fn settings(flags: &str) -> anyhow::Result<Settings> {
     }
 }
 
-fn with_file(contents: impl AsRef<[u8]>, flags: &str) -> anyhow::Result<Settings> {
+pub(super) fn with_file(contents: impl AsRef<[u8]>, flags: &str) -> anyhow::Result<Settings> {
     let file = tempfile::NamedTempFile::new()?;
     std::fs::write(&file, contents)?;
     settings(&format!("{flags} --config-file {}", file.path().display()))
@@ -135,6 +135,7 @@ fn impossible_numbers_are_refused_with_the_numbers() {
         ("--total_buffer_size 1G --num_threads 4 --pipeline_depth 8", "needs 2 GiB"),
         ("--block_size 4EiB --batch_size 4", "more than any buffer can hold"),
         ("--block_size 1 --batch_size 4M --num_threads 32", "134217728 descriptors"),
+        ("--num_threads 1024 --num_initiator_dev 65 --scheme tp", "66560 threads; the limit is"),
         ("--num_iter 0", "--num_iter is 0"),
         ("--num_iter 3 --num_threads 4", "at least 4"),
         ("--num_iter 18446744073709551615", "bytes in one row"),
@@ -191,6 +192,7 @@ fn a_config_file_means_the_same_however_it_was_saved() {
         clean.into(),
         clean.replace('\n', "\r\n").into_bytes(),
         clean.replace("_type", "-type").into_bytes(),
+        clean.replace("[1]", "[1.0]\nfilenames = []").into_bytes(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         marked.into_bytes(),
@@ -221,6 +223,7 @@ fn config_errors_give_the_line_and_the_remedy() {
         ("config_file = 'other.toml'", "one config file cannot name another"),
         ("help = true", "unknown key"),
         ("\"\\u001b[2J\" = 1", "unknown key \"\\u{1b}[2J\""),
+        ("filenames = ['a,b']", "an entry of filenames holds ','"),
         ("block_size = 4K", ""),
     ] {
         let expected = format!("line 3: {expected}");
@@ -232,7 +235,11 @@ fn config_errors_give_the_line_and_the_remedy() {
 fn a_file_that_is_no_config_is_refused() {
     assert_refused(settings("--config_file /no/such.toml"), "\"/no/such.toml\": No such file");
     assert_refused(settings("--config_file /dev/zero"), "larger than 1 MiB");
-    assert_refused(with_file(b"seed = 1 # \xe9", ""), "not UTF-8");
+    assert_refused(with_file(b"seed = 1 # \xe9", ""), "line 1 is not UTF-8");
+    assert_refused(with_file("op_type =\u{a0}'READ'", ""), "replace its U+00A0");
+    assert_refused(with_file(format!("a = {}", "[".repeat(100_000)), ""), "line 1");
+    let keys = String::from_iter((0..1025).map(|key| format!("k{key} = 1\n")));
+    assert_refused(with_file(keys, ""), "more than 1024 keys");
 }
 
 #[test]

@@ -62,6 +62,14 @@ impl DataFile {
         Ok(Self { name, buffer, file })
     }
 
+    /// Fails if `file` cannot grow by `bytes`. Trying would leave the disk full for a moment.
+    pub(crate) fn check_room(file: &File, bytes: u64) -> Result<()> {
+        let disk = fs::fstatvfs(file)?;
+        let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+        ensure!(bytes <= free || disk.f_blocks == 0, "only {} is free", format_size_roughly(free));
+        Ok(())
+    }
+
     pub(crate) fn descriptor(&self) -> RawFd {
         self.file.as_raw_fd()
     }
@@ -110,10 +118,8 @@ fn not_opened(name: &str, cause: &io::Error, flags: i32) -> anyhow::Error {
 
 /// Makes a full disk show now, and not in the middle of a row. Never shortens the file.
 fn reserve(file: &File, size: u64) -> Result<()> {
-    // A failed allocation would leave the disk full for a moment, and the user's file longer.
-    let (missing, disk) = (size.saturating_sub(file.metadata()?.len()), fs::fstatvfs(file)?);
-    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
-    ensure!(missing <= free || disk.f_blocks == 0, "only {} is free", format_size_roughly(free));
+    let missing = size.saturating_sub(file.metadata()?.len());
+    DataFile::check_room(file, missing)?;
     match fs::fallocate(file, FallocateFlags::empty(), 0, size) {
         Err(Errno::OPNOTSUPP) if missing > 0 => Ok(file.set_len(size)?),
         Ok(()) | Err(Errno::OPNOTSUPP) => Ok(()),

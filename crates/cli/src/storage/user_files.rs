@@ -7,7 +7,6 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use lanebench_engine::Op;
 
 use crate::settings::{Settings, format_size};
 
@@ -23,7 +22,7 @@ pub(crate) fn fit_to_user_files(settings: Settings) -> Result<Settings> {
         let is_device = found.file_type().is_block_device();
         let identity = if is_device { (found.rdev(), 0) } else { (found.dev(), found.ino()) };
         ensure!(seen.insert(identity), "--filenames names {path:?} twice; name each file once");
-        if workload.op_type == Op::Read {
+        if settings.reads_user_data() {
             let size = File::open(path).and_then(|mut file| file.seek(SeekFrom::End(0)));
             sizes.push((size.with_context(|| format!("cannot read {path:?}"))?, path));
         }
@@ -48,7 +47,7 @@ pub(crate) fn fit_to_user_files(settings: Settings) -> Result<Settings> {
 
 /// What is at `path`, if the run may use it. `None` if a scratch file is to stand in for it.
 pub(super) fn inspect(path: &Path, settings: &Settings) -> Result<Option<Metadata>> {
-    let writes = settings.workload().op_type == Op::Write;
+    let writes = !settings.reads_user_data();
     let found = match fs::metadata(path) {
         Err(cause) if writes && cause.kind() == ErrorKind::NotFound => return Ok(None),
         Err(cause) => bail!("cannot use {path:?}: {cause}; check --filenames"),

@@ -78,6 +78,18 @@ fn a_row_fails_only_beyond_the_threshold_and_the_noise() {
 }
 
 #[test]
+fn noise_is_unknown_if_either_spread_is() {
+    let results = Results::new();
+    results.derive("run.json", |new| {
+        (new["rows"][2]["bandwidth_gb_s"], new["rows"][2]["spread"]) = (json!(25.0), Value::Null);
+    });
+    let said = ["0.500  unknown  REGRESSED", "The noise of 1 of 3 rows is unknown"];
+    let comparison = results.run(&format!("{COMPARE} --json -")).failed(1, &said).json();
+    let noise = |row: usize| comparison["changes"][row]["noise"].as_f64();
+    assert_eq!((noise(1), noise(2)), (Some(0.02), None));
+}
+
+#[test]
 fn the_report_shows_ratios_and_what_differs() {
     let results = Results::new();
     results.derive("run.json", |new| {
@@ -188,7 +200,7 @@ fn a_bad_file_is_named_with_its_fault_and_costs_no_output() {
         (good[..good.len() / 2].into(), "cut short"),
         (" \n".into(), "empty"),
         ("worker,backend\n".into(), "not JSON"),
-        ("[".repeat(100_000), "not JSON"),
+        ("[".repeat(100_000) + &"]".repeat(100_000), "not a lanebench result"),
         ("[1]".into(), "not a lanebench result"),
         (r#"{"rows": []}"#.into(), "not a lanebench result"),
         (r#"{"schema": 2, "rows": 7}"#.into(), "use a newer lanebench"),
@@ -208,11 +220,14 @@ fn a_bad_file_is_named_with_its_fault_and_costs_no_output() {
 }
 
 #[test]
-fn a_byte_order_mark_and_unknown_fields_change_nothing() {
+fn encodings_line_ends_and_unknown_fields_change_nothing() {
     let results = Results::new();
     let text = results.read("run.json").replace("\"worker\"", "\"later\": [1], \"worker\"");
-    results.write("new.json", format!("\u{feff}{}", text.replace('\n', "\r\n")));
-    assert_eq!(results.run(COMPARE).succeeded().stdout.matches("1.000").count(), 3);
+    let text = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    for bytes in [text.encode_utf16().flat_map(u16::to_le_bytes).collect(), text.into_bytes()] {
+        results.write("new.json", bytes);
+        assert_eq!(results.run(COMPARE).succeeded().stdout.matches("1.000").count(), 3);
+    }
 }
 
 #[test]

@@ -48,6 +48,20 @@ fn a_model_decides_the_request_and_the_row_counts_tokens() {
 }
 
 #[test]
+fn the_flags_of_a_model_may_be_split_between_a_config_file_and_the_command_line() {
+    let model = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&model, CONFIG).unwrap();
+    let path = model.path().display();
+    for (keys, flags) in [
+        (format!("model = '{path}'"), "--tokens 40".into()),
+        ("tokens = 40".into(), format!("--model {path}")),
+    ] {
+        let flags = format!("--config_file c.toml --num_iter 1 --duration 4ms --json - {flags}");
+        assert_eq!(beside("c.toml", &keys, &flags).verified_row()["batch_size"], 9);
+    }
+}
+
+#[test]
 fn mistakes_about_a_model_are_bad_usage() {
     for (config, flags, words) in [
         ("{}", "--tokens 1", "\"m.json\": it has no num_hidden_layers"),

@@ -155,6 +155,23 @@ fn named_files_stay_for_a_later_read_and_scratch_files_do_not() {
 }
 
 #[test]
+fn a_failed_start_leaves_named_files_as_they_were() {
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("old"), "kept").unwrap();
+    for (flags, cause) in [
+        ("new,old --nixl_library /absent/libnixl_capi.so", "--nixl_library"),
+        ("old,absent/a --worker_type native", "absent/a"),
+        ("new,./new --worker_type native", "twice"),
+    ] {
+        let files = "--backend POSIX --num_files 2 --num_threads 2 --filenames";
+        let mut command = lanebench(&format!("nixlbench {SHORT} {files} {flags}"));
+        Ended::of(command.current_dir(&directory)).failed(1, &[cause]);
+        assert_eq!(directory.path().read_dir().unwrap().count(), 1);
+        assert_eq!(fs::read(directory.path().join("old")).unwrap(), b"kept");
+    }
+}
+
+#[test]
 fn a_checked_read_fills_the_named_file_first_and_is_saved_as_a_read() {
     let mut ranks =
         start(&mut nixlbench(&format!("{NATIVE} --backend POSIX --filenames a --op_type READ")), 1);
@@ -162,7 +179,7 @@ fn a_checked_read_fills_the_named_file_first_and_is_saved_as_a_read() {
     let result: Value = serde_json::from_str(&ranks[0].read("r.json")).unwrap();
     let row = &result["rows"][1];
     assert!(result["settings"]["op_type"] == "READ" && row["op"] == "READ", "{result:#}");
-    assert!(row["verified"] == true && row["storage"].is_null(), "{row:#}");
+    assert!(row["verified"] == true && row["storage"]["user_data"] == false, "{row:#}");
 }
 
 #[test]

@@ -160,9 +160,12 @@ fn a_users_file_is_written_only_with_consent() {
     disk.run(read).failed(2, &["\"data\" holds 1 MiB", "block size"]);
     assert!(fs::read(&path).unwrap() == data && modified() == before);
 
-    disk.row("--filenames data --overwrite");
-    let (written, used) = (fs::read(&path).unwrap(), 256 << 10);
-    assert!(written[..used] != data[..used] && written[used..] == data[used..]);
+    for op in ["WRITE", "READ"] {
+        fs::write(&path, &data).unwrap();
+        disk.row(&format!("--filenames data --overwrite --op_type {op}"));
+        let (written, used) = (fs::read(&path).unwrap(), 256 << 10);
+        assert!(written[..used] != data[..used] && written[used..] == data[used..]);
+    }
 }
 
 #[test]

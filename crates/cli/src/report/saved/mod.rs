@@ -3,6 +3,8 @@
 mod facts;
 mod read;
 mod run;
+#[cfg(test)]
+mod tests;
 
 pub(super) use facts::{Facts, flatten};
 pub(super) use run::{Distinctions, SavedRun};

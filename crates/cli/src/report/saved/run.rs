@@ -25,8 +25,8 @@ impl SavedRun {
     pub(super) fn check(&self) -> Result<()> {
         for (number, row) in (1..).zip(&self.rows) {
             let figures = [row.bandwidth_gb_s, row.limit_gb_s, row.spread];
-            let is_sound = figures.into_iter().flatten().all(|figure| figure >= 0.0);
-            ensure!(is_sound, "it is damaged: row {number} has a negative figure");
+            let is_sound = figures.into_iter().flatten().all(is_possible);
+            ensure!(is_sound, "it is damaged: row {number} has a negative or absurd figure");
         }
         Ok(())
     }
@@ -38,6 +38,11 @@ impl SavedRun {
     pub(crate) fn environment_facts(&self) -> Facts {
         flatten(&serde_json::json!(self.environment))
     }
+}
+
+/// Sums and ratios of such figures are finite.
+fn is_possible(figure: f64) -> bool {
+    figure == 0.0 || (1e-100..1e100).contains(&figure)
 }
 
 impl Row {

@@ -57,7 +57,10 @@ struct Keys<'a> {
 
 impl Model {
     pub(super) fn parse(text: &str) -> Result<Self> {
-        let json: Value = serde_json::from_str(text).context("it is not JSON")?;
+        ensure!(!text.trim().is_empty(), "it is empty");
+        // Python writes these words, which JSON lacks. No text that is read here holds one.
+        let text = text.replace("Infinity", "0").replace("NaN", "0");
+        let json: Value = serde_json::from_str(&text).context("it is not JSON")?;
         let map = json.as_object().context("it is no JSON object; name a model's config.json")?;
         let outer = Keys { prefix: String::new(), map };
         let nested = NESTS.into_iter().find_map(|name| {

@@ -6,7 +6,7 @@ mod tests;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 use serde::Serialize;
@@ -14,10 +14,11 @@ use serde::Serialize;
 use self::config::{Attention, Model};
 use super::Shape;
 use super::check::MAX_BATCH;
-use super::config::read_text;
-use super::sweep::FLAGS as SIZE_FLAGS;
+use super::read_text;
 
 const KV_CACHE: &str = "KV cache";
+/// A quantized model may list each of its many thousand tensors.
+const MAX_BYTES: u64 = 16 << 20;
 /// Tokens in a page, as vLLM has it.
 const PAGE_SIZE: usize = 16;
 
@@ -28,27 +29,26 @@ fn count() -> RangedU64ValueParser<usize> {
 #[derive(Args, Clone, Debug)]
 pub(super) struct ModelFlags {
     /// Move a KV cache of this model: its Hugging Face config.json, or the directory with that
-    #[arg(long, help_heading = KV_CACHE, value_name = "PATH", requires = "tokens")]
-    #[arg(conflicts_with_all = SIZE_FLAGS)]
+    #[arg(long, help_heading = KV_CACHE, value_name = "PATH")]
     model: Option<PathBuf>,
 
     /// Tokens in the cache that one request moves
-    #[arg(long, help_heading = KV_CACHE, value_name = "N", requires = "model")]
+    #[arg(long, help_heading = KV_CACHE, value_name = "N")]
     #[arg(value_parser = count())]
     tokens: Option<usize>,
 
     /// Tensor-parallel ranks; a request is the share of one [default: 1]
-    #[arg(long, help_heading = KV_CACHE, value_name = "N", requires = "model")]
+    #[arg(long, help_heading = KV_CACHE, value_name = "N")]
     #[arg(value_parser = count())]
     tp: Option<usize>,
 
     /// Tokens in a page; a block is one page of one layer [default: 16]
-    #[arg(long, help_heading = KV_CACHE, value_name = "N", requires = "model")]
+    #[arg(long, help_heading = KV_CACHE, value_name = "N")]
     #[arg(value_parser = count())]
     page_size: Option<usize>,
 
     /// Type of the cache's elements [default: the model's]
-    #[arg(long, help_heading = KV_CACHE, value_name = "TYPE", requires = "model")]
+    #[arg(long, help_heading = KV_CACHE, value_name = "TYPE")]
     kv_dtype: Option<Dtype>,
 }
 
@@ -94,11 +94,25 @@ pub(crate) struct KvCache {
 }
 
 impl ModelFlags {
-    pub(super) fn read(&self) -> Result<Option<KvCache>> {
-        let Some(path) = &self.model else { return Ok(None) };
+    /// `size_flag` is one of the sweep's, if the user gave any.
+    pub(super) fn read(&self, size_flag: Option<&str>) -> Result<Option<KvCache>> {
+        let Some(path) = &self.model else {
+            for (flag, given) in [
+                ("--tokens", self.tokens.is_some()),
+                ("--tp", self.tp.is_some()),
+                ("--page_size", self.page_size.is_some()),
+                ("--kv_dtype", self.kv_dtype.is_some()),
+            ] {
+                ensure!(!given, "{flag} would have no effect; drop it, or give --model");
+            }
+            return Ok(None);
+        };
+        if let Some(flag) = size_flag {
+            bail!("--{flag} conflicts with --model, which decides the sizes; drop one");
+        }
         let path = if path.is_dir() { path.join("config.json") } else { path.clone() };
-        let cache =
-            read_text(&path).and_then(|text| self.cache(Model::parse(&text)?, path.clone()));
+        let cache = read_text(&path, MAX_BYTES)
+            .and_then(|text| self.cache(Model::parse(&text)?, path.clone()));
         cache.map(Some).with_context(|| format!("cannot use --model {path:?}"))
     }
 
@@ -106,7 +120,7 @@ impl ModelFlags {
         let own_dtype = || Dtype::from_str(model.dtype.as_deref()?, true).ok();
         let kv_dtype = (self.kv_dtype.or_else(own_dtype))
             .context("it has no known dtype or torch_dtype; give --kv_dtype")?;
-        let tokens = self.tokens.context("give --tokens")?;
+        let tokens = self.tokens.context("give the prompt's length as --tokens")?;
         let (tp, page_size) = (self.tp.unwrap_or(1), self.page_size.unwrap_or(PAGE_SIZE));
         let (elements, share, is_replicated) = match model.attention {
             Attention::Latent { elements } => (elements, "the latent vector (MLA)".into(), tp > 1),

@@ -1,3 +1,5 @@
+use proptest::array::uniform3;
+use proptest::sample::select;
 use serde_json::{Value, json};
 
 use super::*;
@@ -103,4 +105,29 @@ fn what_cannot_be_worked_out_is_refused_by_its_key() {
     }
     let error = shape(&gqa(4, 32), flags(1 << 30, 1, 16, None)).unwrap_err().to_string();
     assert!(error.contains("lower --tokens"), "{error}");
+}
+
+#[test]
+fn the_infinity_that_python_writes_is_no_obstacle() {
+    let plain = gqa(4, 32).to_string();
+    let odd = plain.replacen('{', r#"{"time_step_limit": [-Infinity, Infinity], "eps": NaN, "#, 1);
+    assert_eq!(Model::parse(&odd).unwrap(), Model::parse(&plain).unwrap());
+}
+
+proptest::proptest! {
+    #![proptest_config(crate::plan::seeded())]
+
+    #[test]
+    fn a_request_holds_the_whole_prompt_or_is_refused(
+        [layers, heads, head_dim] in uniform3(select(&[1usize, 3, 64, 1 << 20])),
+        [tokens, tp, page_size] in uniform3(select(&[1usize, 5, 16, 4096, u32::MAX as usize])),
+    ) {
+        let config = with(gqa(layers, 1), json!({"num_key_value_heads": heads, "head_dim": head_dim}));
+        let product = |factors: &[usize]| factors.iter().map(|&it| it as u128).product::<u128>();
+        let block = product(&[2, 2, head_dim, heads.div_ceil(tp), page_size]);
+        match shape(&config, flags(tokens, tp, page_size, None)) {
+            Ok(found) => assert!(found.block as u128 == block && found.batch * page_size >= layers * tokens),
+            Err(_) => assert!(block > u64::MAX.into() || layers * tokens.div_ceil(page_size) > MAX_BATCH),
+        }
+    }
 }

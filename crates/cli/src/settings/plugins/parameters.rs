@@ -61,7 +61,10 @@ impl Settings {
             id.with_context(|| format!("--device_list has {device:?}; start it with an id"))?;
         let offsets = self.local.nixl.flags.get("gusli_device_byte_offsets");
         let offset = offsets.split(',').nth(index).filter(|text| !text.is_empty()).unwrap_or("1M");
-        Ok((id, parse_size(offset).context("--gusli_device_byte_offsets")?))
+        let refusal = || format!("--gusli_device_byte_offsets has {offset:?}");
+        let start = parse_size(offset).with_context(refusal)?;
+        ensure!(isize::try_from(start).is_ok(), "{}, which is beyond any device", refusal());
+        Ok((id, start))
     }
 }
 

@@ -155,6 +155,7 @@ fn a_server_keeps_the_flags_of_each_clients_backend() {
 fn what_a_worker_cannot_do_is_refused() {
     let vram = "--initiator_seg_type VRAM --target_seg_type VRAM";
     let [nixl, nvshmem] = ["--worker_type nixl".into(), format!("--worker_type nvshmem {vram}")];
+    let gusli = format!("{nixl} --backend GUSLI --device_list 1:F:a --overwrite");
     for (worker, flags, expected) in [
         ("", "--backend GDS", "set --worker_type to nixl"),
         ("", "--enable_pt", "--enable_pt would have no effect"),
@@ -177,6 +178,9 @@ fn what_a_worker_cannot_do_is_refused() {
         (&nixl, "--backend OBJ --obj_accelerated_type a", "add --obj_accelerated_enable"),
         (&nixl, "--backend GUSLI", "GUSLI needs"),
         (&nixl, "--backend GUSLI --device_list 1:X:a --overwrite", "has \"1:X:a\""),
+        (&gusli, "--gusli_device_byte_offsets x", "--gusli_device_byte_offsets has \"x\""),
+        (&gusli, "--gusli_device_byte_offsets 15EiB", "beyond any device"),
+        (&nixl, "--backend GDS --gds_batch_limit 2147483648", "from 0 to 2147483647"),
         (&nvshmem, "--target_seg_type DRAM", "GPU memory only"),
         (&nvshmem, "--vram_provider rocm", "CUDA alone"),
         (&nvshmem, "--target_gpus level-zero:0", "for level-zero use --worker_type native"),

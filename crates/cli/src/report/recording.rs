@@ -1,0 +1,51 @@
+//! The result of a run while it grows.
+
+use anyhow::Result;
+use lanebench_engine::DeviceInfo;
+
+use super::{Output, Row, RunResult, Status};
+
+/// Saves each row as it finishes, so that a later failure loses none.
+pub(crate) struct Recording<'a> {
+    pub(super) result: RunResult,
+    pub(super) output: &'a Output,
+}
+
+impl<'a> Recording<'a> {
+    pub(crate) fn begin(settings: serde_json::Value, output: &'a Output) -> Self {
+        Self { result: RunResult::begin(settings), output }
+    }
+
+    pub(crate) fn rows(&self) -> &[Row] {
+        &self.result.rows
+    }
+
+    /// Records where some ranks run.
+    pub(crate) fn add_site<'b>(
+        &mut self,
+        devices: impl Iterator<Item = &'b DeviceInfo>,
+        other_hosts: Vec<String>,
+    ) {
+        let environment = &mut self.result.environment;
+        for device in devices {
+            let is_it = |known: &DeviceInfo| (known.id, known.uuid) == (device.id, device.uuid);
+            if !environment.devices.iter().any(is_it) {
+                environment.devices.push(device.clone());
+            }
+        }
+        environment.other_hosts = other_hosts;
+    }
+
+    /// The row is kept even if it cannot be saved now.
+    pub(crate) fn add_row(&mut self, row: Row) -> Result<()> {
+        self.result.rows.push(row);
+        self.output.save(&self.result)
+    }
+
+    /// Writes the final result. The caller prints the error of `outcome`.
+    pub(crate) fn finish(mut self, status: Status, outcome: &Result<()>) -> Result<()> {
+        self.result.status = status;
+        self.result.error = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        self.output.finish(&self.result)
+    }
+}

@@ -1,0 +1,132 @@
+//! Reads a text file of the user's, however it was saved.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{OFlags, fcntl_setfl};
+
+use super::format_size;
+
+/// How long a FIFO may be without a writer. One that has a writer may take any time.
+const WRITER_PATIENCE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
+
+/// Takes UTF-8 and UTF-16, with or without a byte-order mark. Every line of the result ends in `\n`.
+pub(crate) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+    let text = decode(read_bytes(path, max_bytes, &WRITER_PATIENCE)?)?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The number of the line that holds byte `offset`.
+pub(super) fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + text[..offset.min(text.len())].iter().filter(|&&byte| byte == b'\n').count()
+}
+
+fn read_bytes(path: &Path, max_bytes: u64, patience: &Timespec) -> Result<Vec<u8>> {
+    // A blocking open would wait for ever for a FIFO's writer.
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let kind = file.metadata()?.file_type();
+    ensure!(!kind.is_dir(), "it is a directory; name a file in it");
+    let is_silent =
+        kind.is_fifo() && poll(&mut [PollFd::new(&file, PollFlags::IN)], Some(patience)) != Ok(1);
+    fcntl_setfl(&file, OFlags::empty())?;
+
+    let mut bytes = Vec::new();
+    file.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    ensure!(!(is_silent && bytes.is_empty()), "it is a FIFO that nothing writes to");
+    ensure!(bytes.len() as u64 <= max_bytes, "it is larger than {}", format_size(max_bytes));
+    Ok(bytes)
+}
+
+fn decode(bytes: Vec<u8>) -> Result<String> {
+    // TOML and JSON start with an ASCII character, whose zero byte gives UTF-16 away.
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(&bytes, u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(&bytes, u16::from_be_bytes),
+        [0x1f, 0x8b, ..] => bail!("it is compressed; unpack it with gunzip"),
+        _ if bytes.contains(&0) => None,
+        _ => Some(String::from_utf8(bytes).map_err(|error| {
+            let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+            anyhow!("line {line} is not UTF-8; save the file as UTF-8")
+        })?),
+    };
+    text.filter(|text| !text.contains('\0')).context("it is not UTF-8 or UTF-16 text")
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
+    let (pairs, []) = bytes.as_chunks() else { return None };
+    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsRawFd;
+
+    use proptest::prelude::*;
+    use rustix::fs::{CWD, Mode, mkfifoat};
+
+    use super::*;
+
+    fn read(bytes: &[u8]) -> Result<String> {
+        let file = tempfile::NamedTempFile::new()?;
+        std::fs::write(&file, bytes)?;
+        read_text(file.path(), 1000)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, ..crate::plan::seeded() })]
+
+        #[test]
+        fn text_is_the_same_however_it_was_saved(
+            text in "[ -~][ -~\né語😀]{0,30}",
+            mark in "\u{feff}?",
+            line_end in "\r?\n|\r",
+        ) {
+            let saved = mark + &text.replace('\n', &line_end);
+            for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+                let bytes = Vec::from_iter(saved.encode_utf16().flat_map(unit));
+                prop_assert_eq!(&read(&bytes).unwrap(), &text);
+            }
+            prop_assert_eq!(read(saved.as_bytes()).unwrap(), text);
+        }
+    }
+
+    #[test]
+    fn what_is_no_text_is_refused_with_the_cause() {
+        let at = |path: &str| read_text(Path::new(path), 1024);
+        for (outcome, expected) in [
+            (read(b"a = 1\r\n# caf\xe9"), "line 2 is not UTF-8"),
+            (read(b"\xff\xfea\0b"), "not UTF-8 or UTF-16"),
+            (read(b"\xff\xfe\0\0a\0\0\0"), "not UTF-8 or UTF-16"),
+            (read(b"\x7fELF\x02\0"), "not UTF-8 or UTF-16"),
+            (read(b"\x1f\x8b\x08\0"), "gunzip"),
+            (read(&[b' '; 1001]), "larger than 1000 B"),
+            (at("/dev/zero"), "larger than 1 KiB"),
+            (at("/"), "it is a directory"),
+        ] {
+            let message = outcome.expect_err(expected).to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+        assert_eq!(read(&[b' '; 1000]).unwrap().len(), 1000);
+    }
+
+    #[test]
+    fn a_pipe_is_waited_for_only_while_it_has_a_writer() {
+        let read = |path: &Path| read_bytes(path, 10, &Timespec::default());
+        let directory = tempfile::tempdir().unwrap();
+        let fifo = directory.path().join("fifo");
+        mkfifoat(CWD, &fifo, Mode::RWXU).unwrap();
+        assert!(read(&fifo).unwrap_err().to_string().contains("nothing writes"));
+
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        std::thread::spawn(move || {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+            writer.write_all(b"late")
+        });
+        assert_eq!(read(format!("/dev/fd/{}", reader.as_raw_fd()).as_ref()).unwrap(), b"late");
+    }
+}
