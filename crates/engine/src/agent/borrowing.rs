@@ -55,8 +55,8 @@ impl Session {
         let id = self.next_loan.fetch_add(1, Ordering::Relaxed);
         let loan = Arc::new(Loan::new(id, Arc::new(Receipt { session: self.clone(), id })));
         lock(&self.loans).insert(id, Arc::downgrade(&loan));
-        let (info, _) = self.channel.request(request(id), None)?.wait()?.open()?;
-        Ok(Arc::new(RemoteMemory { info, loan }))
+        let ((info, near), _) = self.channel.request(request(id), None)?.wait()?.open()?;
+        Ok(Arc::new(RemoteMemory { info, near, loan }))
     }
 
     pub(super) fn add_lane(&self) -> Arc<Activity> {

@@ -97,10 +97,8 @@ impl Errands {
         fd: Option<OwnedFd>,
     ) -> Result<Parcel> {
         match request {
-            Request::Borrow { loan, region } => {
-                Parcel::new(&client.lend_region(loan, region)?, None)
-            }
-            Request::BorrowPool { loan } => Parcel::new(&client.lend_pool(loan)?, None),
+            Request::Borrow { loan, region } => client.lend_region(loan, region),
+            Request::BorrowPool { loan, region } => client.lend_pool(loan, region),
             Request::Stage(order) => self.copier.copy(client, &order).and(Parcel::new(&(), None)),
             Request::Backend { kind, body } => {
                 self.shared.backend(kind)?.serve(Parcel { body, fd }, client.clone())

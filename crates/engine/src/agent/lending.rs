@@ -10,8 +10,8 @@ use super::RegionId;
 use super::control::{Channel, ClientId, Message};
 use super::shared::Shared;
 use super::staging;
-use crate::backend::{Borrower, LoanId, LocalMemory, Mailbox, Whereabouts};
-use crate::memory::{MemoryInfo, Result, bail, error, lock};
+use crate::backend::{Borrower, LoanId, LocalMemory, Mailbox, Parcel, Whereabouts};
+use crate::memory::{Result, bail, error, lock};
 
 /// Bounds the pinned memory that peers can ask of one agent.
 const MAX_POOLS: usize = 1024;
@@ -98,7 +98,7 @@ impl Client {
         client
     }
 
-    pub(super) fn lend_region(&self, loan: LoanId, id: RegionId) -> Result<MemoryInfo> {
+    pub(super) fn lend_region(&self, loan: LoanId, id: RegionId) -> Result<Parcel> {
         // Held to the end, so that a deregistration either comes first or finds this loan.
         let ledger = lock(&self.shared.ledger);
         let Some(memory) = ledger.regions.get(&id).cloned() else {
@@ -112,7 +112,7 @@ impl Client {
         self.lend(loan, Lent { memory, region: Some(id), _counts: vec![ledger.loan_count.clone()] })
     }
 
-    pub(super) fn lend_pool(&self, loan: LoanId) -> Result<MemoryInfo> {
+    pub(super) fn lend_pool(&self, loan: LoanId, region: LoanId) -> Result<Parcel> {
         let counts = {
             let ledger = lock(&self.shared.ledger);
             if Arc::strong_count(&ledger.pool_count) > MAX_POOLS {
@@ -124,16 +124,18 @@ impl Client {
             }
             vec![ledger.loan_count.clone(), ledger.pool_count.clone()]
         };
-        self.lend(loan, Lent { memory: staging::allocate_pool()?, region: None, _counts: counts })
+        let memory = staging::allocate_pool(&*self.loan(region)?)?;
+        self.lend(loan, Lent { memory, region: None, _counts: counts })
     }
 
-    fn lend(&self, loan: LoanId, lent: Lent) -> Result<MemoryInfo> {
-        let (info, mut loans) = (*lent.memory.buffer.info(), lock(&self.loans));
+    fn lend(&self, loan: LoanId, lent: Lent) -> Result<Parcel> {
+        let answer = Parcel::new(&(lent.memory.buffer.info(), lent.memory.near), None)?;
+        let mut loans = lock(&self.loans);
         if loans.contains_key(&loan) {
             bail!(PeerLost, "loan {loan} is already in use");
         }
         loans.insert(loan, lent);
-        Ok(info)
+        Ok(answer)
     }
 
     pub(super) fn release(&self, loan: LoanId) {

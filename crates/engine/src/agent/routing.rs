@@ -138,7 +138,14 @@ impl Router {
         let mut last_refusal = String::new();
         for &sides in candidates {
             match stager.route(connection, sides, local, remote) {
-                Ok(path) => return Ok((Way::Staged(path), format!("{}: {why}", sides.describe()))),
+                Ok(path) => {
+                    let mut reason = format!("{}: {why}", sides.describe());
+                    // Within a host there is nothing to add. Other backends name their NICs.
+                    if !matches!(self.backend, BackendKind::Ipc | BackendKind::Posix) {
+                        reason += &format!("; on the wire: {}", path.wire.reason());
+                    }
+                    return Ok((Way::Staged(path), reason));
+                }
                 Err(refusal) if leaves_alternatives(&refusal) => last_refusal = refusal.to_string(),
                 Err(failure) => return Err(failure),
             }

@@ -5,18 +5,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, TryLockError};
 
 use crate::device::Buffer;
-use crate::memory::{MemoryInfo, Result, bail, lock};
+use crate::memory::{Location, MemoryInfo, Result, bail, lock};
 
 /// A region of this agent. It outlives its deregistration for as long as work or a peer uses it.
 // Fields drop in order, so registrations end before the memory goes.
 pub(crate) struct LocalMemory {
     attachments: Mutex<Attachments>,
     pub(crate) buffer: Buffer,
+    /// What a NIC should be near: the buffer, or for a staging pool the memory that it serves.
+    pub(crate) near: Location,
 }
 
 impl LocalMemory {
     pub(crate) fn new(buffer: Buffer) -> Arc<Self> {
-        Arc::new(Self { attachments: Mutex::default(), buffer })
+        Self::serving(buffer.location(), buffer)
+    }
+
+    pub(crate) fn serving(near: Location, buffer: Buffer) -> Arc<Self> {
+        Arc::new(Self { attachments: Mutex::default(), buffer, near })
     }
 
     /// Finds what a backend attached earlier (a registration with a NIC), or makes and attaches it.
@@ -53,6 +59,8 @@ impl Attachments {
 /// A peer's region.
 pub(crate) struct RemoteMemory {
     pub(crate) info: MemoryInfo,
+    /// As in its [`LocalMemory`].
+    pub(crate) near: Location,
     pub(crate) loan: Arc<Loan>,
 }
 

@@ -77,23 +77,45 @@ pub(crate) fn add_pair(sysfs: &Path, bus: u8, nic: &str) {
     }
 }
 
-#[test]
-fn device_memory_takes_the_nearest_of_the_nics_that_are_allowed() {
+/// Runs `body` where the first GPU is beside mlx5_1, and the second beside mlx5_0.
+fn with_two_pairs(rules: &Libfabric, body: impl FnOnce()) {
     let (Some(loader), sysfs) = (Loader::conda_forge(), tempfile::tempdir().unwrap()) else {
         return;
     };
     add_pair(sysfs.path(), 0x11, "mlx5_1");
     add_pair(sysfs.path(), 0x21, "mlx5_0");
     let cards = LevelZero::of([Card::discrete(0x11), Card::discrete(0x21)]);
-    let emulation = Emulation::new().level_zero(&loader, &cards).libfabric(&Libfabric::verbs());
-    emulation.env("LANEBENCH_SYSFS_ROOT", sysfs.path()).run(|_| {
-        for (from, to, nics, words) in [
-            ("level-zero:0", "level-zero:1", &[][..], "from mlx5_1 to mlx5_0"),
-            ("level-zero:1", "level-zero:0", &[], "from mlx5_0 to mlx5_1"),
-            ("level-zero:0", "level-zero:0", &["mlx5_0"], "from mlx5_0 to mlx5_0"),
-        ] {
-            let [initiator, target] = [from, to].map(|id| side(gpu(id), None, nics));
-            assert_says(route(&initiator, &target).unwrap().reason, words);
-        }
+    let emulation = Emulation::new().level_zero(&loader, &cards).libfabric(rules);
+    emulation.env("LANEBENCH_SYSFS_ROOT", sysfs.path()).run(|_| body());
+}
+
+#[test]
+fn device_memory_takes_the_nearest_of_the_nics_that_are_allowed_also_when_it_is_staged() {
+    for device_memory in [true, false] {
+        with_two_pairs(&Libfabric { device_memory, ..Libfabric::verbs() }, || {
+            let (first, second) = (gpu("level-zero:0"), gpu("level-zero:1"));
+            for (from, to, nics, words) in [
+                (first, second, &[][..], "from mlx5_1 to mlx5_0"),
+                (second, first, &[], "from mlx5_0 to mlx5_1"),
+                (first, Location::Host, &[], "from mlx5_1 to mlx5_0"),
+                (Location::Host, first, &[], "from mlx5_0 to mlx5_1"),
+                (first, first, &["mlx5_0"], "from mlx5_0 to mlx5_0"),
+            ] {
+                let route = route(&side(from, None, nics), &side(to, None, nics)).unwrap();
+                assert_eq!(route.staged, !device_memory);
+                assert_says(route.reason, words);
+            }
+        });
+    }
+}
+
+#[test]
+fn a_gpu_whose_nearest_nic_fails_is_staged_through_another() {
+    let broken_domain = Some("mlx5_1".into());
+    with_two_pairs(&Libfabric { broken_domain, ..Libfabric::verbs() }, || {
+        let [initiator, target] = [(); 2].map(|()| side(gpu("level-zero:0"), None, &[]));
+        let route = route(&initiator, &target).unwrap();
+        assert!(route.staged);
+        assert_says(route.reason, "from mlx5_0 to mlx5_0, since the nearest NICs failed");
     });
 }

@@ -34,6 +34,8 @@ pub struct Libfabric {
     pub version: (u32, u32),
     pub provider: String,
     pub domains: Vec<String>,
+    /// It is listed, but cannot be opened.
+    pub broken_domain: Option<String>,
     /// The `FI_MR_` bits.
     pub mr_mode: c_int,
     pub key_bytes: usize,
@@ -59,6 +61,7 @@ impl Libfabric {
             version: (2, 3),
             provider: "verbs;ofi_rxm".into(),
             domains: vec!["mlx5_0".into(), "mlx5_1".into()],
+            broken_domain: None,
             mr_mode: rules | sys::MR_HMEM,
             key_bytes: 4,
             max_message: 100_000,

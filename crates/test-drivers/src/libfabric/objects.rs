@@ -114,6 +114,9 @@ macro_rules! opener {
 
 opener!(domain(info: sys::Info) => {
     let name = CStr::from_ptr((*info.domain_attr).name).to_string_lossy().into();
+    if super::CONFIG.broken_domain.as_ref() == Some(&name) {
+        return -libc::ENODEV;
+    }
     let header = sys::Domain { fid: fid(), ops: &DOMAIN, mr: &regions::CALLS };
     (header, Role::Domain { name, device_memory: info.caps & sys::HMEM != 0 })
 });

@@ -60,14 +60,15 @@ pub(crate) enum Purpose {
 /// What a borrower asks of a lender.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-    /// Answered with the region's `MemoryInfo`.
+    /// Answered with the region's `MemoryInfo`, and the location that a NIC should be near.
     Borrow {
         loan: LoanId,
         region: RegionId,
     },
-    /// Borrows new staging buffers, which are freed on release. Answered likewise.
+    /// Borrows new staging buffers for `region`, which are freed on release. Answered likewise.
     BorrowPool {
         loan: LoanId,
+        region: LoanId,
     },
     /// Answered once the copies are done.
     Stage(StageOrder),

@@ -23,7 +23,7 @@ use crate::memory::{Location, Result};
 const SLOTS: usize = 4;
 const SLOT_BYTES: usize = 2 << 20;
 
-/// The first device copy pins it.
-pub(super) fn allocate_pool() -> Result<Arc<LocalMemory>> {
-    Buffer::allocate(Location::Host, SLOTS * SLOT_BYTES).map(LocalMemory::new)
+/// A lane has one on each side, for the first memory that it stages there. A device copy pins it.
+pub(super) fn allocate_pool(first: &LocalMemory) -> Result<Arc<LocalMemory>> {
+    Ok(LocalMemory::serving(first.near, Buffer::allocate(Location::Host, SLOTS * SLOT_BYTES)?))
 }

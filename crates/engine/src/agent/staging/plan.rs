@@ -31,7 +31,7 @@ impl Sides {
 pub(crate) struct StagedPath {
     /// From the local region to the local pool, with the index of its queue.
     local: Option<(Bridge, usize)>,
-    wire: Box<dyn Path>,
+    pub(crate) wire: Box<dyn Path>,
     /// The remote region and the remote pool.
     remote: Option<(LoanId, LoanId)>,
 }
@@ -72,9 +72,10 @@ impl Stager {
         local: &LocalMemory,
         remote: &RemoteMemory,
     ) -> Result<StagedPath> {
+        let (allocate, region) = (|| allocate_pool(local), remote.loan.id);
+        let borrow = || self.session.borrow(|loan| Request::BorrowPool { loan, region });
         let local_pool =
-            (sides != Sides::Remote).then(|| self.local_pool.get_or_try_init(allocate_pool));
-        let borrow = || self.session.borrow(|loan| Request::BorrowPool { loan });
+            (sides != Sides::Remote).then(|| self.local_pool.get_or_try_init(allocate));
         let remote_pool = (sides != Sides::Local).then(|| self.remote_pool.get_or_try_init(borrow));
         let (local_pool, remote_pool) = (local_pool.transpose()?, remote_pool.transpose()?);
 
@@ -87,7 +88,7 @@ impl Stager {
             }
             None => None,
         };
-        let remote = remote_pool.map(|pool| (remote.loan.id, pool.loan.id));
+        let remote = remote_pool.map(|pool| (region, pool.loan.id));
         if let Some(loans) = remote {
             // An empty order makes the peer pin its pool and open its queue, or say why it cannot.
             let trial = Request::Stage(self.order(loans, Op::Write, Vec::new()));

@@ -17,8 +17,8 @@ pub(super) struct FabricConnection {
     selector: Selector,
     turn: usize,
     timeout: Duration,
-    /// The first carries host memory and notifications. The others carry device memory, whose
-    /// support slows some providers down, between the NICs that are nearest to it.
+    /// The first carries host memory and notifications. The others join the NICs nearest to GPUs.
+    /// Only those that need it support device memory, which slows some providers down.
     rails: Vec<Rail>,
 }
 
@@ -50,14 +50,20 @@ impl FabricConnection {
         Ok(Self { peer, selector, turn, timeout, rails })
     }
 
-    fn device_path(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<FabricPath> {
+    fn nearest_path(
+        &mut self,
+        local: &LocalMemory,
+        remote: &RemoteMemory,
+        device_memory: bool,
+    ) -> Result<FabricPath> {
         let like_first = Wish::to_match(self.rails[0].offer(), Some(remote.loan.id), self.turn);
-        let wish = Wish { device_memory: true, ..like_first };
-        let offer = self.selector.matching(&wish, local.buffer.location())?;
+        let wish = Wish { device_memory, ..like_first };
+        let offer = self.selector.matching(&wish, local.near)?;
         let theirs = Request::Locate(wish.clone()).ask::<String>(&*self.peer);
         let theirs = theirs.context("on the target")?;
         let fits = |rail: &Rail| {
-            rail.offer().device_memory && rail.offer().nic == offer.nic && rail.their_nic == theirs
+            let ours = rail.offer();
+            ours.device_memory == device_memory && ours.nic == offer.nic && rail.their_nic == theirs
         };
         if let Some(index) = self.rails.iter().position(fits) {
             return path(&self.rails[index], index, local, remote);
@@ -93,10 +99,19 @@ fn path(
 
 impl Connection for FabricConnection {
     fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>> {
-        Ok(Box::new(match (local.buffer.location(), remote.info.location) {
-            (Location::Host, Location::Host) => path(&self.rails[0], 0, local, remote)?,
-            _ => self.device_path(local, remote)?,
-        }))
+        if [local.near, remote.near] == [Location::Host; 2] {
+            return Ok(Box::new(path(&self.rails[0], 0, local, remote)?));
+        }
+        let device_memory = [local.buffer.location(), remote.info.location] != [Location::Host; 2];
+        match self.nearest_path(local, remote, device_memory) {
+            // Staging is the last resort, so any NIC is better than none.
+            Err(refusal) if !device_memory => {
+                let mut path = path(&self.rails[0], 0, local, remote)?;
+                path.reason += &format!(", since the nearest NICs failed: {refusal}");
+                Ok(Box::new(path))
+            }
+            nearest => Ok(Box::new(nearest?)),
+        }
     }
 
     fn prepare(

@@ -78,6 +78,6 @@ impl Target {
 
 fn choose(wish: &Wish, from: &dyn Borrower, settings: &Settings) -> Result<Offer> {
     let near = wish.near.map(|loan| from.loan(loan)).transpose()?;
-    let location = near.map_or(Location::Host, |memory| memory.buffer.location());
+    let location = near.map_or(Location::Host, |memory| memory.near);
     Selector::new(settings, from.whereabouts()).matching(wish, location)
 }
