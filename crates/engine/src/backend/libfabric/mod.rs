@@ -4,6 +4,7 @@
 //! other end of each. Both are built on a [`port`].
 
 mod batch;
+mod completions;
 mod connection;
 mod library;
 mod mailbox;

@@ -2,7 +2,8 @@
 
 use std::cell::UnsafeCell;
 
-use super::port::{Failure, MAX_OPERATIONS, Port};
+use super::completions::{Failure, MAX_OPERATIONS};
+use super::port::Port;
 use super::sys::{self, Completion, Pointer};
 use crate::memory::{Result, error};
 
@@ -62,7 +63,8 @@ impl Operations {
     pub(super) fn reap(&mut self, mut completed: impl FnMut(Purpose)) -> Result<()> {
         let mut entries = [Completion::default(); 16];
         loop {
-            let count = self.port.poll(&mut entries).map_err(|Failure { context, error }| {
+            let polled = self.port.completions.poll(&mut entries);
+            let count = polled.map_err(|Failure { context, error }| {
                 self.release(context);
                 error
             })?;

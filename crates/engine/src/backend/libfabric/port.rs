@@ -6,18 +6,15 @@
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use super::library::{Api, text};
+use super::completions::Completions;
 use super::object::Object;
 use super::offer::Offer;
 use super::registry::Registry;
-use super::sys::{self, Completion, IoVec, Pointer, RmaIoVec};
+use super::sys::{self, IoVec, Pointer, RmaIoVec};
 use crate::backend::Borrower;
-use crate::memory::{Error, Op, Result, bail, error};
+use crate::memory::{Op, Result, bail};
 
-/// The most operations that a port has in flight.
-pub(super) const MAX_OPERATIONS: usize = 512;
 /// Longer than any provider's address.
 const ADDRESS_BYTES: usize = 512;
 /// Without the second, an operation may complete once its source can be reused.
@@ -27,13 +24,11 @@ const DELIVERED: u64 = sys::COMPLETION | sys::DELIVERY_COMPLETE;
 pub(super) struct Port {
     pub(super) endpoint: Object<sys::Endpoint>,
     pub(super) regions: OpenRegions,
-    completions: Object<sys::Cq>,
+    pub(super) completions: Completions,
     addresses: Object<sys::Av>,
     pub(super) domain: Object<sys::Domain>,
     _fabric: Object<sys::Fabric>,
     pub(super) offer: Offer,
-    /// Whether [`Self::wait`] sleeps until there is traffic.
-    pub(super) can_wait: bool,
     peer: u64,
 }
 
@@ -44,13 +39,6 @@ impl Drop for OpenRegions {
     fn drop(&mut self) {
         self.0.close();
     }
-}
-
-/// An operation that ended in an error, or a failure of the queue itself.
-pub(super) struct Failure {
-    /// Null if it is no operation of this port.
-    pub(super) context: Pointer,
-    pub(super) error: Error,
 }
 
 impl Port {
@@ -72,14 +60,12 @@ impl Port {
             let addresses = Object::open(api, "fi_av_open", |new| {
                 ((*open).av_open)(domain.fid(), &mut attributes, new, none)
             })?;
-            let waiting = borrower.as_ref().and_then(|_| queue(api, &domain, sys::WAIT_FD).ok());
-            let can_wait = waiting.is_some();
-            let completions = waiting.map_or_else(|| queue(api, &domain, sys::WAIT_NONE), Ok)?;
+            let completions = Completions::open(&offer, &domain, borrower.is_some())?;
             let endpoint = Object::open(api, "fi_endpoint", |new| {
                 ((*open).endpoint)(domain.fid(), info, new, none)
             })?;
             api.check("fi_ep_bind", endpoint.bind(&addresses, 0))?;
-            api.check("fi_ep_bind", endpoint.bind(&completions, sys::SEND | sys::RECV))?;
+            api.check("fi_ep_bind", endpoint.bind(&completions.queue, sys::SEND | sys::RECV))?;
             api.check("fi_enable", endpoint.enable())?;
             Ok(Self {
                 endpoint,
@@ -89,7 +75,6 @@ impl Port {
                 domain,
                 _fabric: fabric,
                 offer,
-                can_wait,
                 peer: sys::ADDR_UNSPEC,
             })
         }
@@ -213,87 +198,6 @@ impl Port {
             status if status == -libc::EAGAIN => Ok(false),
             status => self.offer.api().check(name, status).map(|()| true),
         }
-    }
-
-    /// Lets the provider work, and returns the number of completions stored.
-    #[inline]
-    pub(super) fn poll(&self, entries: &mut [Completion]) -> Result<usize, Failure> {
-        let queue = &self.completions;
-        // SAFETY: the queue has this format, and the call stores at most that many entries.
-        self.count(unsafe {
-            ((*(*queue.get()).ops).read)(queue.fid(), entries.as_mut_ptr(), entries.len())
-        })
-    }
-
-    /// Like [`Self::poll`], but serves the peer until a completion or the time-out. Needs `can_wait`.
-    pub(super) fn wait(
-        &self,
-        entries: &mut [Completion],
-        timeout: Duration,
-    ) -> Result<usize, Failure> {
-        let (queue, timeout) = (&self.completions, timeout.as_millis() as c_int);
-        let (first, room) = (entries.as_mut_ptr(), entries.len());
-        // SAFETY: as for `poll`.
-        self.count(unsafe {
-            ((*(*queue.get()).ops).sread)(queue.fid(), first, room, null_mut(), timeout)
-        })
-    }
-
-    /// Ends a [`Self::wait`] early.
-    pub(super) fn wake(&self) {
-        if self.can_wait {
-            // SAFETY: the queue is open, and has a wait object.
-            unsafe { ((*(*self.completions.get()).ops).signal)(self.completions.fid()) };
-        }
-    }
-
-    #[inline]
-    fn count(&self, status: isize) -> Result<usize, Failure> {
-        match -status as c_int {
-            ..=0 => Ok(status as usize),
-            libc::EAGAIN | libc::EINTR | libc::ETIMEDOUT | libc::ECANCELED => Ok(0),
-            sys::EAVAIL => Err(self.take_failure()),
-            code => Err(self.queue_failure("fi_cq_read", code)),
-        }
-    }
-
-    #[cold]
-    fn take_failure(&self) -> Failure {
-        let (queue, mut entry, mut room) =
-            (self.completions.fid(), sys::CqError::default(), [0; 256]);
-        // SAFETY: the first call stores one entry, whose data lasts until the next read. The second
-        // returns a string of its own, or at most as long as it is told.
-        let detail = unsafe {
-            let calls = (*self.completions.get()).ops;
-            let status = ((*calls).readerr)(queue, &mut entry, 0);
-            if status < 0 {
-                return self.queue_failure("fi_cq_readerr", -status as c_int);
-            }
-            let (code, data) = (entry.prov_errno, entry.err_data);
-            (code != 0)
-                .then(|| text(((*calls).strerror)(queue, code, data, room.as_mut_ptr(), 255)))
-        };
-        let Offer { provider, nic, .. } = &self.offer;
-        let what = format!("an operation of the libfabric provider {provider} on {nic}");
-        let error = self.offer.api().failure(&what, entry.err.abs());
-        let error = detail.map_or(error.clone(), |detail| error!(System, "{error} ({detail})"));
-        Failure { context: entry.op_context, error }
-    }
-
-    #[cold]
-    fn queue_failure(&self, name: &str, code: c_int) -> Failure {
-        Failure { context: null_mut(), error: self.offer.api().failure(name, code) }
-    }
-}
-
-fn queue(api: &Api, domain: &Object<sys::Domain>, wait_obj: c_int) -> Result<Object<sys::Cq>> {
-    let (size, format) = (MAX_OPERATIONS, sys::CQ_FORMAT_MSG);
-    let mut attributes = sys::CqAttr { size, format, wait_obj, ..Default::default() };
-    // SAFETY: the call stores a queue.
-    unsafe {
-        Object::open(api, "fi_cq_open", |new| {
-            ((*(*domain.get()).ops).cq_open)(domain.fid(), &mut attributes, new, null_mut())
-        })
     }
 }
 

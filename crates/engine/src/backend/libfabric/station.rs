@@ -8,9 +8,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use super::completions::Failure;
 use super::mailbox;
 use super::messages::{Slots, WINDOW};
-use super::port::{Failure, Port};
+use super::port::Port;
 use super::sys::{self, Completion};
 use crate::backend::Borrower;
 use crate::memory::{Backoff, Context, Op, Result, bail};
@@ -56,7 +57,7 @@ impl Station {
     /// Succeeds once the provider touches no memory any more.
     pub(super) fn stop(self: Arc<Self>, timeout: Duration) -> Result<()> {
         self.stopping.store(true, Ordering::Release);
-        self.port.wake();
+        self.port.completions.wake();
         let regions = self.port.regions.0.clone();
         drop(self);
         if !regions.wait_until_closed(timeout) {
@@ -86,7 +87,7 @@ impl Server {
     }
 
     fn serve(&mut self) -> Result<()> {
-        let can_wait = self.station.port.can_wait;
+        let can_wait = self.station.port.completions.can_wait;
         let mut attention = Backoff::new(ATTENTION_SPAN);
         let mut is_awake = true;
         while !self.should_stop() {
@@ -114,9 +115,9 @@ impl Server {
     /// Returns whether a message came.
     fn step(&mut self, wait: bool) -> Result<bool> {
         self.post_receives()?;
-        let (port, mut entries) = (&self.station.port, [Completion::default(); 16]);
+        let (queue, mut entries) = (&self.station.port.completions, [Completion::default(); 16]);
         let polled =
-            if wait { port.wait(&mut entries, ATTENTION_SPAN) } else { port.poll(&mut entries) };
+            if wait { queue.wait(&mut entries, ATTENTION_SPAN) } else { queue.poll(&mut entries) };
         let count = match polled {
             Ok(count) => count,
             // The sender hears of it too, and a stranger must not end the lane.

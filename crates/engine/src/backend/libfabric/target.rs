@@ -64,7 +64,8 @@ impl Target {
         }
         let mut port = Port::open(offer, Some(Arc::downgrade(&from)))?;
         port.connect(theirs)?;
-        let (nic, address, naps) = (port.offer.nic.clone(), port.address()?, !port.can_wait);
+        let (nic, address) = (port.offer.nic.clone(), port.address()?);
+        let naps = !port.completions.can_wait;
         let station = Station::start(port, secret, from)?;
         stations.insert(secret, Arc::downgrade(&station));
         Ok(Opened { nic, address, count: station.slots.keys.lent, naps })
