@@ -61,15 +61,15 @@ impl Link {
         }
         let mut read = || {
             let open = self.reader.fill(self.channel.as_fd())?;
+            if self.is_stranger() && self.reader.waiting() > MAX_STRANGER_BYTES {
+                bail!(PeerLost, "its proof is too long");
+            }
             while let Some((message, fd)) = self.reader.next()? {
                 self.quiet_beats = 0;
                 self.channel.set_silent(false);
                 if let Some(errand) = self.handle(shared, message, fd)? {
                     let _ = errands.send(errand);
                 }
-            }
-            if self.is_stranger() && self.reader.waiting() > MAX_STRANGER_BYTES {
-                bail!(PeerLost, "its proof is too long");
             }
             if !open {
                 bail!(PeerLost, "it has exited or closed the connection");
@@ -143,7 +143,22 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::agent::control::{Waker, introduce};
+    use crate::agent::metadata::Metadata;
     use crate::{Agent, Buffer, Location};
+
+    #[test]
+    fn a_proof_beyond_the_limit_is_refused_although_it_arrives_whole() {
+        let lender = Agent::new("lender").unwrap();
+        let theirs = Metadata::decode(&lender.metadata()).unwrap();
+        let is_welcome = |name_len| {
+            let (timeout, waker) = (Duration::from_secs(30), Arc::new(Waker::new().unwrap()));
+            let channel =
+                Channel::new(theirs.address.connect(timeout).unwrap(), "", timeout, waker);
+            introduce(&channel, &theirs.key, Purpose::Control("n".repeat(name_len))).is_ok()
+        };
+        assert!(is_welcome(MAX_STRANGER_BYTES / 2) && !is_welcome(MAX_STRANGER_BYTES));
+    }
 
     #[test]
     fn a_lender_that_breaks_off_keeps_the_memory_until_the_borrower_hangs_up() {
