@@ -1,13 +1,16 @@
 //! The agent's promises about lifetimes, notifications and bad input, on every backend's default.
 //! Whether the right bytes move is the conformance suite's job: see `lanebench selftest`.
 
+use std::io::{BufRead, BufReader, Read, stdin};
+use std::process::Stdio;
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lanebench_engine::{
-    Agent, BackendKind, Buffer, Descriptor, ErrorKind, Lane, LaneOptions, Location,
-    MAX_NOTIFICATION_LEN, Op, Peer, Region, RemoteRegion, Transfer,
+    Agent, AgentOptions, AllocOptions, BackendKind, Buffer, Descriptor, ErrorKind, HostMemory,
+    Lane, LaneOptions, Location, MAX_NOTIFICATION_LEN, Op, Peer, Region, RemoteRegion, Transfer,
 };
+use lanebench_test_drivers::{prerequisite, this_test};
 
 const SIZE: usize = 8192;
 const WHOLE: Descriptor = Descriptor { local: 0, remote: 0, len: SIZE };
@@ -31,21 +34,40 @@ fn is_freed(watch: &mpsc::Receiver<()>, wait: Duration) -> bool {
     watch.recv_timeout(wait) == Err(mpsc::RecvTimeoutError::Disconnected)
 }
 
+#[track_caller]
+fn until(mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never came true");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+fn tcp_lane(peer: &Peer) -> Lane {
+    let mut options = LaneOptions::default();
+    options.backend = Some(BackendKind::Tcp);
+    peer.lane_with(&options).unwrap()
+}
+
 struct Initiator {
     lane: Lane,
     remote: RemoteRegion,
     local: Region,
     peer: Peer,
-    _agent: Agent,
+    agent: Agent,
 }
 
 impl Initiator {
     fn to(target: &Agent) -> Self {
+        Self::with(&target.metadata())
+    }
+
+    fn with(metadata: &[u8]) -> Self {
         let agent = Agent::new("initiator").unwrap();
         let local = agent.register(&host_buffer()).unwrap();
-        let peer = agent.connect(&target.metadata()).unwrap();
+        let peer = agent.connect(metadata).unwrap();
         let remote = peer.region(peer.region_ids()[0]).unwrap();
-        Self { lane: peer.lane().unwrap(), remote, local, peer, _agent: agent }
+        Self { lane: peer.lane().unwrap(), remote, local, peer, agent }
     }
 
     fn prepare(&mut self) -> Transfer {
@@ -117,9 +139,7 @@ fn a_deregistered_region_is_held_until_the_work_in_flight_has_arrived() {
     let (buffer, watch) = watched_buffer();
     let (target, region) = target_with(buffer);
     let mut initiator = Initiator::to(&target);
-    let mut options = LaneOptions::default();
-    options.backend = Some(BackendKind::Tcp);
-    initiator.lane = initiator.peer.lane_with(&options).unwrap();
+    initiator.lane = tcp_lane(&initiator.peer);
     let transfer = initiator.prepare();
     let ticket = initiator.lane.post(&transfer).unwrap();
 
@@ -223,3 +243,101 @@ fn things_of_another_lane_or_agent_are_refused_and_the_lane_goes_on() {
     let ticket = lane.post(&transfer).unwrap();
     lane.wait(ticket, PATIENCE).unwrap();
 }
+
+#[test]
+fn a_post_is_complete_although_the_peer_exited_right_after_acknowledging_it() {
+    const ROLE: &str = "LANEBENCH_TEST_IS_TARGET";
+    if std::env::var_os(ROLE).is_some() {
+        let (target, _region) = target_with(host_buffer());
+        println!("\n{}", String::from_utf8(target.metadata()).unwrap());
+        stdin().read_to_end(&mut Vec::new()).unwrap();
+        return;
+    }
+    let mut child =
+        this_test().env(ROLE, "1").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
+    let metadata = lines.find(|line| line.starts_with('{')).unwrap();
+    let Initiator { lane: mapped, remote, local, peer, .. } =
+        &mut Initiator::with(metadata.as_bytes());
+
+    // The target acknowledges one write before it receives the next. Another lane watches them
+    // arrive, so that this one is not polled.
+    let mut lane = tcp_lane(peer);
+    let first_byte = |local| [Descriptor { local, remote: 0, len: 1 }];
+    let write = lane.prepare(Op::Write, local, remote, &first_byte(0)).unwrap();
+    let look = mapped.prepare(Op::Read, local, remote, &first_byte(1)).unwrap();
+    let [acknowledged, _] = [1, 2].map(|byte| {
+        local.buffer().write(0, &[byte]).unwrap();
+        let ticket = lane.post(&write).unwrap();
+        until(|| {
+            let mut seen = [0];
+            mapped.post(&look).and_then(|ticket| mapped.wait(ticket, PATIENCE)).unwrap();
+            local.buffer().read(1, &mut seen).unwrap();
+            seen == [byte]
+        });
+        ticket
+    });
+    child.kill().and_then(|()| child.wait()).unwrap();
+    until(|| mapped.post(&look).is_err());
+
+    assert!(lane.poll(acknowledged).unwrap());
+    assert_eq!(lane.post(&write).unwrap_err().kind(), ErrorKind::PeerLost);
+}
+
+#[test]
+fn a_failed_post_keeps_its_memory_until_the_lane_has_drained() {
+    let mut private = AllocOptions::default();
+    private.host_memory = HostMemory::Private;
+    let (target, region) =
+        target_with(Buffer::allocate_with(Location::Host, SIZE, &private).unwrap());
+    let (mut initiator, (buffer, watch)) = (Initiator::to(&target), watched_buffer());
+    initiator.local = initiator.agent.register(&buffer).unwrap();
+    let transfer = initiator.prepare();
+    if transfer.route().name != "ipc/cross-memory" {
+        return prerequisite::skip("process_vm_writev");
+    }
+    let start = std::ptr::with_exposed_provenance_mut(region.buffer().address());
+    // SAFETY: the buffer is a mapping of its own, which only the kernel accesses from here on.
+    assert_eq!(unsafe { libc::mprotect(start, SIZE, libc::PROT_READ) }, 0);
+    assert_eq!(initiator.lane.post(&transfer).unwrap_err().kind(), ErrorKind::System);
+
+    drop((transfer, buffer, initiator.local));
+    assert!(!is_freed(&watch, Duration::ZERO));
+    drop(initiator.lane);
+    assert!(is_freed(&watch, Duration::ZERO));
+}
+
+#[test]
+fn wrong_options_are_named_and_an_endless_time_out_works() {
+    let start = |name: &str, choose: fn(&mut AgentOptions)| {
+        let mut options = AgentOptions::default();
+        choose(&mut options);
+        Agent::with_options(name, &options)
+    };
+    let misspelt = |it: &mut AgentOptions| {
+        it.backend_parameters.insert("tcp_connection".into(), "2".into());
+    };
+    for (outcome, words) in [
+        (start(&"n".repeat(257), |_| {}), "at most 256 bytes"),
+        (start("", |it| it.timeout = Duration::ZERO), "1ms or more"),
+        (start("", misspelt), "no backend has the parameter \"tcp_connection\""),
+    ] {
+        let refusal = outcome.unwrap_err();
+        assert_eq!(refusal.kind(), ErrorKind::InvalidInput);
+        assert!(refusal.to_string().contains(words), "{refusal}");
+    }
+
+    let agent = start("patient", |it| it.timeout = Duration::MAX).unwrap();
+    let mut lane = tcp_lane(&agent.connect(&agent.metadata()).unwrap());
+    let ticket = lane.notify(b"").unwrap();
+    lane.wait(ticket, Duration::MAX).unwrap();
+    assert_eq!(agent.receive(Duration::MAX, |_| {}).unwrap(), 1);
+}
+
+// Programs rely on these, and a private field could take them away.
+const _: () = {
+    const fn moves_between_threads<T: Send>() {}
+    const fn is_shared_by_threads<T: Send + Sync>() {}
+    moves_between_threads::<Lane>();
+    is_shared_by_threads::<(Agent, Region, Peer, RemoteRegion, Transfer, Buffer)>();
+};

@@ -46,11 +46,9 @@ impl Agent {
                 name.len()
             );
         }
-        if options.timeout < Duration::from_millis(1) {
-            bail!(InvalidInput, "the time-out must be 1ms or more, not {:?}", options.timeout);
-        }
+        let settings = options.settings()?;
         let (listeners, address) = Listeners::bind(options.listen)?;
-        let shared = Shared::new(name, options.settings(), listeners)?;
+        let shared = Shared::new(name, settings, listeners)?;
         let introductions = service::spawn(shared.clone())?;
         Ok(Self { shared, address, introductions })
     }
@@ -101,7 +99,8 @@ impl Agent {
     /// is none, polls for up to `timeout` first.
     ///
     /// Each lane's notifications come in order, and none is dropped: senders wait while they are
-    /// not received. `deliver` must not call `receive`.
+    /// not received. `deliver` must not call `receive`, which would deadlock. If it panics, the
+    /// notifications of that call may be lost or repeated.
     pub fn receive(
         &self,
         timeout: Duration,

@@ -8,13 +8,17 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::{BackendKind, Settings};
 use crate::device::GpuCopy;
+use crate::memory::{Result, bail};
+
+const PARAMETERS: [&str; 4] =
+    ["tcp_connections", "libfabric_provider", "posix_api_type", "posix_kernel_queue_size"];
 
 /// How to start an [`Agent`](crate::Agent).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AgentOptions {
-    /// How long a peer may be silent, or take to answer, before calls that need it fail. The
-    /// default is 10 seconds.
+    /// How long a peer may be silent, or take to answer, before calls that need it fail. It is at
+    /// least a millisecond, and by default 10 seconds.
     pub timeout: Duration,
     /// An address of this host at which peers on other hosts can connect. It goes into the metadata.
     /// The default is none: the agent then listens on a Unix socket and on loopback alone.
@@ -22,7 +26,16 @@ pub struct AgentOptions {
     /// What network backends may use: IP addresses or interfaces for TCP, and devices by the names
     /// that libfabric or UCX gives them. If there is none, each backend chooses.
     pub nics: Vec<String>,
-    /// Options of single backends. Each reads the keys that it knows.
+    /// Options of single backends. Any other key is an error. A value is checked when its backend
+    /// is first used.
+    ///
+    /// | Key | Value |
+    /// |---|---|
+    /// | `tcp_connections` | For each lane and pair of addresses: 1 (the default) to 64 |
+    /// | `libfabric_provider` | Such as `verbs` or `shm` |
+    /// | `posix_api_type` | `AIO` (the default) or `URING` |
+    /// | `posix_kernel_queue_size` | Operations in flight on a lane; the default is 256 |
+    /// | Any that starts with `UCX_` | As for UCX's environment variable of that name |
     pub backend_parameters: BTreeMap<String, String>,
 }
 
@@ -38,9 +51,20 @@ impl Default for AgentOptions {
 }
 
 impl AgentOptions {
-    pub(super) fn settings(&self) -> Settings {
+    pub(super) fn settings(&self) -> Result<Settings> {
         let Self { timeout, nics, backend_parameters: parameters, .. } = self.clone();
-        Settings { timeout, nics, parameters }
+        if timeout < Duration::from_millis(1) {
+            bail!(InvalidInput, "the time-out must be 1ms or more, not {timeout:?}");
+        }
+        let is_known = |key: &str| PARAMETERS.contains(&key) || key.starts_with("UCX_");
+        if let Some(key) = parameters.keys().find(|key| !is_known(key)) {
+            let known = PARAMETERS.join(", ");
+            bail!(
+                InvalidInput,
+                "no backend has the parameter {key:?}; they have {known} and UCX_*"
+            );
+        }
+        Ok(Settings { timeout, nics, parameters })
     }
 }
 

@@ -20,8 +20,7 @@ pub enum BackendKind {
     Ucx,
     /// Plain sockets, which need no library.
     Tcp,
-    /// To and from files, and only when asked for. Its parameters are `posix_api_type` (`AIO`, the
-    /// default, or `URING`) and `posix_kernel_queue_size` (256).
+    /// To and from files, and only when asked for.
     Posix,
 }
 
