@@ -16,3 +16,24 @@ pub(super) unsafe fn ip(address: *const libc::sockaddr) -> Option<IpAddr> {
         }
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::net::SocketAddr;
+
+    use proptest::prelude::*;
+    use rustix::net::SocketAddrAny;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_address_of_either_family_reads_back(given: IpAddr, port: u16) {
+            let address = SocketAddrAny::from(SocketAddr::new(given, port));
+            // SAFETY: it is a whole address.
+            prop_assert_eq!(unsafe { ip(address.as_ptr().cast()) }, Some(given));
+        }
+    }
+}

@@ -104,7 +104,7 @@ impl FrameReader {
         Ok(len > 0)
     }
 
-    /// The bytes that have been read and are no whole message yet.
+    /// The bytes that have been read, and not yet taken as a message.
     pub(crate) fn waiting(&self) -> usize {
         self.bytes.len()
     }
@@ -138,6 +138,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::agent::control::Request;
 
     #[test]
     fn descriptors_arrive_with_their_own_messages() {
@@ -171,6 +172,28 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_damaged_frame_is_refused_or_awaited_or_reads_back(
+            damage in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![b'0'..=b'9', any::<u8>()]), 0..3),
+        ) {
+            let request = Request::BorrowPool { loan: 1234, region: 5678 };
+            let mut bytes = Frame::new(&Message::Request { id: 90, request }, None).unwrap().bytes;
+            for (at, byte) in &damage {
+                *at.get_mut(&mut bytes) = *byte;
+            }
+            let mut reader = FrameReader { bytes: bytes.clone(), ..FrameReader::default() };
+            match reader.next() {
+                Ok(Some((message, _))) => {
+                    // Only spaces can be lost.
+                    let again = Frame::new(&message, None).unwrap().bytes;
+                    bytes.retain(|byte| !byte.is_ascii_whitespace());
+                    prop_assert!(bytes.ends_with(&again[HEADER_LEN..]) && reader.waiting() == 0);
+                }
+                Ok(None) => prop_assert!(!damage.is_empty() && reader.bytes == bytes),
+                Err(_) => prop_assert!(!damage.is_empty()),
+            }
+        }
 
         #[test]
         fn a_message_is_read_only_when_it_is_whole(loan: u64, cut: prop::sample::Index) {

@@ -100,3 +100,39 @@ fn receive(reader: &mut FrameReader, socket: BorrowedFd<'_>, timeout: Duration) 
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn only_the_borrowers_whole_proof_for_both_nonces_is_accepted(
+            key: [u8; 32], ours: Nonce, nonce: Nonce, at: prop::sample::Index, flip in 1..=u8::MAX,
+        ) {
+            let accepts = |mac: Vec<u8>| {
+                let purpose = Purpose::Control(String::new());
+                Challenge(ours).judge(&Key(key), Message::Proof { purpose, nonce, mac }).is_ok()
+            };
+            let prove = |key, role, ours, nonce| Key(key).prove(role, &ours, &nonce).unwrap();
+            let proof = prove(key, "borrower", ours, nonce);
+            let mut damaged = proof.clone();
+            *at.get_mut(&mut damaged) ^= flip;
+            for wrong in [
+                damaged,
+                proof[..at.index(proof.len())].into(),
+                prove(key.map(|byte| byte ^ flip), "borrower", ours, nonce),
+                prove(key, "lender", ours, nonce),
+                prove(key, "borrower", ours.map(|byte| byte ^ flip), nonce),
+                prove(key, "borrower", ours, nonce.map(|byte| byte ^ flip)),
+            ] {
+                prop_assert!(!accepts(wrong));
+            }
+            prop_assert!(accepts(proof));
+        }
+    }
+}

@@ -144,6 +144,8 @@ impl Mailbox for Receiver {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn pair() -> (Sender, Receiver) {
@@ -172,13 +174,24 @@ mod tests {
         assert!(!receiver.is_open());
     }
 
-    #[test]
-    fn a_corrupt_ring_is_an_error() {
-        for (len, written) in [(5000u32, 5004), (100, 50), (0, 1 << 40)] {
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_record_is_delivered_only_if_it_is_short_enough_and_whole(
+            len in prop_oneof![0..9u32, 4090..4100u32, any::<u32>()],
+            written in prop_oneof![1..12u64, 4094..4104u64, 65530..65540u64, 1..u64::MAX],
+        ) {
             let (sender, mut receiver) = pair();
             sender.ring.put(&mut 0, &len.to_ne_bytes());
             sender.ring.counter(WRITTEN_AT).store(written, Ordering::Release);
-            assert!(receiver.drain(&mut |_| panic!("nothing valid was sent")).is_err());
+            let mut first = None;
+            let drained = receiver.drain(&mut |payload| first = first.or(Some(payload.len())));
+            let end = 4 + u64::from(len);
+            let is_valid = len <= 4096 && (end..=65536).contains(&written);
+            prop_assert_eq!(first, is_valid.then_some(len as usize));
+            // The zeroes that follow are empty records.
+            prop_assert_eq!(drained.is_ok(), is_valid && (written - end).is_multiple_of(4));
         }
     }
 }

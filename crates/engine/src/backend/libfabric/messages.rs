@@ -81,6 +81,32 @@ impl Slots {
         let first = std::ptr::with_exposed_provenance(iov_base);
         // SAFETY: the range lies in the slot, which nothing writes to.
         let message = unsafe { std::slice::from_raw_parts(first, len.min(iov_len)) };
-        message.strip_prefix(&self.secret)?.strip_prefix(&[Kind::Notification as u8])
+        payload_of(message, self.secret)
+    }
+}
+
+fn payload_of(message: &[u8], secret: [u8; SECRET_BYTES]) -> Option<&[u8]> {
+    message.strip_prefix(&secret)?.strip_prefix(&[Kind::Notification as u8])
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_notification_needs_the_whole_secret_and_its_kind(
+            secret: [u8; SECRET_BYTES], payload: Vec<u8>, at in 0..HEADER_BYTES, flip in 1..=u8::MAX,
+        ) {
+            let mut message = [&secret[..], &[Kind::Notification as u8], &payload].concat();
+            prop_assert_eq!(payload_of(&message, secret), Some(&payload[..]));
+            prop_assert_eq!(payload_of(&message[..at], secret), None);
+            message[at] ^= flip;
+            prop_assert_eq!(payload_of(&message, secret), None);
+        }
     }
 }

@@ -75,3 +75,23 @@ fn interface_addresses() -> io::Result<Vec<(String, IpAddr)>> {
 fn is_routable(ip: &IpAddr) -> bool {
     !matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_address_stands_for_itself_and_a_damaged_one_is_quoted(ip: IpAddr, junk in "[ %/,\\x00\\n]") {
+            let facing = |name| Nics::resolve(&[name]).map(|nics| nics.facing(Whereabouts::SameHost));
+            prop_assert_eq!(facing(ip.to_string()).ok(), (!ip.is_unspecified()).then(|| vec![ip]));
+            let damaged = format!("{ip}{junk}");
+            let quoted = format!("{damaged:?} is neither");
+            prop_assert!(facing(damaged).unwrap_err().to_string().starts_with(&quoted));
+        }
+    }
+}
