@@ -7,7 +7,7 @@ use anyhow::{Context, Error, Result, bail};
 use lanebench_engine::{DeviceInfo, Op};
 
 use super::clocks::Clocks;
-use super::{Group, Venue, hosts};
+use super::{Group, Venue, hosts, tallies};
 use crate::measure::{Job, Tally, now};
 use crate::plan::{End, Plan, Stream};
 use crate::rank::{Command, Host, Phase, Reply, Started};
@@ -143,8 +143,9 @@ impl Bench {
         // The next command should reach every rank in less time than that one took there and back.
         let start = now() + began.elapsed().min(MAX_HEAD_START).as_nanos() as u64;
         let replies = self.group.ask(|rank| Command::Drive(self.clocks.at_rank(rank, start)))?;
-        let mut tallies = Vec::new();
-        for (rank, own) in expect!(replies, Reply::Tallies).into_iter().enumerate() {
+        let (by_rank, mut tallies) = (expect!(replies, Reply::Tallies), Vec::new());
+        tallies::check(&self.plan, &by_rank, phase.yardstick)?;
+        for (rank, own) in by_rank.into_iter().enumerate() {
             tallies.extend(own.into_iter().map(|tally| self.clocks.in_our_time(rank, tally)));
         }
         let fault = self.check(&tallies, |stream| stream.target, Command::Settle)?;
@@ -173,7 +174,7 @@ impl Bench {
     ) -> Result<Option<String>> {
         let mut sent = vec![Vec::new(); self.plan.ranks.len()];
         for tally in tallies {
-            let stream = self.plan.streams.get(tally.stream).context("a rank made up a stream")?;
+            let stream = &self.plan.streams[tally.stream];
             sent[checker(stream).rank].push((tally.stream, tally.requests));
         }
         let verdicts = expect!(self.group.ask(|rank| command(sent[rank].clone()))?, Reply::Verdict);

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::plan::RankPlan;
+use crate::plan::{RankPlan, Side};
 use crate::rank::free_bytes;
-use crate::settings::{SegType, Workload, format_size_roughly};
+use crate::settings::{SegType, Sides, Workload, format_size_roughly};
 
 /// A descriptor is in the ring, in its prepared request and in the verifier's list.
 const BYTES_PER_DESCRIPTOR: u64 = 72;
@@ -27,11 +27,8 @@ pub(super) fn check_fits<'a>(
     let bytes = ranks.map(|rank| {
         // Huge pages come from a pool of their own, and asking for too many fails cleanly.
         let counts = rank.seg_type(workload) == SegType::Dram && !workload.use_hugepages;
-        (in_flight as u64 * BYTES_PER_DESCRIPTOR).saturating_add(if counts {
-            rank.bytes()
-        } else {
-            0
-        })
+        let descriptors = (pairs_of(rank, &workload.sides) * in_flight) as u64;
+        (descriptors * BYTES_PER_DESCRIPTOR).saturating_add(if counts { rank.bytes() } else { 0 })
     });
     let needed = bytes.fold(0, u64::saturating_add);
     ensure!(
@@ -42,6 +39,14 @@ pub(super) fn check_fits<'a>(
         format_size_roughly(available)
     );
     Ok(())
+}
+
+fn pairs_of(rank: &RankPlan, sides: &Sides) -> usize {
+    let devices = match rank.side {
+        Side::Initiator => sides.num_initiator_dev,
+        Side::Target => sides.num_target_dev,
+    };
+    sides.pairs() / devices * rank.buffers.len()
 }
 
 /// The least of what the kernel has free and what this process's control groups allow.
@@ -64,6 +69,20 @@ fn available_bytes(root: &Path) -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::Plan;
+    use crate::settings::Settings;
+
+    #[test]
+    fn the_descriptors_of_every_pair_count_however_the_pairs_share_processes() {
+        for shape in ["--num_target_dev 4", "--num_target_dev 4 --mode MG", "--scheme manytoone"] {
+            let flags = "--num_initiator_dev 4 --block_size 1 --batch_size 1000 --use_hugepages";
+            let settings = Settings::from_flags(&format!("{flags} {shape}"));
+            let ranks = Plan::new(settings.workload(), None).ranks;
+            let fits = |bytes| check_fits(settings.workload(), ranks.iter(), Some(bytes)).is_ok();
+            let needed = 2 * 4 * 1000 * BYTES_PER_DESCRIPTOR;
+            assert!(fits(needed) && !fits(needed - 1), "{shape}");
+        }
+    }
 
     #[test]
     fn the_tightest_of_free_memory_and_the_enclosing_control_groups_counts() {

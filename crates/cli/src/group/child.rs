@@ -5,11 +5,13 @@ use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
 use super::link::SECRET;
 use crate::plan::RankPlan;
@@ -67,7 +69,7 @@ impl ChildRank {
         let (ours, theirs) = UnixStream::pair().context("cannot create a socket for a rank")?;
         ours.set_write_timeout(Some(timeout))?;
         let events = BufReader::new(ours.try_clone()?);
-        let program = std::env::current_exe().context("cannot find this program's own file")?;
+        let program = own_program();
         let process = Command::new(&program)
             // Under the name `nixlbench`, the program has no subcommands.
             .arg0(env!("CARGO_BIN_NAME"))
@@ -109,9 +111,7 @@ impl ChildRank {
         let began = Instant::now();
         loop {
             match self.process.try_wait() {
-                Ok(None) if began.elapsed() < timeout => {
-                    std::thread::sleep(Duration::from_millis(1))
-                }
+                Ok(None) if began.elapsed() < timeout => thread::sleep(Duration::from_millis(1)),
                 status => return status.ok().flatten(),
             }
         }
@@ -121,8 +121,19 @@ impl ChildRank {
 impl Drop for ChildRank {
     fn drop(&mut self) {
         self.kill();
-        self.wait(KILL_WAIT);
+        if self.wait(KILL_WAIT).is_none() {
+            // A server would otherwise collect zombies.
+            let pid = Pid::from_child(&self.process);
+            let _ = thread::Builder::new().spawn(move || waitpid(Some(pid), WaitOptions::empty()));
+        }
     }
+}
+
+/// An upgrade may have removed the file under a server. The kernel still has it, though under a name
+/// that says nothing in a list of processes.
+fn own_program() -> PathBuf {
+    let named = std::env::current_exe().ok().filter(|file| file.exists());
+    named.unwrap_or_else(|| "/proc/self/exe".into())
 }
 
 /// Each rank takes a few descriptors in its supervisor and its peers, and the usual soft limit is 1024.

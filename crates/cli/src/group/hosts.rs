@@ -37,7 +37,7 @@ pub(super) fn crowding(workload: &Workload, plan: &Plan, hosts: &[Host]) -> Opti
         // A launcher may have bound each rank to processors of its own.
         let sets: BTreeMap<_, _> =
             ranks.iter().map(|&rank| (&hosts[rank].cpus, hosts[rank].cores)).collect();
-        let cores: usize = sets.values().sum();
+        let cores = sets.into_values().fold(0, usize::saturating_add);
         (threads > cores).then(|| {
             format!(
                 "{threads} spinning threads share {cores} of the cores of {}, so the figures \

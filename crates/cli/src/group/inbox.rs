@@ -1,7 +1,7 @@
 //! Waits for messages from many connections at once, and notices those that fall silent.
 
-use std::io::BufRead;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::io::{self, BufRead};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -11,31 +11,53 @@ use serde::de::DeserializeOwned;
 use super::interrupt::{self, Interrupted, TICK};
 use crate::rank::read_message;
 
+/// What comes from a connection. Nothing follows either kind of end.
+pub(super) enum Heard<M> {
+    Message(M),
+    Closed,
+    /// Completes a sentence that begins with the sender's name.
+    Garbled(String),
+}
+
+/// Has no queue: each connection's thread holds one message until it is taken, and so holds back a
+/// sender that is faster than its reader.
 pub(super) struct Inbox<T> {
-    sender: Sender<T>,
+    sender: SyncSender<T>,
     messages: Receiver<T>,
     last_tick: Instant,
 }
 
 impl<T: Send + 'static> Inbox<T> {
     pub(super) fn new() -> Self {
-        let (sender, messages) = mpsc::channel();
+        let (sender, messages) = mpsc::sync_channel(0);
         Self { sender, messages, last_tick: Instant::now() }
     }
 
-    /// Reads a connection on a thread of its own. `label` gets each message, and `None` at the end.
+    /// Reads a connection on a thread of its own, which ends when the connection does.
     pub(super) fn subscribe<M: DeserializeOwned>(
         &self,
         mut reader: impl BufRead + Send + 'static,
-        label: impl Fn(Option<M>) -> T + Send + 'static,
+        max_len: u64,
+        label: impl Fn(Heard<M>) -> T + Send + 'static,
     ) -> Result<JoinHandle<()>> {
         let sender = self.sender.clone();
         Ok(thread::Builder::new().name("inbox".into()).spawn(move || {
-            while let Ok(Some(message)) = read_message(&mut reader) {
-                let _ = sender.send(label(Some(message)));
-            }
-            let _ = sender.send(label(None));
+            let end = loop {
+                match read_message(&mut reader, max_len) {
+                    Ok(Some(message)) => _ = sender.send(label(Heard::Message(message))),
+                    Err(why) if !why.is::<io::Error>() => {
+                        break Heard::Garbled(format!("sent a message that cannot be read: {why}"));
+                    }
+                    _ => break Heard::Closed,
+                }
+            };
+            let _ = sender.send(label(end));
         })?)
+    }
+
+    /// Discards all that its connections bring from now on, so that their threads get to the end.
+    pub(super) fn close(&mut self) {
+        *self = Self::new();
     }
 
     /// The next message, or `None` once every [`TICK`].

@@ -18,8 +18,8 @@ use crate::rank::{read_message, write_message};
 
 pub(super) const SECRET: &str = "LANEBENCH_SECRET";
 
-/// Until the run begins. Nobody has to be trusted with more.
-const MAX_MESSAGE_LEN: u64 = 256 << 10;
+/// Of each message until the run begins. Nobody has to be trusted with more.
+const MAX_INTRODUCTION_LEN: u64 = 256 << 10;
 
 pub(super) type Nonce = [u8; 16];
 
@@ -87,7 +87,7 @@ impl Link {
 
     /// All messages that are received this way share one deadline.
     pub(super) fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
-        match read_message(&mut (&mut self.0).take(MAX_MESSAGE_LEN)) {
+        match read_message(&mut self.0, MAX_INTRODUCTION_LEN) {
             Ok(message) => message.context("it closed the connection"),
             Err(error) => match error.downcast_ref().map(io::Error::kind) {
                 Some(io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => {
@@ -130,7 +130,10 @@ pub(super) struct Outgoing(Arc<TcpStream>);
 impl Outgoing {
     /// A failure shows to the reader, as the end of the connection or as silence.
     pub(super) fn send(&self, message: &impl Serialize) {
-        let _ = write_message(&*self.0, message);
+        if write_message(&*self.0, message).is_err() {
+            // Part of it may have gone, and each further message would wait as long.
+            let _ = self.0.shutdown(Shutdown::Write);
+        }
     }
 
     /// Also wakes the threads that are reading or writing.

@@ -1,21 +1,36 @@
 //! The supervisor's side: it starts ranks, commands them, and ends them all if one fails.
 
-mod bench;
-mod capacity;
+// One rank's process, a connection to another supervisor, and waiting for either.
 mod child;
-mod clocks;
-mod hosts;
 mod inbox;
 mod interrupt;
 mod link;
-mod machine;
-mod meeting;
-mod pairs;
-mod relay;
+
+// Rank 0's supervisor commands all ranks: its own children, and remote ones.
 mod remote;
-mod row;
-mod script;
 mod supervisor;
+
+// Any other supervisor relays between that one and a child, as far as the script allows.
+mod relay;
+mod script;
+
+// How the supervisors find each other.
+mod meeting;
+
+// The steps that a bench of connected ranks takes, and the checks on their hosts and replies.
+mod bench;
+mod capacity;
+mod clocks;
+mod hosts;
+mod tallies;
+
+// What is made of those steps: a row with its pairs, or a description of the machine.
+mod machine;
+mod pairs;
+mod row;
+
+#[cfg(test)]
+mod extremes;
 
 pub(crate) use bench::Bench;
 pub(crate) use capacity::check_host_memory;

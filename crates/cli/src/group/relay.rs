@@ -7,12 +7,12 @@ use anyhow::{Result, bail, ensure};
 
 use super::check_host_memory;
 use super::child::{ChildRank, Launch, MIN_PROCESS_WAIT, describe_exit};
-use super::inbox::{Inbox, Silence};
+use super::inbox::{Heard, Inbox, Silence};
 use super::link::{Link, Outgoing};
 use super::remote::Order;
 use super::script::Script;
 use crate::plan::RankPlan;
-use crate::rank::{Command, Event};
+use crate::rank::{Command, Event, MAX_MESSAGE_LEN};
 use crate::settings::Settings;
 
 pub(crate) struct Relay {
@@ -26,10 +26,9 @@ pub(crate) struct Relay {
     pub(super) host_address: Option<IpAddr>,
 }
 
-/// `None` is the end of the connection.
-enum Heard {
-    Leader(Option<Order>),
-    Child(Option<Event>),
+enum Source {
+    Leader(Heard<Order>),
+    Child(Heard<Event>),
 }
 
 impl Relay {
@@ -62,13 +61,14 @@ impl Relay {
         let address = host_address.map_or_else(|| link.our_address(), Ok)?;
         let launch = Launch::of_rank(&settings, &rank, Some(address));
         let (outgoing, orders) = link.split(timeout)?;
-        inbox.subscribe(orders, Heard::Leader)?;
+        let script = Script::new(settings.workload(), rank);
+        inbox.subscribe(orders, script.max_message_len(), Source::Leader)?;
         let (mut child, events) = ChildRank::spawn(&launch, timeout).inspect_err(|error| {
             outgoing.send(&Event::Ended(format!("did not start: {error:#}")))
         })?;
-        inbox.subscribe(events, Heard::Child)?;
+        inbox.subscribe(events, MAX_MESSAGE_LEN, Source::Child)?;
 
-        let mut gate = Gate { settings, rank, reserve, ready, streams: 0, is_exiting: false };
+        let mut gate = Gate { settings, script, reserve, ready, is_exiting: false };
         let leader = format!("rank 0 (initiator) on {leader}");
         let failure = pass_on(&mut inbox, &leader, &outgoing, &mut child, &mut gate)?;
         if gate.is_exiting {
@@ -81,36 +81,40 @@ impl Relay {
 /// Relays until rank 0 says how the run has ended. Once the rank has started, only its own beats
 /// go there, so that its silence shows.
 fn pass_on(
-    inbox: &mut Inbox<Heard>,
+    inbox: &mut Inbox<Source>,
     leader: &str,
     outgoing: &Outgoing,
     child: &mut ChildRank,
     gate: &mut Gate<'_>,
 ) -> Result<Option<String>> {
     let timeout = gate.settings.workload().timeout;
-    let mut script = Script::new(gate.settings.workload(), gate.rank.clone());
     let mut silence = Silence::up_to(timeout);
     let mut starting = Some(Silence::up_to(MIN_PROCESS_WAIT));
     loop {
         let heard =
             inbox.next().inspect_err(|_| outgoing.send(&Event::Ended("was interrupted".into())))?;
         match heard {
-            Some(Heard::Leader(Some(Order::End(failure)))) => return Ok(failure),
-            Some(Heard::Leader(Some(order))) => {
+            Some(Source::Leader(Heard::Message(Order::End(failure)))) => return Ok(failure),
+            Some(Source::Leader(Heard::Message(order))) => {
                 silence = Silence::up_to(timeout);
                 let Order::Command(command) = order else { continue };
-                match script.check(&command).and_then(|()| gate.admit(&command)) {
+                match gate.admit(&command) {
                     Ok(()) => child.tell(&command),
                     Err(refusal) => outgoing.send(&Event::Failed(format!("{refusal:#}"))),
                 }
             }
-            Some(Heard::Leader(None)) => bail!("{leader} {}", describe_exit(None)),
-            Some(Heard::Child(Some(event))) => {
+            Some(Source::Leader(Heard::Garbled(how))) => bail!("{leader} {how}"),
+            Some(Source::Leader(Heard::Closed)) => bail!("{leader} {}", describe_exit(None)),
+            Some(Source::Child(Heard::Message(event))) => {
                 starting = None;
+                if matches!(event, Event::Reply(_)) {
+                    gate.script.answered();
+                }
                 outgoing.send(&event);
             }
-            Some(Heard::Child(None)) if gate.is_exiting => {}
-            Some(Heard::Child(None)) => {
+            Some(Source::Child(Heard::Garbled(how))) => outgoing.send(&Event::Ended(how)),
+            Some(Source::Child(Heard::Closed)) if gate.is_exiting => {}
+            Some(Source::Child(Heard::Closed)) => {
                 outgoing.send(&Event::Ended(describe_exit(child.wait(timeout))))
             }
             None => {
@@ -123,29 +127,25 @@ fn pass_on(
     }
 }
 
-/// Holds back the commands for which there is no memory.
+/// Holds back the commands that the script forbids, or for which there is no memory.
 struct Gate<'a> {
     settings: Settings,
-    rank: RankPlan,
+    script: Script,
     reserve: &'a dyn Fn(u64) -> Result<()>,
     ready: &'a dyn Fn() -> Result<()>,
-    streams: usize,
     is_exiting: bool,
 }
 
 impl Gate<'_> {
     fn admit(&mut self, command: &Command) -> Result<()> {
+        self.script.check(command)?;
         match command {
-            Command::Start { rank, streams } => {
+            Command::Start { rank, .. } => {
                 (self.reserve)(rank.bytes())?;
                 check_host_memory(self.settings.workload(), std::slice::from_ref(rank))?;
-                (self.rank, self.streams) = (rank.clone(), streams.len());
             }
             Command::Connect(_) => (self.ready)()?,
-            Command::Load(job) => {
-                let rings = job.requests.ring_bytes().saturating_mul(self.streams as u64);
-                (self.reserve)(self.rank.bytes().saturating_add(rings))?;
-            }
+            Command::Load(job) => (self.reserve)(self.script.bytes_with(job))?,
             Command::Exit => self.is_exiting = true,
             _ => {}
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Bench, pairs};
+use super::{Bench, pairs, tallies};
 use crate::measure::{Job, Length, Tally, interval, latency, links};
 use crate::plan::{Requests, Walk, mix};
 use crate::rank::Phase;
@@ -71,6 +71,7 @@ fn measure(
     }
 
     let (tallies, request_bytes) = (timed.tallies, (shape.block * shape.batch) as u64);
+    [&plain, &tallies].into_iter().try_for_each(|all| tallies::check_totals(all, request_bytes))?;
     let (requests, seconds) = (requests_of(&tallies), interval(&tallies));
     let bandwidth = |bytes, seconds| failure.is_none().then(|| gb_s(bytes, seconds));
     let copy_limit = (plain.len() == tallies.len())

@@ -1,16 +1,18 @@
 //! Sends commands to ranks and gathers their replies, without ever waiting unboundedly.
 
 use std::collections::BTreeMap;
+use std::io::BufRead;
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result, anyhow};
 
 use super::child::{ChildRank, Launch, MIN_PROCESS_WAIT, describe_exit};
-use super::inbox::{Inbox, Silence};
+use super::inbox::{Heard, Inbox, Silence};
 use super::link::Link;
 use super::remote::{Order, RemoteRank};
 use super::{Interrupted, interrupt};
-use crate::rank::{Command, Event, Host, Reply};
+use crate::rank::{Command, Event, Host, MAX_MESSAGE_LEN, Reply};
 
 /// A rank's death soon makes its peers fail. It gets this long to show, so that it takes the blame.
 const BLAME_WAIT: Duration = Duration::from_millis(100);
@@ -21,7 +23,7 @@ const FAREWELL_WAIT: Duration = Duration::from_millis(250);
 pub(super) struct Group {
     /// By rank.
     members: BTreeMap<usize, Member>,
-    /// A rank's index, with `None` once its connection has ended.
+    /// A rank's index, with `None` once its connection has closed.
     inbox: Inbox<(usize, Option<Event>)>,
     timeout: Duration,
 }
@@ -45,7 +47,7 @@ impl Group {
     /// Starts a rank on this host.
     pub(super) fn spawn(&mut self, rank: usize, launch: Launch) -> Result<()> {
         let (child, events) = ChildRank::spawn(&launch, self.timeout)?;
-        self.inbox.subscribe(events, move |event| (rank, event))?;
+        self.subscribe(rank, events)?;
         self.add(rank, launch.name, Reach::Child(child));
         Ok(())
     }
@@ -53,9 +55,21 @@ impl Group {
     /// Takes in a rank that the supervisor at the other end of `link` has started.
     pub(super) fn adopt(&mut self, rank: usize, name: String, link: Link) -> Result<()> {
         let (outgoing, events) = link.split(self.timeout)?;
-        let reader = self.inbox.subscribe(events, move |event| (rank, event))?;
+        let reader = self.subscribe(rank, events)?;
         self.add(rank, name, Reach::Remote(RemoteRank::new(outgoing, reader, self.timeout)?));
         Ok(())
+    }
+
+    fn subscribe(
+        &self,
+        rank: usize,
+        events: impl BufRead + Send + 'static,
+    ) -> Result<JoinHandle<()>> {
+        self.inbox.subscribe(events, MAX_MESSAGE_LEN, move |heard| match heard {
+            Heard::Message(event) => (rank, Some(event)),
+            Heard::Garbled(how) => (rank, Some(Event::Ended(how))),
+            Heard::Closed => (rank, None),
+        })
     }
 
     fn add(&mut self, rank: usize, name: String, reach: Reach) {
@@ -139,7 +153,7 @@ impl Group {
 
     fn death(&mut self, rank: usize, how: Option<String>) -> Error {
         let status = match self.members.get_mut(&rank).map(|member| &mut member.reach) {
-            Some(Reach::Child(child)) => child.wait(self.timeout),
+            Some(Reach::Child(child)) if how.is_none() => child.wait(self.timeout),
             _ => None,
         };
         anyhow!("{} {}", self.name(rank), how.unwrap_or_else(|| describe_exit(status)))
@@ -158,6 +172,7 @@ impl Group {
     pub(super) fn finish(mut self, failure: Option<&Error>) {
         self.members.values().for_each(|member| member.tell(Command::Exit));
         self.announce(failure);
+        self.inbox.close();
         let deadline = Instant::now() + self.timeout.max(MIN_PROCESS_WAIT);
         for Member { name, reach, .. } in self.members.values_mut() {
             match reach {
@@ -197,6 +212,7 @@ impl Drop for Group {
                 child.kill();
             }
         }
+        self.inbox.close();
         let deadline = Instant::now() + FAREWELL_WAIT;
         self.remotes().for_each(|remote| remote.wait(deadline));
     }

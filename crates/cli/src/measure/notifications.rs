@@ -42,22 +42,48 @@ impl Counter {
     /// Whether each stream's last notification has come, given how many it sent. Until then, one
     /// could still stray into the next phase.
     pub(crate) fn is_complete(&self, sent: &[(usize, u64)]) -> bool {
-        sent.iter().all(|&(stream, count)| self.due[stream] >= count)
+        sent.iter().all(|&(stream, count)| self.received(stream) >= count)
+    }
+
+    fn received(&self, stream: usize) -> u64 {
+        self.due.get(stream).copied().unwrap_or(0)
     }
 
     /// What was wrong, if anything.
     pub(crate) fn verdict(self, sent: &[(usize, u64)]) -> Option<String> {
-        let miscount = sent.iter().find(|&&(stream, count)| self.due[stream] != count);
+        let miscount = sent.iter().find(|&&(stream, count)| self.received(stream) != count);
         let describe = |&(stream, count): &(usize, u64)| {
-            format!("{} notifications came for {count} requests", self.due[stream])
+            format!("{} notifications came for {count} requests", self.received(stream))
         };
-        self.first_fault.or(miscount.map(describe))
+        let miscount = miscount.map(describe);
+        self.first_fault.or(miscount)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(crate::plan::seeded())]
+
+        #[test]
+        fn only_the_true_sequence_passes(
+            arrivals in prop::collection::vec((0..3usize, prop::sample::select(&[0, 1, u64::MAX])), 0..4),
+            sent in prop::array::uniform3(0..2u64),
+        ) {
+            let mut counter = Counter::new(2);
+            arrivals.iter().for_each(|&(stream, number)| _ = counter.count(&payload(stream, number)));
+            let sent = Vec::from_iter(sent.into_iter().enumerate());
+            let is_true = sent[2].1 == 0 && sent.iter().all(|&(stream, count)| {
+                arrivals.iter().filter(|it| it.0 == stream).map(|it| it.1).eq(0..count)
+            });
+            prop_assert!(counter.is_complete(&sent) || !is_true);
+            prop_assert_eq!(counter.verdict(&sent).is_none(), is_true);
+        }
+    }
 
     #[test]
     fn a_lost_repeated_surplus_or_garbled_notification_is_a_fault() {

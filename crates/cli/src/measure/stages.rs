@@ -35,9 +35,9 @@ impl Stages {
 
 fn summarize(mut samples: Vec<(u64, u64)>) -> Summary {
     samples.sort_unstable();
-    let (total, mut seen) = (samples.iter().map(|sample| sample.1).sum::<u64>(), 0);
-    let p99 = samples.iter().find(|(_, count)| {
-        seen += count;
+    let (total, mut seen) = (samples.iter().map(|sample| u128::from(sample.1)).sum::<u128>(), 0);
+    let p99 = samples.iter().find(|&&(_, count)| {
+        seen += u128::from(count);
         100 * seen > 99 * total
     });
     let sum: f64 = samples.iter().map(|&(us, count)| us as f64 * count as f64).sum();
@@ -180,6 +180,7 @@ mod tests {
     fn the_percentile_is_the_largest_of_up_to_a_hundred_samples() {
         assert_eq!(summarize(vec![(101, 1), (1, 99)]), Summary { mean_us: 2.0, p99_us: 101.0 });
         assert_eq!(summarize(vec![(101, 1), (1, 100)]).p99_us, 1.0);
+        assert_eq!(summarize(vec![(1, u64::MAX), (3, u64::MAX)]).mean_us, 2.0);
         assert_eq!(summarize(Vec::new()), Summary::default());
     }
 }

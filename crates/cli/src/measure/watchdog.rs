@@ -36,7 +36,12 @@ impl Watchdog {
         let pulse = Arc::new(Pulse(AtomicBool::new(true)));
         let watched =
             Watched { what, pulse: Arc::downgrade(&pulse), patience, still_for: Duration::ZERO };
-        self.watched.lock().unwrap_or_else(PoisonError::into_inner).push(watched);
+        let mut all = self.watched.lock().unwrap_or_else(PoisonError::into_inner);
+        // Under a long time-out, looks are too rare to clear away what has ended.
+        if all.len() == all.capacity() {
+            all.retain(|watched| watched.pulse.strong_count() > 0);
+        }
+        all.push(watched);
         Watch(pulse)
     }
 

@@ -1,19 +1,17 @@
 //! A rank's part in a run: its worker, its buffers and its ends of the streams.
 
-use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use lanebench_engine::{Buffer, DeviceInfo, Location, Op, Topology, host_cache_bytes};
 
 use super::driver::{Driver, run_phase};
+use super::loaded::Loaded;
 use super::numa::Numa;
 use super::stores::Stores;
 use super::{Greeted, Host, Node, Phase, Started};
-use crate::measure::{
-    Counter, Job, Pattern, Tally, Watch, Watchdog, first_wrong_byte, poison, verify,
-};
-use crate::plan::{RankPlan, Ring, Stream};
+use crate::measure::{Counter, Job, Tally, Watch, Watchdog};
+use crate::plan::{RankPlan, Stream};
 use crate::report::FileIo;
 use crate::settings::{Settings, format_size_roughly};
 use crate::worker::{self, Described, Worker};
@@ -38,14 +36,6 @@ pub(super) struct Member {
     counter: Option<Counter>,
     /// Whether the worker must be polled even when no notification is expected.
     is_polled: bool,
-}
-
-struct Loaded {
-    job: Job,
-    /// By stream id.
-    rings: BTreeMap<usize, (Stream, Ring)>,
-    /// What the sources were last painted from.
-    seed: u64,
 }
 
 const NO_JOB: &str = "no job is loaded";
@@ -135,35 +125,20 @@ impl Member {
 
     pub(super) fn load(&mut self, job: Job, watch: &Watch) -> Result<Vec<(usize, Described)>> {
         self.loaded = None;
-        let ring = |stream: &Stream| (stream.id, (*stream, Ring::new(&job.requests, stream)));
-        let rings: BTreeMap<_, _> = self.streams.iter().map(ring).collect();
+        let loaded = Loaded::new(job, self.rank.index, &self.streams);
         for driver in &mut self.drivers {
-            driver.load(&job, &rings[&driver.stream.id].1, watch)?;
+            driver.load(&loaded.job, loaded.ring(&driver.stream), watch)?;
         }
-        self.loaded = Some(Loaded { job, rings, seed: 0 });
+        self.loaded = Some(loaded);
         self.drivers.iter().map(|driver| Ok((driver.stream.id, driver.lane.describe(0)?))).collect()
     }
 
     pub(super) fn paint(&mut self, seed: u64, watch: &Watch) -> Result<()> {
         let loaded = self.loaded.as_mut().context(NO_JOB)?;
-        loaded.seed = seed;
         if self.settings.reads_user_data() {
             return Ok(());
         }
-        for stream in &self.streams {
-            let (source, destination) =
-                loaded.job.op.source_and_destination(stream.initiator, stream.target);
-            if source.rank == self.rank.index {
-                Pattern::new(seed, stream).paint(
-                    &self.buffers[source.buffer],
-                    stream.guarded(source),
-                    watch,
-                )?;
-            }
-            if destination.rank == self.rank.index {
-                poison(&self.buffers[destination.buffer], stream.guarded(destination), watch)?;
-            }
-        }
+        loaded.paint(&self.buffers, seed, watch)?;
         self.exchange_with_mirrors(Op::Write, watch)?;
         self.stores.settle(&self.settings)
     }
@@ -189,12 +164,12 @@ impl Member {
     }
 
     pub(super) fn drive(&mut self, start: u64, watchdog: &Watchdog) -> Result<Vec<Tally>> {
-        let Loaded { job, rings, .. } = self.loaded.as_ref().context(NO_JOB)?;
+        let loaded = self.loaded.as_ref().context(NO_JOB)?;
         let drivers = self.drivers.iter_mut().map(|driver| {
-            let (_, ring) = &rings[&driver.stream.id];
+            let ring = loaded.ring(&driver.stream);
             (driver, ring)
         });
-        let timeout = self.settings.workload().timeout;
+        let (job, timeout) = (&loaded.job, self.settings.workload().timeout);
         self.stores
             .count(&self.settings, || run_phase(drivers, job, start, &self.numa, timeout, watchdog))
     }
@@ -245,43 +220,12 @@ impl Member {
         if self.settings.workload().op_type == Op::Write {
             self.exchange_with_mirrors(Op::Read, watch)?;
         }
-        let Loaded { job, rings, seed } = self.loaded.as_ref().context(NO_JOB)?;
-        for (id, posts) in sent {
-            let (stream, ring) = rings.get(id).context("the stream is not this rank's")?;
-            let (_, end) = job.op.source_and_destination(stream.initiator, stream.target);
-            let (buffer, range) = (&self.buffers[end.buffer], stream.guarded(end));
-            let (moved, pattern) = (ring.reached_by(*posts), Pattern::new(*seed, stream));
-            if let Some(wrong) = verify(buffer, range, job.op, moved, pattern, watch)? {
-                let place = match end.in_storage {
-                    true => "its storage".into(),
-                    false => format!("its buffer on {}", buffer.location()),
-                };
-                return Ok(Some(format!("in {place}, {wrong}")));
-            }
-        }
-        Ok(None)
+        self.loaded.as_ref().context(NO_JOB)?.verify(&self.buffers, sent, watch)
     }
 
     pub(super) fn disconnect(&mut self) {
         self.drivers.clear();
         self.worker.disconnect();
-    }
-}
-
-impl Loaded {
-    /// Looks at the blocks of a write whose notification has just come.
-    fn inspect(
-        &self,
-        buffers: &[Buffer],
-        id: usize,
-        sequence: u64,
-        watch: &Watch,
-    ) -> Option<String> {
-        let (stream, ring) = self.rings.get(&id)?;
-        let moved = ring.request((sequence % ring.len() as u64) as usize);
-        let (buffer, pattern) = (&buffers[stream.target.buffer], Pattern::new(self.seed, stream));
-        first_wrong_byte(buffer, self.job.op, moved, pattern, watch)
-            .unwrap_or_else(|failure| Some(failure.to_string()))
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod driver;
 mod host;
+mod loaded;
 mod member;
 mod numa;
 mod probe;
@@ -15,5 +16,6 @@ pub(crate) use numa::{Node, Numa};
 pub(crate) use probe::open_lane;
 pub(crate) use process::{BEATS_PER_TIMEOUT, SUBCOMMAND, serve};
 pub(crate) use protocol::{
-    Command, Event, Greeted, Phase, Probe, Reply, Started, read_message, write_message,
+    Command, Event, Greeted, MAX_MESSAGE_LEN, Phase, Probe, Reply, Started, read_message,
+    write_message,
 };

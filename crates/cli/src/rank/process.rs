@@ -1,6 +1,6 @@
 //! The life of a rank: it obeys commands, shows that it lives, and never outlasts its supervisor.
 
-use std::io::BufReader;
+use std::io::{self, BufReader};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, TryRecvError};
@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{self, PTracer, Signal};
 
 use super::member::Member;
-use super::{Command, Event, Host, Reply, probe, read_message, write_message};
+use super::{Command, Event, Host, MAX_MESSAGE_LEN, Reply, probe, read_message, write_message};
 use crate::measure::{Watch, Watchdog, now};
 use crate::settings::Settings;
 
@@ -40,7 +40,7 @@ pub(crate) fn serve(timeout: Duration) -> Result<()> {
         // Where Yama restricts ptrace, this lets the other ranks copy to our private memory.
         let _ = process::set_ptracer(PTracer::ProcessID(parent));
     }
-    let socket = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     socket.local_addr().context("only lanebench itself starts ranks")?;
     let commands = read_commands(socket.try_clone()?)?;
     let (supervisor, watchdog) = (Arc::new(Supervisor(socket.into())), Arc::<Watchdog>::default());
@@ -64,12 +64,15 @@ pub(crate) fn serve(timeout: Duration) -> Result<()> {
     }
 }
 
-fn read_commands(socket: UnixStream) -> Result<mpsc::Receiver<Command>> {
+fn read_commands(socket: UnixStream) -> Result<mpsc::Receiver<Result<Command>>> {
     let (sender, commands) = mpsc::channel();
     thread::Builder::new().name("commands".into()).spawn(move || {
         let mut socket = BufReader::new(socket);
-        while let Ok(Some(command)) = read_message(&mut socket) {
-            let _ = sender.send(command);
+        while let Some(command) = read_message(&mut socket, MAX_MESSAGE_LEN).transpose() {
+            if command.as_ref().is_err_and(|error| error.is::<io::Error>()) {
+                break;
+            }
+            let _ = sender.send(command.context("cannot read a command"));
         }
         // The supervisor has gone. Exit handlers could wait for a driver that is stuck.
         let _ = process::kill_process(process::getpid(), Signal::KILL);
@@ -105,17 +108,17 @@ impl Rank {
     }
 
     /// Receives notifications meanwhile, if some are expected.
-    fn next_command(&mut self, commands: &mpsc::Receiver<Command>) -> Result<Command> {
+    fn next_command(&mut self, commands: &mpsc::Receiver<Result<Command>>) -> Result<Command> {
         if self.member.as_ref().is_some_and(Member::is_listening) {
             let watch = self.watch();
             while let Some(member) = &mut self.member {
                 match commands.try_recv() {
                     Err(TryRecvError::Empty) => member.listen(&watch)?,
-                    other => return Ok(other?),
+                    other => return other?,
                 }
             }
         }
-        Ok(commands.recv()?)
+        commands.recv()?
     }
 
     fn obey(&mut self, command: Command) -> Result<Reply> {

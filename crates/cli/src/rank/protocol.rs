@@ -17,7 +17,7 @@ use crate::settings::Settings;
 use crate::storage::ObjectNames;
 use crate::worker::Described;
 
-const MAX_MESSAGE_LEN: u64 = 64 << 20;
+pub(crate) const MAX_MESSAGE_LEN: u64 = 64 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
@@ -131,15 +131,51 @@ pub(crate) fn write_message(mut to: impl Write, message: &impl Serialize) -> Res
     Ok(to.write_all(&line)?)
 }
 
-/// `None` at the end of the stream.
-pub(crate) fn read_message<T: DeserializeOwned>(from: &mut impl BufRead) -> Result<Option<T>> {
+/// `None` at the end of the stream, which may come within a message if the writer is killed.
+pub(crate) fn read_message<T: DeserializeOwned>(
+    from: &mut impl BufRead,
+    max_len: u64,
+) -> Result<Option<T>> {
     let mut line = Vec::new();
-    if from.take(MAX_MESSAGE_LEN).read_until(b'\n', &mut line)? == 0 {
-        return Ok(None);
+    let len = from.take(max_len).read_until(b'\n', &mut line)?;
+    if line.ends_with(b"\n") {
+        return Ok(Some(serde_json::from_slice(&line)?));
     }
-    ensure!(
-        line.ends_with(b"\n"),
-        "a message was cut short, or is longer than {MAX_MESSAGE_LEN} bytes"
-    );
-    Ok(Some(serde_json::from_slice(&line)?))
+    ensure!((len as u64) < max_len, "it is longer than {max_len} bytes");
+    Ok(None)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::plan::seeded())]
+
+        #[test]
+        fn a_message_is_read_whole_or_not_at_all(
+            texts in prop::collection::vec("[a\n\"\u{e9}]{0,12}", 0..6),
+            (cut, max_len) in (0..120usize, 1..40usize),
+        ) {
+            let mut wire = Vec::new();
+            let mut lens = Vec::new();
+            for text in &texts {
+                let before = wire.len();
+                write_message(&mut wire, text).unwrap();
+                lens.push(wire.len() - before);
+            }
+            let mut rest = &wire[..cut.min(wire.len())];
+            for (text, len) in texts.into_iter().zip(lens) {
+                let left = rest.len();
+                let read = read_message::<String>(&mut rest, max_len as u64).ok();
+                if len > left.min(max_len) {
+                    prop_assert_eq!(read, (left < max_len).then_some(None));
+                    break;
+                }
+                prop_assert_eq!(read, Some(Some(text)));
+            }
+        }
+    }
 }

@@ -9,15 +9,16 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::net::{Shutdown, shutdown};
 
-use super::hello::{Answer, Hello};
+use super::hello::{Answer, Hello, Welcome};
 use crate::group::interrupt::TICK;
 use crate::group::link::Link;
+use crate::rank::Host;
 use crate::report::warn;
 
 /// How long a caller may take over its introduction.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Further callers wait in the kernel's queue.
-const MAX_INTRODUCTIONS: usize = 256;
+/// Callers that have yet to be answered. Further ones wait in the kernel's queue.
+const MAX_WAITING: usize = 256;
 
 /// Closes when dropped.
 pub(super) struct Door {
@@ -30,12 +31,22 @@ pub(super) struct Door {
 pub(super) struct Arrival {
     pub(super) link: Link,
     pub(super) hello: Hello,
+    _place: Place,
 }
+
+/// Each caller that waits holds a clone, and so is counted.
+type Place = Arc<Sender<Arrival>>;
 
 impl Arrival {
     /// A caller that has left shows later, as a connection that has ended.
     pub(super) fn answer(&self, answer: &Answer) {
         let _ = self.link.send(answer);
+    }
+
+    /// Returns the link, and the name of the caller's host.
+    pub(super) fn welcome(self, rank: usize) -> (Link, String) {
+        self.answer(&Answer::Welcome(Welcome { rank, host: Host::this().name }));
+        (self.link, self.hello.host)
     }
 }
 
@@ -65,9 +76,9 @@ impl Drop for Door {
     }
 }
 
-fn accept(listener: &Weak<TcpListener>, arrivals: &Arc<Sender<Arrival>>) {
+fn accept(listener: &Weak<TcpListener>, arrivals: &Place) {
     while let Some(listener) = listener.upgrade() {
-        let has_room = Arc::strong_count(arrivals) <= MAX_INTRODUCTIONS;
+        let has_room = Arc::strong_count(arrivals) <= MAX_WAITING;
         match has_room.then(|| listener.accept()) {
             Some(Ok((socket, from))) => {
                 let arrivals = arrivals.clone();
@@ -79,9 +90,10 @@ fn accept(listener: &Weak<TcpListener>, arrivals: &Arc<Sender<Arrival>>) {
     }
 }
 
-fn introduce(socket: TcpStream, from: SocketAddr, arrivals: &Sender<Arrival>) {
-    let arrival = Link::as_listener(socket, PATIENCE)
-        .and_then(|mut link| Ok(Arrival { hello: link.receive()?, link }));
+fn introduce(socket: TcpStream, from: SocketAddr, arrivals: &Place) {
+    let arrival = Link::as_listener(socket, PATIENCE).and_then(|mut link| {
+        Ok(Arrival { hello: link.receive()?, link, _place: arrivals.clone() })
+    });
     match arrival {
         Ok(arrival) => drop(arrivals.send(arrival)),
         Err(why) => warn(&format!("turned away a caller from {}: {why:#}", from.ip())),

@@ -60,6 +60,8 @@ impl Etcd {
 
     pub(super) fn lease(&self) -> Result<Lease> {
         let granted = self.call("lease/grant", json!({"TTL": LEASE_TIME.as_secs()}))?;
+        // A key that is put without a lease would stay for ever.
+        ensure!(granted["ID"].is_string(), "etcd at {} granted no lease", self.at);
         let ((stop, stopped), id) = (mpsc::channel(), granted["ID"].clone());
         let (etcd, request) = (self.clone(), json!({"ID": id}));
         thread::Builder::new().name("lease".into()).spawn(move || {
@@ -84,14 +86,8 @@ impl Etcd {
 
     fn call(&self, method: &'static str, request: Value) -> Result<Value> {
         let etcd = self.clone();
-        let answer = interrupt::during(move || {
-            let answer = etcd.post(method, &request, etcd.timeout)?.next().unwrap_or_default();
-            if let Some(complaint) = answer["message"].as_str().or(answer["error"].as_str()) {
-                bail!("it answered {complaint:?}");
-            }
-            ensure!(answer["header"].is_object(), "it does not answer like etcd 3.4 or later");
-            Ok(answer)
-        });
+        let answer =
+            interrupt::during(move || success(etcd.post(method, &request, etcd.timeout)?.next()));
         answer.with_context(|| format!("cannot use etcd at {}", self.at))
     }
 
@@ -107,9 +103,36 @@ impl Etcd {
             config.http_status_as_error(false).timeout_global(Some(timeout)).build().new_agent();
         let answer =
             agent.post(format!("http://{}/v3/{method}", self.at)).send(request.to_string())?;
-        let lines = BufReader::new(answer.into_body().into_reader().take(MAX_ANSWER_LEN)).lines();
-        Ok(lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()))
+        Ok(lines_of(answer.into_body().into_reader()))
     }
+}
+
+fn lines_of(body: impl Read) -> impl Iterator<Item = Value> {
+    let lines = BufReader::new(body.take(MAX_ANSWER_LEN)).lines();
+    lines.map_while(|line| serde_json::from_str(&line.ok()?).ok())
+}
+
+fn success(answer: Option<Value>) -> Result<Value> {
+    let answer = answer.unwrap_or_default();
+    if let Some(complaint) = answer["message"].as_str().or(answer["error"].as_str()) {
+        bail!("it answered {complaint:?}");
+    }
+    ensure!(answer["header"].is_object(), "it does not answer like etcd 3.4 or later");
+    Ok(answer)
+}
+
+/// What the transaction of [`Lease::create`] found in its way. The gateway leaves out a field that is
+/// false or empty.
+fn obstacle(answer: &Value) -> Result<Option<Held>> {
+    if answer["succeeded"] == true {
+        return Ok(None);
+    }
+    let value = &answer["responses"][0]["response_range"]["kvs"][0]["value"];
+    let revision = answer["header"]["revision"].as_str().and_then(|text| text.parse().ok());
+    Ok(Some(Held {
+        value: BASE64.decode(value.as_str().unwrap_or_default())?,
+        revision: revision.context("etcd gave no revision")?,
+    }))
 }
 
 /// Kept alive until it is dropped. Its keys go with it.
@@ -128,16 +151,7 @@ impl Lease {
             "success": [{"request_put": {"key": key, "value": value, "lease": self.id}}],
             "failure": [{"request_range": {"key": key}}],
         });
-        let answer = self.etcd.call("kv/txn", request)?;
-        if answer["succeeded"] == true {
-            return Ok(None);
-        }
-        let value = &answer["responses"][0]["response_range"]["kvs"][0]["value"];
-        let revision = answer["header"]["revision"].as_str().and_then(|text| text.parse().ok());
-        Ok(Some(Held {
-            value: BASE64.decode(value.as_str().unwrap_or_default())?,
-            revision: revision.context("etcd gave no revision")?,
-        }))
+        obstacle(&self.etcd.call("kv/txn", request)?)
     }
 }
 
@@ -145,5 +159,35 @@ impl Drop for Lease {
     fn drop(&mut self) {
         // If this fails, the lease runs out instead.
         let _ = self.etcd.post("lease/revoke", &json!({"ID": self.id}), LEASE_TIME / 2);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn read(body: &[u8]) -> Result<Option<(Vec<u8>, i64)>> {
+        let held = obstacle(&success(lines_of(body).next())?)?;
+        Ok(held.map(|held| (held.value, held.revision)))
+    }
+
+    proptest! {
+        #![proptest_config(crate::plan::seeded())]
+
+        #[test]
+        fn a_held_key_is_read_and_no_damage_makes_it_ours(
+            value: Vec<u8>, revision: i64, place: prop::sample::Index, byte: u8,
+        ) {
+            let mut body = json!({
+                "header": {"revision": revision.to_string()},
+                "responses": [{"response_range": {"kvs": [{"value": BASE64.encode(&value)}]}}],
+            }).to_string().into_bytes();
+            prop_assert_eq!(read(&body).unwrap(), Some((value, revision)));
+            prop_assert!(read(&body[..place.index(body.len())]).is_err());
+            *place.get_mut(&mut body) = byte;
+            prop_assert!(!matches!(read(&body), Ok(None)));
+        }
     }
 }

@@ -50,12 +50,6 @@ pub(super) struct Welcome {
     pub(super) host: String,
 }
 
-impl Answer {
-    pub(super) fn welcome(rank: usize) -> Self {
-        Self::Welcome(Welcome { rank, host: Host::this().name })
-    }
-}
-
 impl Hello {
     pub(super) fn workload(&self) -> Result<Workload> {
         self.check_version()?;
@@ -135,8 +129,32 @@ pub(super) fn call(socket: TcpStream, workload: &Workload, wish: Wish) -> Result
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::group::extremes::{changed, changes};
+    use crate::plan::Plan;
     use crate::settings::Settings;
+
+    proptest! {
+        #![proptest_config(crate::plan::seeded())]
+
+        #[test]
+        fn any_other_workload_is_named_in_a_lobby_and_planned_or_refused_by_a_server(changes in changes()) {
+            let ours = Settings::from_flags("--scheme tp");
+            let unchanged = serde_json::to_value(ours.workload()).unwrap();
+            let (workload, host) = (changed(&unchanged, &changes).unwrap(), "b".into());
+            let wish = Wish::Join { rank: None, token: None, excuse: None };
+            let hello = Hello { version: VERSION.into(), host, workload, wish };
+            prop_assert_eq!(hello.check_agrees(ours.workload()).is_ok(), hello.workload == unchanged);
+
+            let served = hello.workload().and_then(|it| Settings::of_server(it, ours.local().clone(), &[]));
+            if let Ok(settings) = served {
+                let plan = Plan::new(settings.workload(), None);
+                prop_assert!(plan.span >= settings.workload().sweep.largest().block);
+            }
+        }
+    }
 
     #[test]
     fn another_version_is_named_before_its_settings_are_read() {

@@ -64,10 +64,9 @@ impl Lobby {
                 arrival.answer(&Answer::Refused(format!("{why:#}")));
                 self.turn_away(vacant.len(), why, workload.timeout);
             })?;
-            arrival.answer(&Answer::welcome(rank));
-            address =
-                address.filter(|ip: &IpAddr| !ip.is_loopback()).or(arrival.link.our_address().ok());
-            group.adopt(rank, plan.ranks[rank].name_on(&arrival.hello.host), arrival.link)?;
+            let (link, host) = arrival.welcome(rank);
+            address = address.filter(|ip: &IpAddr| !ip.is_loopback()).or(link.our_address().ok());
+            group.adopt(rank, plan.ranks[rank].name_on(&host), link)?;
         }
         Ok(self.host_address.or(address))
     }

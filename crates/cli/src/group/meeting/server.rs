@@ -102,13 +102,13 @@ fn serve(arrival: Arrival, flags: &ServeFlags, ledger: &Ledger) -> Result<()> {
         arrival.answer(&Answer::Mistaken("a server, which is reached with --peer".into()));
         return Ok(());
     };
-    let admitted = plan_target(&arrival.hello, *rank, gpus, flags)
-        .and_then(|planned| Ok((planned, ledger.enter((*run, *rank), flags.max_memory as u64)?)));
-    let ((settings, rank), entry) =
+    // The entry comes first, as even a plan takes memory.
+    let admitted = (ledger.enter((*run, *rank), flags.max_memory as u64))
+        .and_then(|entry| Ok((entry, plan_target(&arrival.hello, *rank, gpus, flags)?)));
+    let (entry, (settings, rank)) =
         admitted.inspect_err(|why| arrival.answer(&Answer::Refused(format!("{why:#}"))))?;
-    arrival.answer(&Answer::welcome(rank.index));
-    let Arrival { link, hello } = arrival;
-    Relay { link, leader: hello.host, settings, rank, host_address: None }
+    let (link, leader) = arrival.welcome(rank.index);
+    Relay { link, leader, settings, rank, host_address: None }
         .run_within(&|bytes| entry.reserve(bytes))
 }
 

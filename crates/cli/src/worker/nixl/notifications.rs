@@ -143,7 +143,29 @@ impl Ordering {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(crate::plan::seeded())]
+
+        #[test]
+        fn any_order_is_restored_even_where_the_numbers_wrap(
+            first in prop::sample::select(&[0, u32::MAX - 3]),
+            arrivals in Just(Vec::from_iter(0..8)).prop_shuffle(),
+        ) {
+            let mut numbering = Numbering { next: first, ..Numbering::new(5) };
+            let sent = Vec::from_iter((0..8).map(|byte| numbering.wrap(&[byte]).to_vec()));
+            let mut ordering = Ordering { due: [(5, first)].into(), ..Ordering::default() };
+            let mut delivered = Vec::<u8>::new();
+            for index in arrivals {
+                ordering.unwrap(&sent[index], &mut |payload| delivered.extend(payload));
+            }
+            prop_assert_eq!(delivered, Vec::from_iter(0..8));
+            prop_assert!(ordering.early.is_empty());
+        }
+    }
 
     #[test]
     fn order_is_restored_in_each_stream_and_no_fault_is_hidden() {

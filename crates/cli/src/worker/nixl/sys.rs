@@ -1,4 +1,5 @@
-//! NIXL's C API, from `src/bindings/rust/wrapper.h`. Tested with NIXL 1.5.1.
+//! NIXL's C API, from `src/bindings/rust/wrapper.h`. It is the same from NIXL 1.0 to 1.4, and
+//! is tested with 1.5.1.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 

@@ -67,6 +67,12 @@ impl Process {
         pids.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap()).collect()
     }
 
+    /// How many descriptors, threads and children it has.
+    pub(super) fn holdings(&self) -> [usize; 3] {
+        let count = |kind| fs::read_dir(format!("/proc/{}/{kind}", self.pid())).unwrap().count();
+        [count("fd"), count("task"), self.children().len()]
+    }
+
     pub(super) fn wait_for_a_row(&self) {
         eventually(|| !self.read("r.json").is_empty() || is_gone(self.pid()));
         assert!(!is_gone(self.pid()), "{}", self.read("stderr"));

@@ -1,7 +1,8 @@
 //! A server, and the clients that use it one after another.
 
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::Command;
 use std::{fs, thread};
 
 use lanebench_test_drivers::{Emulation, GpuConfig};
@@ -35,6 +36,7 @@ fn a_server_takes_the_workload_and_gpus_from_each_client_and_the_rest_from_its_o
 fn a_server_outlives_its_clients_and_takes_one_at_a_time() {
     let (mut server, at) = Process::server(&mut lanebench(SERVE));
     let short = format!("run {SMALL} --peer {at} --json -");
+    let idle = server.holdings();
     for signal in [Signal::KILL, Signal::STOP] {
         let client = Process::run(&format!("{LONG} --peer {at}"));
         client.wait_for_a_row();
@@ -43,6 +45,7 @@ fn a_server_outlives_its_clients_and_takes_one_at_a_time() {
         eventually(|| server.children().is_empty());
         on_host(&short).verified_row();
     }
+    eventually(|| server.holdings() == idle);
 
     let mut client = Process::run(&format!("{LONG} --peer {at}"));
     client.wait_for_a_row();
@@ -120,6 +123,53 @@ fn neither_the_secret_nor_a_hosts_own_settings_cross_the_wire() {
     let all = wire + &client.end().succeeded().stdout;
     let as_numbers = serde_json::to_string(b"sesame").unwrap();
     assert!(!all.contains("sesame") && !all.contains(as_numbers.trim_matches(['[', ']'])));
+}
+
+/// Lets a true client introduce itself to the server, and returns its connection in place of passing
+/// on its first command.
+fn take_over_from_a_client(server: &str) -> TcpStream {
+    let middle = TcpListener::bind(free_address()).unwrap();
+    let _client =
+        Process::run(&format!("{SMALL} --timeout 1min --peer {}", middle.local_addr().unwrap()));
+    let (near, far) = (middle.accept().unwrap().0, TcpStream::connect(server).unwrap());
+    // The challenge, the proof and the hello, each with its answer.
+    for (from, mut to) in [(&near, &far), (&far, &near)].repeat(3) {
+        let mut line = String::new();
+        BufReader::with_capacity(1, from).read_line(&mut line).unwrap();
+        to.write_all(line.as_bytes()).unwrap();
+    }
+    far
+}
+
+#[test]
+fn a_server_takes_neither_long_messages_nor_commands_out_of_turn() {
+    let (server, at) = Process::server(&mut lanebench(SERVE));
+    let idle = server.holdings();
+    let long = format!("{{\"End\":\"{}\"}}\n", "x".repeat(1 << 20));
+    for (message, complaint) in [(&*long, "it is longer than"), ("{]\n", "key must be a string")] {
+        let mut link = take_over_from_a_client(&at);
+        // The server may hang up before the end.
+        let _ = link.write_all(message.as_bytes());
+        eventually(|| server.read("stderr").contains(&format!("cannot be read: {complaint}")));
+    }
+
+    let mut link = take_over_from_a_client(&at);
+    link.write_all(b"{\"Command\":{\"Paint\":1}}\n").unwrap();
+    let answer = BufReader::new(link).lines().map(Result::unwrap).find(|line| line != "\"Beat\"");
+    assert_eq!(answer.unwrap(), r#"{"Failed":"it was given a command out of turn"}"#);
+
+    on_host(&format!("run {SMALL} --peer {at} --json -")).verified_row();
+    eventually(|| server.holdings() == idle);
+}
+
+#[test]
+fn a_server_goes_on_when_an_upgrade_removes_its_file() {
+    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let program = directory.path().join("lanebench");
+    fs::hard_link(env!("CARGO_BIN_EXE_lanebench"), &program).unwrap();
+    let (_server, at) = Process::server(Command::new(program).args(SERVE.split(' ')));
+    drop(directory);
+    on_host(&format!("run {SMALL} --peer {at} --json -")).verified_row();
 }
 
 #[test]
