@@ -16,6 +16,9 @@ const MAX_DEPTH: usize = 4096;
 pub(super) const MAX_BATCH: usize = 1 << 22;
 /// Over all threads and pipeline slots. Each takes memory, however small its block is.
 const MAX_DESCRIPTORS: usize = 1 << 26;
+/// In one process. What a host or a GPU really has is checked later.
+const MAX_BUFFER: usize = 1 << 50;
+const MAX_NICS: usize = 1024;
 /// Any less, and a healthy process that waits for a core would count as frozen.
 const MIN_TIMEOUT: Duration = Duration::from_millis(100);
 const MAX_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -23,7 +26,7 @@ const MAX_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
 pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
     ranges(workload)?;
     workload.sides.check(workload.medium().is_some())?;
-    streams(workload)?;
+    counts(workload, local)?;
     storage::check(workload, local)?;
     sizes(workload)?;
     requests(workload)?;
@@ -74,7 +77,9 @@ pub(super) fn time(what: &str, time: Duration, least: Duration) -> Result<Durati
     Ok(time)
 }
 
-fn streams(workload: &Workload) -> Result<()> {
+fn counts(workload: &Workload, local: &Local) -> Result<()> {
+    let nics = local.nics.names().len();
+    ensure!(nics <= MAX_NICS, "--device_list has {nics} entries; the limit is {MAX_NICS}");
     let (pairs, threads) = (workload.sides.pairs(), workload.num_threads);
     ensure!(
         pairs * threads <= MAX_STREAMS,
@@ -97,15 +102,15 @@ fn sizes(workload: &Workload) -> Result<()> {
         "{factors} is {descriptors} descriptors in flight; the limit is {MAX_DESCRIPTORS}"
     );
     let factors = format!("{factors} x block {}", format_size(block as u64));
-    let Some(needed) = descriptors.checked_mul(block).filter(|&bytes| bytes <= isize::MAX as usize)
-    else {
+    let Some(needed) = descriptors.checked_mul(block).filter(|&bytes| bytes <= MAX_BUFFER) else {
         bail!("{factors} is more than any buffer can hold; lower one of them");
     };
     if let Some(total) = workload.total_buffer_size {
+        let [shown, limit] = [total, MAX_BUFFER].map(|bytes| format_size(bytes as u64));
+        ensure!(total <= MAX_BUFFER, "--total_buffer_size is {shown}; the limit is {limit}");
         ensure!(
             needed <= total,
-            "--total_buffer_size is {}, but {factors} needs {}; raise it, or lower one of those",
-            format_size(total as u64),
+            "--total_buffer_size is {shown}, but {factors} needs {}; raise it, or lower one of those",
             format_size(needed as u64)
         );
     }

@@ -51,7 +51,7 @@ pub(crate) use storage::{Medium, Randomize};
 use sweep::Sweep;
 pub(crate) use sweep::{SHORTHANDS, Shape};
 pub(crate) use syntax::parse;
-pub(crate) use text_file::read_text;
+pub(crate) use text_file::read_json_text;
 pub(crate) use transport::WorkerType;
 pub(crate) use workload::{Addresses, Layout, SegType, Workload};
 

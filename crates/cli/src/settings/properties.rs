@@ -21,7 +21,7 @@ const NUMERIC: &[&str] = &[
     "total_buffer_size",
     "seed",
 ];
-const EDGES: &[u64] = &[0, 1, 2, 3, 4, 1024, 4096, 1 << 22, 1 << 40, 1 << 62, 1 << 63, u64::MAX];
+const EDGES: &[u64] = &[0, 1, 2, 3, 4, 1024, 4096, 1 << 22, 1 << 40, 1 << 50, 1 << 63, u64::MAX];
 const PATHS: &[&str] = &[
     "--scheme manytoone",
     "--scheme manytoone --mode MG --addresses fixed",

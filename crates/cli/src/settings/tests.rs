@@ -136,6 +136,8 @@ fn impossible_numbers_are_refused_with_the_numbers() {
         ("--block_size 4EiB --batch_size 4", "more than any buffer can hold"),
         ("--block_size 1 --batch_size 4M --num_threads 32", "134217728 descriptors"),
         ("--num_threads 1024 --num_initiator_dev 65 --scheme tp", "66560 threads; the limit is"),
+        ("--total_buffer_size 2P --use_hugepages", "is 2 PiB; the limit is 1 PiB"),
+        (&format!("--device_list {}a", "a,".repeat(1024)), "has 1025 entries"),
         ("--num_iter 0", "--num_iter is 0"),
         ("--num_iter 3 --num_threads 4", "at least 4"),
         ("--num_iter 18446744073709551615", "bytes in one row"),

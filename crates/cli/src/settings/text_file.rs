@@ -13,11 +13,25 @@ use super::format_size;
 
 /// How long a FIFO may be without a writer. One that has a writer may take any time.
 const WRITER_PATIENCE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
+const MAX_JSON_CONTAINERS: usize = 1 << 19;
+const MAX_JSON_VALUES: usize = 1 << 22;
 
 /// Takes UTF-8 and UTF-16, with or without a byte-order mark. Every line of the result ends in `\n`.
-pub(crate) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
+pub(super) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
     let text = decode(read_bytes(path, max_bytes, &WRITER_PATIENCE)?)?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// The same for JSON. Parsed, a file of tiny values could take a hundred times its size.
+pub(crate) fn read_json_text(path: &Path, max_bytes: u64) -> Result<String> {
+    let text = read_text(path, max_bytes)?;
+    // Marks within strings count too, which matters little this far above real use.
+    let count = |mark: char| text.matches(mark).count();
+    ensure!(
+        count('{') + count('[') <= MAX_JSON_CONTAINERS && count(',') < MAX_JSON_VALUES,
+        "it has more than {MAX_JSON_CONTAINERS} objects and arrays, or {MAX_JSON_VALUES} values"
+    );
+    Ok(text)
 }
 
 /// The number of the line that holds byte `offset`.
@@ -112,6 +126,17 @@ mod tests {
             assert!(message.contains(expected), "{message}");
         }
         assert_eq!(read(&[b' '; 1000]).unwrap().len(), 1000);
+    }
+
+    #[test]
+    fn json_that_would_swell_in_memory_is_refused() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for (mark, most) in [("{", MAX_JSON_CONTAINERS), (",", MAX_JSON_VALUES - 1)] {
+            for count in [most, most + 1] {
+                std::fs::write(&file, mark.repeat(count)).unwrap();
+                assert_eq!(read_json_text(file.path(), 1 << 30).is_ok(), count == most);
+            }
+        }
     }
 
     #[test]

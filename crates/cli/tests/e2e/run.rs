@@ -99,7 +99,7 @@ fn bad_input_is_refused_with_status_2_and_an_earlier_result_is_kept() {
         ("--block_size 0", &["--block_size", "0"][..]),
         ("--block_size 2M --total_buffer_size 1M", &["1 MiB", "2 MiB"]),
         ("--total_buffer_size 900T", &["host memory", "is available"]),
-        ("--total_buffer_size 18446744073709551615", &["host memory"]),
+        ("--total_buffer_size 18446744073709551615", &["the limit is 1 PiB"]),
         ("--config_file c.toml", &["line 2", "op_type"]),
         ("--backend POSIX --op_type READ --filenames r.json --block_size 1", &["is an input"]),
         ("--config_file good.toml --csv good.toml", &["is an input"]),

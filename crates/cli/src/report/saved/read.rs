@@ -10,7 +10,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use super::{Content, Saved, SavedRun};
 use crate::report::SCHEMA;
 use crate::report::reach::Reach;
-use crate::settings::read_text;
+use crate::settings::read_json_text;
 
 /// Tens of thousands of rows.
 const MAX_BYTES: u64 = 64 << 20;
@@ -18,7 +18,7 @@ const REMEDY: &str = "name a file that `lanebench run`, `survey` or `p2p` wrote 
 
 impl Saved {
     pub(crate) fn read(path: &Path) -> Result<Self> {
-        let content = read_text(path, MAX_BYTES).and_then(|text| Content::parse(&text));
+        let content = read_json_text(path, MAX_BYTES).and_then(|text| Content::parse(&text));
         let content = content.with_context(|| format!("cannot read {path:?}"))?;
         Ok(Self { name: path.display().to_string(), content })
     }

@@ -14,7 +14,7 @@ use serde::Serialize;
 use self::config::{Attention, Model};
 use super::Shape;
 use super::check::MAX_BATCH;
-use super::read_text;
+use super::read_json_text;
 
 const KV_CACHE: &str = "KV cache";
 /// A quantized model may list each of its many thousand tensors.
@@ -111,7 +111,7 @@ impl ModelFlags {
             bail!("--{flag} conflicts with --model, which decides the sizes; drop one");
         }
         let path = if path.is_dir() { path.join("config.json") } else { path.clone() };
-        let cache = read_text(&path, MAX_BYTES)
+        let cache = read_json_text(&path, MAX_BYTES)
             .and_then(|text| self.cache(Model::parse(&text)?, path.clone()));
         cache.map(Some).with_context(|| format!("cannot use --model {path:?}"))
     }
