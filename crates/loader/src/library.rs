@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::fmt::{self, Display};
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -22,7 +23,7 @@ impl std::error::Error for Missing {}
 /// An open library. It is never unloaded: vendor libraries start threads and register exit
 /// handlers that would outlive their code.
 pub struct Library {
-    handle: &'static unix::Library,
+    handle: ManuallyDrop<unix::Library>,
     /// The address of the same handle.
     raw: usize,
     path: PathBuf,
@@ -70,7 +71,7 @@ impl Library {
         let raw = library.into_raw();
         let path = loaded_path(raw).unwrap_or_else(|| asked_for.into());
         // SAFETY: `raw` came from `into_raw` just above.
-        let handle = Box::leak(Box::new(unsafe { unix::Library::from_raw(raw) }));
+        let handle = ManuallyDrop::new(unsafe { unix::Library::from_raw(raw) });
         Self { handle, raw: raw.expose_provenance(), path }
     }
 
@@ -100,6 +101,7 @@ impl Library {
         name: &str,
         version: &CStr,
     ) -> Result<F, Missing> {
+        const { assert!(size_of::<F>() == size_of::<*mut c_void>()) };
         let (handle, symbol) =
             (std::ptr::with_exposed_provenance_mut(self.raw), format!("{name}\0"));
         // SAFETY: the handle is open, both strings end in NUL, and the caller vouches for the type.

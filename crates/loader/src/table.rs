@@ -1,7 +1,5 @@
 //! Declares a table of C functions, and calls them.
 
-use std::ffi::CStr;
-
 /// Declares a struct of function pointers, and `load`, which fills it from a
 /// [`Library`](super::Library). A missing required function fails the load; an optional one is
 /// `None`. Field names are the exported symbols, and each signature must match the header.
@@ -50,7 +48,16 @@ macro_rules! call {
     };
 }
 
-/// The NUL-terminated string that a C function stored in `bytes`.
+/// The string that a C function stored in `bytes`. One that fills them may have no NUL.
 pub fn c_text(bytes: &[u8]) -> String {
-    CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned()
+    String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or(bytes)).into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_text_ends_at_its_nul_or_with_its_field() {
+        let fields: [&[u8]; 4] = [b"GPU\0old", b"full", b"\xff\0", b""];
+        assert_eq!(fields.map(super::c_text), ["GPU", "full", "\u{fffd}", ""]);
+    }
 }

@@ -16,6 +16,9 @@ mod level_zero;
 mod neuron;
 mod rocm;
 
+#[cfg(test)]
+mod tests;
+
 pub use buffer::Buffer;
 pub(crate) use buffer::WeakBuffer;
 pub(crate) use contract::{

@@ -17,6 +17,8 @@ pub struct LevelZero {
     pub imported_fd: ImportedFd,
     /// Lacks all that is optional: the PCI and fabric calls, generations and pinning.
     pub no_extensions: bool,
+    /// As under WSL: it exports no dma-buf, and its handles hold a number that is no descriptor.
+    pub windows_handles: bool,
     /// Puts up with libfabric, which leaves `stype` zero, copies the memory of other contexts, and
     /// keeps its lists and queues.
     pub tolerant: bool,

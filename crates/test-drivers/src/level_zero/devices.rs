@@ -1,8 +1,13 @@
 //! Starting the driver, and what it says of its devices.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
 use super::Card;
 use super::abi::{self, Handle, Outcome, Status, Tagged, listing, stype};
 use super::state::{CONFIG, State, check_driver, check_stype, driver_handle, enter, unit_handle};
+use crate::driver::violation;
 
 const COMPUTE: u32 = 1;
 const COPY: u32 = 2;
@@ -147,8 +152,17 @@ pub(super) extern "C" fn caches(
 pub(super) extern "C" fn external_memory(device: Handle, types: &mut Tagged<[u32; 4]>) -> Status {
     enter("zeDeviceGetExternalMemoryProperties", |state| {
         state.unit(device)?;
-        types.body = [abi::DMA_BUF, abi::DMA_BUF, 0, 0];
+        const OPAQUE_WIN32: u32 = 4;
+        let kind = if CONFIG.windows_handles { OPAQUE_WIN32 } else { abi::DMA_BUF };
+        types.body = [kind, kind, 0, 0];
         check_stype(types, stype::EXTERNAL_MEMORY)
+    })
+}
+
+pub(super) extern "C" fn status(device: Handle) -> Status {
+    enter("zeDeviceGetStatus", |state| {
+        let is_lost = state.lost_cards.contains(&state.unit(device)?.card);
+        if is_lost { Err(abi::DEVICE_LOST) } else { Ok(()) }
     })
 }
 
@@ -179,6 +193,16 @@ pub(super) extern "C" fn peer(device: Handle, peer: Handle, flags: &mut Tagged<u
 
 /// A vertex is its device's handle plus one.
 pub(super) extern "C" fn fabric_vertex(device: Handle, vertex: &mut Handle) -> Status {
+    // Intel's driver maps the fabric at the first call, and holds no lock meanwhile.
+    static ASKED: AtomicBool = AtomicBool::new(false);
+    static MAPPING: AtomicBool = AtomicBool::new(false);
+    if !ASKED.swap(true, SeqCst) {
+        MAPPING.store(true, SeqCst);
+        std::thread::sleep(Duration::from_millis(10));
+        MAPPING.store(false, SeqCst);
+    } else if MAPPING.load(SeqCst) {
+        violation("a second thread asks about the fabric while the first one maps it");
+    }
     *vertex = device + 1;
     enter("zeDeviceGetFabricVertexExp", |state| state.unit(device).map(drop))
 }

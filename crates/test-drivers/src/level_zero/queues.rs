@@ -95,7 +95,10 @@ impl State {
 
 /// Lets the time pass that a wait for hung work takes. No lock may be held.
 fn wait_out(status: Status, nanoseconds: u64) -> Status {
+    /// Intel's driver sees that a device is lost only in a wait of this many nanoseconds.
+    const HANG_CHECK: u64 = 500_000_000;
     match (status, nanoseconds) {
+        (abi::DEVICE_LOST, ..HANG_CHECK) => return wait_out(abi::NOT_READY, nanoseconds),
         (abi::NOT_READY, u64::MAX) => hang(),
         (abi::NOT_READY, _) => std::thread::sleep(Duration::from_nanos(nanoseconds)),
         _ => {}

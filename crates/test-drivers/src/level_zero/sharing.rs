@@ -25,6 +25,7 @@ impl Allocation {
 
     /// The same descriptor each time, which stays the driver's.
     pub(super) fn export_fd(&mut self) -> Outcome<RawFd> {
+        require(!CONFIG.windows_handles, "a Windows handle is taken for a descriptor")?;
         let fd = match self.exported_fd {
             Some(fd) => fd,
             None => self.contents.pages.export().or(Err(abi::OUT_OF_DEVICE_MEMORY))?.into_raw_fd(),

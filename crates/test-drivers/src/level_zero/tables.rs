@@ -39,7 +39,7 @@ tables! {
     zeGetDevice {
         0: devices::get, 1: devices::sub_devices, 2: devices::properties, 5: devices::queue_groups,
         6: devices::memories, 8: devices::caches, 10: devices::external_memory, 11: devices::peer,
-        12: devices::can_access_peer; optional 17: devices::pci
+        12: devices::can_access_peer, 13: devices::status; optional 17: devices::pci
     }
     zeGetDeviceExp { ; optional 0: devices::fabric_vertex }
     zeGetFabricEdgeExp { ; optional 0: devices::fabric_edges }

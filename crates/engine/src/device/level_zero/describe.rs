@@ -2,9 +2,10 @@
 
 use super::Candidate;
 use super::gpu::Gpu;
-use super::status::{call, check, list, output, text};
+use super::status::{call, check, list, output};
 use super::sys::{self, Api, DeviceProperties, Handle, IpVersion};
 use crate::device::DeviceInfo;
+use crate::loader::c_text;
 use crate::memory::{Context, DeviceId, Result, bail};
 
 /// Describes a GPU, or says why the device cannot serve as one.
@@ -17,7 +18,7 @@ pub(super) fn gpu(candidate: &Candidate, id: DeviceId, tiled: bool) -> Result<(D
     // SAFETY: the handle is a device, and the chain outlives the call.
     unsafe { call!(api, zeDeviceGetProperties(handle, &mut properties)) }
         .context(format_args!("a device of driver {} is not used", driver.index))?;
-    let name = text(&properties.name);
+    let name = c_text(&properties.name);
     match properties.r#type {
         sys::DEVICE_TYPE_GPU => {}
         sys::DEVICE_TYPE_VPU => bail!(Unavailable, "{name} is an NPU, never used as device memory"),
@@ -35,6 +36,11 @@ pub(super) fn gpu(candidate: &Candidate, id: DeviceId, tiled: bool) -> Result<(D
     };
     let memory_bytes = memories.iter().flatten().map(|memory| memory.totalSize).sum();
     let exports = external.map_or(0, |external| external.memoryAllocationExportTypes);
+    let sharing = match exports & sys::EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF {
+        0 => Sharing::NoDmaBuf,
+        _ if tiled => Sharing::SpreadOverTiles,
+        _ => Sharing::ByDmaBuf,
+    };
     let info = DeviceInfo {
         id,
         name,
@@ -46,9 +52,19 @@ pub(super) fn gpu(candidate: &Candidate, id: DeviceId, tiled: bool) -> Result<(D
         cache_bytes: caches.iter().flatten().map(|cache| cache.cacheSize as u64).max(),
         pci_address: pci_address(api, handle),
         integrated: properties.flags & sys::DEVICE_PROPERTY_FLAG_INTEGRATED != 0,
-        dma_buf: !tiled && exports & sys::EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF != 0,
+        dma_buf: sharing == Sharing::ByDmaBuf,
     };
-    Ok((info, Gpu::new(driver, handle, id, engine, properties.maxMemAllocSize, tiled)))
+    Ok((info, Gpu::new(driver, handle, id, engine, properties.maxMemAllocSize, sharing)))
+}
+
+/// Whether a device's memory can be handed to another process or a NIC.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sharing {
+    ByDmaBuf,
+    /// Under WSL the driver answers with Windows handles, which must not be taken for descriptors.
+    NoDmaBuf,
+    /// On a whole card of several tiles, a handle or dma-buf names only the first tile's share.
+    SpreadOverTiles,
 }
 
 /// The group of engines that copies for a device.

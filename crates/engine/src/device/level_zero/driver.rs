@@ -1,6 +1,7 @@
 //! One driver, and what its devices share.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::{Mutex, OnceLock};
@@ -8,6 +9,7 @@ use std::sync::{Mutex, OnceLock};
 use super::pinning::Pinner;
 use super::status::{call, list, output};
 use super::sys::{Address, AllocProperties, Api, ContextDesc, Handle};
+use crate::device::PeerAnswer;
 use crate::memory::{Result, lock};
 
 pub(super) struct Driver {
@@ -17,14 +19,15 @@ pub(super) struct Driver {
     handle: Handle,
     /// By the index in their ids.
     devices: Mutex<BTreeMap<usize, Handle>>,
+    peer_answers: Mutex<BTreeMap<(usize, usize), PeerAnswer>>,
     context: OnceLock<Result<Context>>,
     pinner: OnceLock<Option<Pinner>>,
 }
 
 impl Driver {
     pub(super) fn new(api: &'static Api, handle: Handle, index: usize) -> Self {
-        let (devices, context, pinner) = Default::default();
-        Self { api, index, handle, devices, context, pinner }
+        let (devices, peer_answers, context, pinner) = Default::default();
+        Self { api, index, handle, devices, peer_answers, context, pinner }
     }
 
     /// Where `zeDeviceGet` lists a device, among others that may not be usable.
@@ -41,6 +44,19 @@ impl Driver {
     /// `None` if the device is not this driver's.
     pub(super) fn device(&self, index: usize) -> Option<Handle> {
         lock(&self.devices).get(&index).copied()
+    }
+
+    /// Calls `ask` once for each pair, and from one thread at a time: Intel's driver builds its
+    /// tables of peers and of the fabric at the first question, without a lock.
+    pub(super) fn peer_answer(
+        &self,
+        pair: (usize, usize),
+        ask: impl FnOnce() -> Result<PeerAnswer>,
+    ) -> Result<PeerAnswer> {
+        match lock(&self.peer_answers).entry(pair) {
+            Entry::Occupied(known) => Ok(*known.get()),
+            Entry::Vacant(unknown) => Ok(*unknown.insert(ask()?)),
+        }
     }
 
     /// One context spans all devices, so that each can copy its peers' memory. It is not made until

@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 use std::sync::Mutex;
 
-use super::describe::Engine;
+use super::describe::{Engine, Sharing};
 use super::driver::Driver;
 use super::memory::GpuMemory;
 use super::queue::GpuQueue;
@@ -18,8 +18,7 @@ pub(super) struct Gpu {
     pub(super) engine: Engine,
     /// Larger allocations must ask for relaxed limits.
     pub(super) usual_max_allocation: u64,
-    /// Whether it is a whole card of several tiles.
-    tiled: bool,
+    sharing: Sharing,
     id: DeviceId,
     immediate_list: Mutex<Option<Handle>>,
 }
@@ -31,24 +30,32 @@ impl Gpu {
         id: DeviceId,
         engine: Engine,
         usual_max_allocation: u64,
-        tiled: bool,
+        sharing: Sharing,
     ) -> Self {
         let immediate_list = Mutex::default();
-        Self { driver, handle, engine, usual_max_allocation, tiled, id, immediate_list }
+        Self { driver, handle, engine, usual_max_allocation, sharing, id, immediate_list }
     }
 
-    /// The driver spreads an allocation over a card's tiles, and its handle or dma-buf names only
-    /// the first tile's share.
     pub(super) fn check_shareable(&self) -> Result<()> {
-        if self.tiled {
-            bail!(
+        let id = self.id;
+        match self.sharing {
+            Sharing::ByDmaBuf => Ok(()),
+            Sharing::NoDmaBuf => bail!(Unavailable, "the driver of {id} exports no dma-buf"),
+            Sharing::SpreadOverTiles => bail!(
                 Unavailable,
-                "memory of {} is spread over its tiles, so no one descriptor covers it; use a \
-                 tile's id, or set ZE_FLAT_DEVICE_HIERARCHY=FLAT",
-                self.id
-            );
+                "memory of {id} is spread over its tiles, so no one descriptor covers it; use a \
+                 tile's id, or set ZE_FLAT_DEVICE_HIERARCHY=FLAT"
+            ),
         }
-        Ok(())
+    }
+
+    /// Fails if the device has hung or been reset. Older drivers cannot tell.
+    pub(super) fn check_not_lost(&self) -> Result<()> {
+        // SAFETY: the handle is a device.
+        match unsafe { (self.driver.api.zeDeviceGetStatus)(self.handle) } {
+            lost @ sys::RESULT_ERROR_DEVICE_LOST => check("zeDeviceGetStatus", lost),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn queue_desc(&self, mode: u32) -> QueueDesc {
@@ -83,6 +90,20 @@ impl Gpu {
             Some(peer) if id.vendor == Vendor::LevelZero => Ok(peer),
             _ => bail!(Unavailable, "{} and {id} have different drivers", self.id),
         }
+    }
+
+    fn ask_driver(&self, peer: Handle) -> Result<PeerAnswer> {
+        let api = self.driver.api;
+        // SAFETY: both are devices of one driver, and `output` passes room for each answer.
+        let (access, properties) = unsafe {
+            (
+                output(|to| call!(api, zeDeviceCanAccessPeer(self.handle, peer, to)))?,
+                output(|to| call!(api, zeDeviceGetP2PProperties(self.handle, peer, to))),
+            )
+        };
+        let atomics =
+            properties.ok().map(|it| it.flags & sys::DEVICE_P2P_PROPERTY_FLAG_ATOMICS != 0);
+        Ok(PeerAnswer { access: access != 0, atomics, fabric: self.fabric_joins(peer) })
     }
 
     /// `None` if the driver lacks these experimental calls.
@@ -145,17 +166,8 @@ impl Device for Gpu {
     }
 
     fn ask_peer(&self, index: usize) -> Result<PeerAnswer> {
-        let (api, peer) = (self.driver.api, self.peer(DeviceId { index, ..self.id })?);
-        // SAFETY: both are devices of one driver, and `output` passes room for each answer.
-        let (access, properties) = unsafe {
-            (
-                output(|to| call!(api, zeDeviceCanAccessPeer(self.handle, peer, to)))?,
-                output(|to| call!(api, zeDeviceGetP2PProperties(self.handle, peer, to))),
-            )
-        };
-        let atomics =
-            properties.ok().map(|it| it.flags & sys::DEVICE_P2P_PROPERTY_FLAG_ATOMICS != 0);
-        Ok(PeerAnswer { access: access != 0, atomics, fabric: self.fabric_joins(peer) })
+        let peer = self.peer(DeviceId { index, ..self.id })?;
+        self.driver.peer_answer((self.id.index, index), || self.ask_driver(peer))
     }
 
     fn queue(&'static self, gpu_copy: GpuCopy) -> Result<Box<dyn Queue>> {

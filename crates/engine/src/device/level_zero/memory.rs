@@ -138,7 +138,8 @@ impl Memory for GpuMemory {
         self.gpu.check_shareable()?;
         let Context { api, handle: context } = self.context;
         let mut handle = IpcHandle([0; _]);
-        // SAFETY: the allocation is alive, and the descriptor in its handle lives as long.
+        // SAFETY: the allocation is alive. A driver that exports dma-bufs puts a descriptor in
+        // the handle, which lives as long.
         let fd = unsafe {
             call!(api, zeMemGetIpcHandle(context, self.base, &mut handle))?;
             duplicate(fd_in(&handle))?

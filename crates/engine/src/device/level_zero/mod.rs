@@ -18,10 +18,10 @@ use std::ptr::null_mut;
 
 use self::driver::Driver;
 use self::gpu::Gpu;
-use self::status::{call, list, text};
+use self::status::{call, list};
 use self::sys::{Api, ComponentVersion, Handle};
 use super::{DeviceInfo, Provider, ProviderInfo};
-use crate::loader::Installation;
+use crate::loader::{Installation, c_text};
 use crate::memory::{DeviceId, ErrorKind, Result, Vendor};
 
 pub(super) fn open() -> Provider {
@@ -112,6 +112,6 @@ fn loader_version(api: &Api) -> Option<String> {
     let mut components = vec![blank; count];
     // SAFETY: the array holds `count` components.
     unsafe { get(&mut count, components.as_mut_ptr()) };
-    let [major, minor, patch] = components.iter().find(|it| text(&it.name) == "loader")?.version;
+    let [major, minor, patch] = components.iter().find(|it| c_text(&it.name) == "loader")?.version;
     Some(format!("{major}.{minor}.{patch}"))
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::gpu::Gpu;
 use super::slot::Slot;
@@ -18,6 +18,10 @@ use crate::memory::{Result, bail};
 pub(super) const MAX_SLOTS: usize = 64;
 /// How long a queue that is dropped waits for its work.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// Intel's driver looks for a hang only once a single wait has lasted half a second, so polling a
+/// fence never finds one. Asking outright costs a system call for each engine, and is done only
+/// after nothing has finished for this long.
+const STALL: Duration = Duration::from_millis(100);
 
 pub(super) struct GpuQueue {
     gpu: &'static Gpu,
@@ -28,6 +32,8 @@ pub(super) struct GpuQueue {
     running: VecDeque<Slot>,
     /// For plain copies, which leave the others' recordings alone.
     spare: Option<Slot>,
+    /// Since when polls have been in vain, and the driver has not been asked why.
+    stalled_since: Option<Instant>,
 }
 
 struct GpuBatch {
@@ -51,7 +57,15 @@ impl GpuQueue {
             call!(api, zeCommandQueueCreate(context, gpu.handle, &desc, to))
         })?;
         let slots = || VecDeque::with_capacity(MAX_SLOTS);
-        Ok(Self { gpu, handle, idle: slots(), running: slots(), spare: None })
+        Ok(Self { gpu, handle, idle: slots(), running: slots(), spare: None, stalled_since: None })
+    }
+
+    fn check_stall(&mut self) -> Result<()> {
+        if self.stalled_since.get_or_insert_with(Instant::now).elapsed() >= STALL {
+            self.gpu.check_not_lost()?;
+            self.stalled_since = None;
+        }
+        Ok(())
     }
 }
 
@@ -88,12 +102,14 @@ impl Queue for GpuQueue {
         while let Some(oldest) = self.running.front() {
             match oldest.finishes(Duration::ZERO) {
                 Ok(true) => self.idle.extend(self.running.pop_front()),
+                Ok(false) if finished == 0 => return self.check_stall().map(|()| 0),
                 Err(failure) if finished == 0 => return Err(failure),
                 // A failure comes up again, once what did finish has been reported.
                 Ok(false) | Err(_) => break,
             }
             finished += 1;
         }
+        self.stalled_since = None;
         Ok(finished)
     }
 

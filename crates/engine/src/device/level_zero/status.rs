@@ -59,8 +59,3 @@ pub(super) fn list<T: Clone + Default>(
     items.truncate(count as usize);
     Ok(items)
 }
-
-/// The text in a fixed-size C string.
-pub(super) fn text(field: &[u8]) -> String {
-    String::from_utf8_lossy(field.split(|&byte| byte == 0).next().unwrap_or(field)).into_owned()
-}

@@ -205,6 +205,7 @@ c_table! {
             fn zeDeviceGetMemoryProperties(device: Handle, count: *mut u32, memories: *mut MemoryProperties) -> Status;
             fn zeDeviceGetCacheProperties(device: Handle, count: *mut u32, caches: *mut CacheProperties) -> Status;
             fn zeDeviceGetExternalMemoryProperties(device: Handle, properties: *mut ExternalProperties) -> Status;
+            fn zeDeviceGetStatus(device: Handle) -> Status;
             fn zeDeviceCanAccessPeer(device: Handle, peer: Handle, access: *mut u8) -> Status;
             fn zeDeviceGetP2PProperties(device: Handle, peer: Handle, properties: *mut PeerProperties) -> Status;
             fn zeContextCreate(driver: Handle, desc: *const ContextDesc, context: *mut Handle) -> Status;

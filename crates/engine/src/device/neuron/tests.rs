@@ -1,4 +1,4 @@
-//! What is particular to Neuron. `tests/rocm_and_neuron.rs` has the rest.
+//! What is particular to Neuron. `../tests/rocm_and_neuron.rs` has the rest.
 
 use lanebench_test_drivers::{Emulation, NeuronConfig, this_test};
 

@@ -112,3 +112,17 @@ fn two_drivers_work_side_by_side_and_never_meet() {
         assert_mentions(foreign.address_for(device(0)).unwrap_err(), &["different drivers"]);
     });
 }
+
+#[test]
+fn threads_ask_about_peers_in_turn_and_once_for_each_pair() {
+    emulate(&LevelZero::with_cards(2), |installed| {
+        std::thread::scope(|scope| {
+            for from in [0, 1, 0, 1] {
+                scope.spawn(move || {
+                    assert!(id(from).ask_peer(id(1 - from)).unwrap().unwrap().access)
+                });
+            }
+        });
+        assert_eq!(installed.count("zeDeviceCanAccessPeer"), 2);
+    });
+}

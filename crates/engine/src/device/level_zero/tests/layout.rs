@@ -4,8 +4,10 @@ use lanebench_test_drivers::{check_header, prerequisite};
 
 use crate::device::level_zero::sys::{self, ComponentVersion, IpcHandle};
 
-/// Debian's header predates this extension, which is given here as version 1.17 declares it.
+/// Current headers use `bool` without declaring it. Debian's predates the extension, which is given
+/// here as version 1.17 declares it.
 const PRELUDE: &str = "
+    #include <stdbool.h>
     #include <loader/ze_loader.h>
     #ifndef ZE_DEVICE_IP_VERSION_EXT_NAME
     #define ZE_STRUCTURE_TYPE_DEVICE_IP_VERSION_EXT 0x1000f

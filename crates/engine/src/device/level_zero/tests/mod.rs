@@ -11,6 +11,7 @@ mod sharing;
 use lanebench_test_drivers::level_zero::{Card, LevelZero, Loader};
 use lanebench_test_drivers::{Emulation, Installed};
 
+use crate::device::tests::{buffer_of, contents, pattern};
 use crate::device::{Buffer, Device, ProviderInfo, device_at};
 use crate::memory::{DeviceId, ErrorKind, Location, Vendor};
 
@@ -47,22 +48,6 @@ fn gpu(index: usize) -> Location {
 
 fn device(index: usize) -> &'static dyn Device {
     device_at(gpu(index)).unwrap()
-}
-
-fn pattern(len: usize, seed: usize) -> Vec<u8> {
-    (0..len).map(|offset| (offset % 251 + offset / 251 + seed) as u8).collect()
-}
-
-fn buffer_of(location: Location, bytes: &[u8]) -> Buffer {
-    let buffer = Buffer::allocate(location, bytes.len()).unwrap();
-    buffer.write(0, bytes).unwrap();
-    buffer
-}
-
-fn contents(buffer: &Buffer) -> Vec<u8> {
-    let mut bytes = vec![0; buffer.size()];
-    buffer.read(0, &mut bytes).unwrap();
-    bytes
 }
 
 #[track_caller]

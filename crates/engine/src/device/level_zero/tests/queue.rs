@@ -1,9 +1,11 @@
+use std::time::Duration;
+
 use lanebench_test_drivers::{Faults, PeerFault};
 
 use super::*;
 use crate::device::level_zero::queue::MAX_SLOTS;
 use crate::device::{Batch, Bridge, GpuCopy, Queue, Submitted};
-use crate::memory::{Descriptor, Op, Result};
+use crate::memory::{Backoff, Descriptor, Op, Result};
 
 const LEN: usize = 4096;
 
@@ -200,6 +202,10 @@ fn a_lost_device_is_an_error_after_the_work_that_finished() {
             rig.submit(&**batch);
         }
         assert_eq!(rig.reap().unwrap(), 1);
+        let mut backoff = Backoff::new(Duration::from_secs(60));
+        while rig.reap().is_ok() {
+            assert!(backoff.pause(), "polling never finds the loss");
+        }
         assert_mentions(rig.reap().unwrap_err(), &["the device was lost"]);
         assert!(rig.local.fill(0, 1, 0).is_err() && rig.remote.fill(0, 1, 0).is_ok());
     });

@@ -101,6 +101,16 @@ fn a_driver_that_cannot_share_memory_says_so() {
 }
 
 #[test]
+fn a_windows_handle_is_never_taken_for_a_descriptor() {
+    emulate(&LevelZero { windows_handles: true, ..LevelZero::with_cards(1) }, |_| {
+        let buffer = Buffer::allocate(gpu(0), 1).unwrap();
+        for refusal in [buffer.export().err().unwrap(), buffer.dma_buf().unwrap_err()] {
+            assert_mentions(refusal, &["exports no dma-buf"]);
+        }
+    });
+}
+
+#[test]
 fn a_tile_is_shared_but_not_a_whole_card_of_tiles() {
     let config = LevelZero::of([Card::two_tiles(1)]);
     let install = |emulation: Emulation, loader: &Loader| {

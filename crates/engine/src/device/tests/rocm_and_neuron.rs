@@ -4,11 +4,13 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::time::Duration;
 
-use lanebench_engine::{
+use lanebench_test_drivers::{Emulation, Faults, GpuConfig, NeuronConfig, this_test};
+
+use super::{buffer_of, contents, pattern};
+use crate::{
     Agent, AllocOptions, Buffer, Descriptor, DeviceId, ErrorKind, GpuCopy, LaneOptions, Location,
     Op, PlainCopy, Vendor,
 };
-use lanebench_test_drivers::{Emulation, Faults, GpuConfig, NeuronConfig, this_test};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const LEN: usize = 10_000;
@@ -35,25 +37,9 @@ fn first_device(vendor: Vendor) -> Location {
     Location::Device(DeviceId { vendor, index: 0 })
 }
 
-fn pattern(seed: usize) -> Vec<u8> {
-    (0..LEN).map(|index| ((index + seed) % 251) as u8).collect()
-}
-
-fn holding(location: Location, bytes: &[u8]) -> Buffer {
-    let buffer = Buffer::allocate(location, bytes.len()).unwrap();
-    buffer.write(0, bytes).unwrap();
-    buffer
-}
-
-fn contents(buffer: &Buffer) -> Vec<u8> {
-    let mut bytes = vec![0; buffer.size()];
-    buffer.read(0, &mut bytes).unwrap();
-    bytes
-}
-
 /// What the local and remote buffers, from patterns 1 and 2, hold after moving `SCATTERED`.
 fn expected_after(op: Op) -> [Vec<u8>; 2] {
-    let [mut ours, mut theirs] = [1, 2].map(pattern);
+    let [mut ours, mut theirs] = [1, 2].map(|seed| pattern(LEN, seed));
     for Descriptor { local, remote, len } in SCATTERED {
         match op {
             Op::Write => theirs[remote..][..len].copy_from_slice(&ours[local..][..len]),
@@ -76,7 +62,7 @@ fn a_library_without_a_device_says_so() {
 fn a_fill_changes_only_its_range() {
     on_each_healthy_driver(|device| {
         let mut expected = vec![1; 5 << 20];
-        let (buffer, len) = (holding(device, &expected), expected.len() - 8);
+        let (buffer, len) = (buffer_of(device, &expected), expected.len() - 8);
         buffer.fill(3, len, 9).unwrap();
         expected[3..][..len].fill(9);
         assert!(contents(&buffer) == expected);
@@ -89,7 +75,8 @@ fn plain_copies_work_in_every_direction() {
         for (ours, theirs) in [(device, device), (device, Location::Host), (Location::Host, device)]
         {
             for op in [Op::Read, Op::Write] {
-                let buffers = [holding(ours, &pattern(1)), holding(theirs, &pattern(2))];
+                let buffers =
+                    [buffer_of(ours, &pattern(LEN, 1)), buffer_of(theirs, &pattern(LEN, 2))];
                 PlainCopy::between(&buffers[0], &buffers[1]).unwrap().copy(op, &SCATTERED).unwrap();
                 assert!(
                     buffers.each_ref().map(contents) == expected_after(op),
@@ -114,17 +101,15 @@ fn running_out_of_memory_is_an_error_of_its_own_kind() {
 #[test]
 fn vmm_and_the_copy_kernel_are_refused_with_a_reason() {
     on_each_healthy_driver(|device| {
-        let mut options = AllocOptions::default();
-        options.vmm = true;
+        let options = AllocOptions { vmm: true, ..AllocOptions::default() };
         let refusal = Buffer::allocate_with(device, 1, &options).unwrap_err();
         assert!(refusal.to_string().contains("VMM allocation is for cuda"), "{refusal}");
 
         let [ours, theirs] = ["ours", "theirs"].map(|name| Agent::new(name).unwrap());
-        let local = ours.register(&holding(device, &pattern(1))).unwrap();
-        let remote = theirs.register(&holding(Location::Host, &pattern(2))).unwrap();
+        let local = ours.register(&buffer_of(device, &pattern(LEN, 1))).unwrap();
+        let remote = theirs.register(&buffer_of(Location::Host, &pattern(LEN, 2))).unwrap();
         let peer = ours.connect(&theirs.metadata()).unwrap();
-        let mut options = LaneOptions::default();
-        options.gpu_copy = GpuCopy::Kernel;
+        let options = LaneOptions { gpu_copy: GpuCopy::Kernel, ..LaneOptions::default() };
         let (mut lane, remote) =
             (peer.lane_with(&options).unwrap(), peer.region(remote.id()).unwrap());
         let refusal = lane.prepare(Op::Write, &local, &remote, &SCATTERED).err().unwrap();
@@ -150,7 +135,7 @@ fn two_processes_transfer_directly_on_rocm_and_staged_on_neuron() {
 
 fn serve_until_stdin_closes(device: Location) {
     let agent = Agent::new("target").unwrap();
-    let region = agent.register(&holding(device, &pattern(2))).unwrap();
+    let region = agent.register(&buffer_of(device, &pattern(LEN, 2))).unwrap();
     eprintln!("{:?}", agent.metadata());
     std::io::stdin().read_line(&mut String::new()).unwrap();
     assert!(contents(region.buffer()) == expected_after(Op::Write)[1]);
@@ -163,7 +148,7 @@ fn read_then_write(device: Location, metadata: &[u8]) -> bool {
     let peer = agent.connect(metadata).unwrap();
     let (remote, mut lane) = (peer.region(peer.region_ids()[0]).unwrap(), peer.lane().unwrap());
     let staged = [Op::Read, Op::Write].map(|op| {
-        local.buffer().write(0, &pattern(1)).unwrap();
+        local.buffer().write(0, &pattern(LEN, 1)).unwrap();
         let transfer = lane.prepare(op, &local, &remote, &SCATTERED).unwrap();
         let ticket = lane.post(&transfer).unwrap();
         lane.wait(ticket, TIMEOUT).unwrap();
