@@ -3,7 +3,8 @@
 use std::ffi::{c_char, c_int, c_uint};
 
 use crate::gpu::{
-    CONFIG, Gpu, Handle, IpcHandle, LAST_FAILURE, Out, Outcome, Status, c_functions, misuse, refuse,
+    CONFIG, Failure, Gpu, Handle, IpcHandle, LAST_FAILURE, Out, Outcome, Status, c_functions,
+    misuse, refuse,
 };
 use crate::{Emulation, GpuConfig};
 
@@ -18,6 +19,12 @@ impl Emulation {
 fn current(gpu: &mut Gpu) -> Outcome<usize> {
     let first = gpu.card(0)?;
     Ok(gpu.stack().last().copied().unwrap_or(first))
+}
+
+/// The number of a device's board, and its PCI function there.
+fn board_and_function(gpu: &Gpu, device: c_int) -> Outcome<(usize, usize)> {
+    let card = gpu.card(device)?;
+    Ok(if CONFIG.partitions { (0, card) } else { (card, 0) })
 }
 
 #[unsafe(no_mangle)]
@@ -56,13 +63,14 @@ c_functions! {
     }
 
     fn hipDeviceGetUuid(gpu, uuid: Out<[u8; 16]>, device: c_int) {
-        let serial = format!("{:016x}", 0xa3d + gpu.card(device)?);
+        let serial = format!("{:016x}", 0xa3d + board_and_function(gpu, device)?.0);
         let text = if CONFIG.hip_version == 5 { "XX" } else { &serial };
         uuid.set(std::array::from_fn(|index| text.as_bytes().get(index).copied().unwrap_or(0)))
     }
 
     fn hipDeviceGetPCIBusId(gpu, address: Out<c_char>, capacity: c_int, device: c_int) {
-        address.set_text(capacity, &format!("0000:{:02x}:00.0", 0xa0 + gpu.card(device)?))
+        let (board, function) = board_and_function(gpu, device)?;
+        address.set_text(capacity, &format!("0000:{:02x}:00.{function}", 0xa0 + board))
     }
 
     fn hipDeviceTotalMem(gpu, bytes: Out<usize>, device: c_int) {
@@ -117,7 +125,11 @@ c_functions! {
     }
 
     fn hipHostRegister(gpu, address: usize, len: usize, _flags: c_uint) {
-        gpu.register_host(address, len)
+        match gpu.register_host(address, len) {
+            // HIP 5 and 6 do not refuse it, and then mistake one registration for the other.
+            Err(Failure::Refused(Status::Registered)) => misuse!(Registered, "it is pinned twice"),
+            outcome => outcome,
+        }
     }
 
     fn hipHostUnregister(gpu, address: usize) {
@@ -129,7 +141,9 @@ c_functions! {
     }
 
     fn hipIpcGetMemHandle(gpu, handle: Out<IpcHandle>, address: usize) {
-        handle.set(gpu.export_ipc(address)?)
+        // HIP has one status for every cause.
+        let Ok(exported) = gpu.export_ipc(address) else { refuse!(InvalidValue) };
+        handle.set(exported)
     }
 
     fn hipIpcOpenMemHandle(gpu, address: Out<usize>, handle: IpcHandle, flags: c_uint) {

@@ -23,6 +23,8 @@ pub struct GpuConfig {
     pub dma_buf: bool,
     /// What happens to a kernel launch whose list has at least this many entries.
     pub stall_launches: Option<(usize, Stall)>,
+    /// HIP: the devices are partitions of one card, and share its serial number and PCI bus.
+    pub partitions: bool,
     /// The major version of HIP, from 5 to 7.
     pub hip_version: i32,
     pub faults: Faults,
@@ -44,6 +46,7 @@ impl Default for GpuConfig {
             no_peer_access: Vec::new(),
             dma_buf: true,
             stall_launches: None,
+            partitions: false,
             hip_version: 7,
             faults: Faults::default(),
         }

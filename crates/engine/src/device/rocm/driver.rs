@@ -16,10 +16,11 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn open(info: &mut ProviderInfo) -> Result<&'static Self> {
-        let installed = SONAMES.map(|soname| format!("{INSTALL_DIRECTORY}/{soname}"));
-        let candidates = [SONAMES.map(String::from), installed].concat();
-        let library = Library::search(&candidates, &mut info.searched);
-        let library = library.map_err(|_| not_loaded(&candidates, &info.searched))?;
+        // A second version beside the application's would know nothing of its memory.
+        let library = match SONAMES.iter().find_map(Library::already_open) {
+            Some(applications) => applications,
+            None => search(&mut info.searched)?,
+        };
         info.library = Some(library.path().into());
         let driver: &Self = Box::leak(Box::new(Self { api: Api::load(&library)? }));
 
@@ -75,6 +76,12 @@ impl Driver {
         let kind = if out_of_memory { ErrorKind::OutOfMemory } else { ErrorKind::System };
         Error::new(kind, format!("{function}: {} (HIP error {status})", text.to_string_lossy()))
     }
+}
+
+fn search(log: &mut Vec<String>) -> Result<Library> {
+    let installed = SONAMES.map(|soname| format!("{INSTALL_DIRECTORY}/{soname}"));
+    let candidates = [SONAMES.map(String::from), installed].concat();
+    Library::search(&candidates, log).map_err(|_| not_loaded(&candidates, log))
 }
 
 /// `reasons` has the dynamic linker's word on each candidate. That of one which exists matters most.

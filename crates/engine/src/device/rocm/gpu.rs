@@ -36,8 +36,10 @@ impl Gpu {
             call!(driver, hipDeviceGetUuid(&mut serial, ordinal))?;
             call!(driver, hipDeviceTotalMem(&mut memory, ordinal))?;
         }
-        // A serial number is 16 hexadecimal digits. Cards without one all answer `XX`.
-        let uuid: Uuid = if serial.iter().all(u8::is_ascii_hexdigit) { serial } else { pci };
+        // A serial number is 16 hexadecimal digits. Cards without one all answer `XX`, and the
+        // partitions of a card may all answer with the card's, and differ only in the PCI function.
+        let is_unique = serial.iter().all(u8::is_ascii_hexdigit) && c_text(&pci).ends_with(".0");
+        let uuid: Uuid = if is_unique { serial } else { pci };
 
         let gpu = Self { driver, ordinal, access_stream: TryOnce::new() };
         let generation = gpu
@@ -120,6 +122,10 @@ impl Gpu {
 
 impl Pinner for Gpu {
     unsafe fn register(&self, start: usize, len: usize) -> Result<()> {
+        // HIP 5 and 6 would accept this, keep the application's entry, and unregister that later.
+        if [start, start + len - 1].into_iter().any(|byte| self.pinned_address(byte).is_ok()) {
+            bail!(Unavailable, "the application has pinned only a part of it");
+        }
         let flags = sys::HOST_REGISTER_PORTABLE | sys::HOST_REGISTER_MAPPED;
         // SAFETY: the caller keeps the range mapped.
         self.within(|driver| unsafe { call!(driver, hipHostRegister(start, len, flags)) })
@@ -152,8 +158,8 @@ impl Device for Gpu {
         Ok(Box::new(HipMemory::adopt(self, address)))
     }
 
-    fn import(&'static self, export: Export, _len: usize) -> Result<Box<dyn Memory>> {
-        Ok(Box::new(HipMemory::import(self, export)?))
+    fn import(&'static self, export: Export, len: usize) -> Result<Box<dyn Memory>> {
+        Ok(Box::new(HipMemory::import(self, export, len)?))
     }
 
     unsafe fn reach(&'static self, memory: &dyn Memory, at: Location, len: usize) -> Result<Reach> {

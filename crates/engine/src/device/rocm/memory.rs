@@ -6,7 +6,7 @@ use super::gpu::Gpu;
 use super::sys::{self, Address, IpcHandle};
 use crate::device::{Export, Memory};
 use crate::loader::call;
-use crate::memory::{Result, bail};
+use crate::memory::{Result, bail, check_range, error};
 
 /// The runtime cuts smaller allocations from blocks of this size, and shares whole blocks.
 const SHARING_UNIT: usize = 2 << 20;
@@ -35,7 +35,7 @@ impl HipMemory {
         Self { gpu, address, origin: Origin::Adopted }
     }
 
-    pub(super) fn import(gpu: &'static Gpu, export: Export) -> Result<Self> {
+    pub(super) fn import(gpu: &'static Gpu, export: Export, len: usize) -> Result<Self> {
         let Ok(handle) = export.handle.try_into().map(IpcHandle) else {
             bail!(PeerLost, "the peer sent a malformed HIP IPC handle");
         };
@@ -53,7 +53,16 @@ impl HipMemory {
             };
             driver.check("hipIpcOpenMemHandle", status)
         })?;
-        Ok(Self { gpu, address: base + export.offset, origin: Origin::Imported { base } })
+        let mut memory = Self { gpu, address: base, origin: Origin::Imported { base } };
+        if check_range(export.offset, len, memory.allocation()?.1).is_err() {
+            bail!(
+                PeerLost,
+                "the peer's device memory does not hold {len} bytes at {}",
+                export.offset
+            );
+        }
+        memory.address += export.offset;
+        Ok(memory)
     }
 
     /// The start and length of the allocation that holds the memory.
@@ -103,9 +112,16 @@ impl Memory for HipMemory {
 
     fn export(&self) -> Result<Export> {
         let ((base, _), mut handle) = (self.allocation()?, IpcHandle([0; 64]));
-        self.gpu.within(|driver| {
-            // SAFETY: the call stores one handle.
-            unsafe { call!(driver, hipIpcGetMemHandle(&mut handle, base)) }
+        // SAFETY: the call stores one handle.
+        let got = self
+            .gpu
+            .within(|driver| unsafe { call!(driver, hipIpcGetMemHandle(&mut handle, base)) });
+        // The runtime's default needs calls that only the driver which comes with ROCm has.
+        got.map_err(|cause| {
+            error!(
+                Unavailable,
+                "{cause}; with the kernel's own amdgpu, set HSA_ENABLE_IPC_MODE_LEGACY=0"
+            )
         })?;
         Ok(Export { handle: handle.0.into(), offset: self.address - base, fd: None })
     }

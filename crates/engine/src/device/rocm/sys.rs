@@ -36,7 +36,7 @@ pub(super) const HOST_REGISTER_PORTABLE: c_uint = 1;
 pub(super) const HOST_REGISTER_MAPPED: c_uint = 2;
 pub(super) const MEMCPY_DEFAULT: c_int = 4;
 pub(super) const IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
-/// Its value in early releases of HIP 5. Each release refuses any value but its own.
+/// Its value in HIP 5. Each release refuses any value but its own.
 pub(super) const OLD_IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 0;
 /// Since HIP 7.
 pub(super) const MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_int = 1;

@@ -1,14 +1,16 @@
-//! What is particular to HIP. `tests/rocm_and_neuron.rs` has the rest.
+//! What is particular to HIP. `../tests/rocm_and_neuron.rs` has the rest.
 
 use std::ffi::c_uint;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use lanebench_test_drivers::{Emulation, GpuConfig, broken, check_header, prerequisite};
+use lanebench_test_drivers::{
+    Emulation, Faults, GpuConfig, broken, check_header, prerequisite, this_test,
+};
 
 use super::sys::{self, Api};
-use crate::device::{Bridge, GpuCopy, Submitted};
+use crate::device::{Bridge, Export, GpuCopy, Submitted, device_at};
 use crate::loader::Library;
 use crate::{Buffer, Descriptor, DeviceId, Location, Op, PlainCopy, Vendor};
 
@@ -102,10 +104,48 @@ fn a_missing_dependency_is_named() {
 }
 
 #[test]
-fn cards_without_serial_numbers_are_told_apart() {
-    Emulation::new().rocm(GpuConfig { hip_version: 5, ..GpuConfig::default() }).run(|_| {
-        let [first, second] = &Vendor::Rocm.probe().devices[..] else { panic!("not two devices") };
-        assert_ne!(first.uuid, second.uuid);
+fn the_version_that_the_application_loaded_is_shared() {
+    let version = |hip_version| GpuConfig { hip_version, ..GpuConfig::default() };
+    Emulation::new().rocm(version(6)).rocm(version(7)).run(|_| {
+        Library::open(&["libamdhip64.so.6"]).unwrap();
+        assert_eq!(Vendor::Rocm.probe().version.as_deref(), Some("6.2"));
+    });
+}
+
+#[test]
+fn cards_without_serial_numbers_and_partitions_of_one_card_are_told_apart() {
+    for (hip_version, partitions) in [(5, false), (6, true)] {
+        let config = GpuConfig { hip_version, partitions, ..GpuConfig::default() };
+        Emulation::new().rocm(config).run(|_| {
+            assert_ne!(gpu(0).info().unwrap().uuid, gpu(1).info().unwrap().uuid);
+        });
+    }
+}
+
+#[test]
+fn a_runtime_that_cannot_share_memory_comes_with_the_remedy() {
+    let faults = Faults { no_ipc: true, ..Faults::default() };
+    Emulation::new().rocm(GpuConfig::with(faults)).run(|_| {
+        let refusal = on_gpu(0).export().err().unwrap().to_string();
+        assert!(refusal.contains("HSA_ENABLE_IPC_MODE_LEGACY=0"), "{refusal}");
+    });
+}
+
+#[test]
+fn an_import_must_lie_within_the_peers_allocation() {
+    const HANDLE: &str = "LANEBENCH_TEST_HANDLE";
+    Emulation::new().rocm(GpuConfig::default()).run(|_| {
+        let buffer = on_gpu(0);
+        let Ok(handle) = std::env::var(HANDLE) else {
+            let handle = format!("{:?}", buffer.export().unwrap().handle);
+            return assert!(this_test().env(HANDLE, handle).status().unwrap().success());
+        };
+        let fits = |offset| {
+            let export =
+                Export { handle: serde_json::from_str(&handle).unwrap(), offset, fd: None };
+            device_at(buffer.location()).unwrap().import(export, 1).is_ok()
+        };
+        assert_eq!([(2 << 20) - 1, 2 << 20, usize::MAX].map(fits), [true, false, false]);
     });
 }
 
@@ -151,6 +191,21 @@ fn gpus_share_a_pin_and_leave_the_applications_alone() {
         assert_eq!(drivers.count("hipHostRegister"), 2);
         // SAFETY: it was registered above.
         assert_eq!(unsafe { (api().hipHostUnregister)(theirs.address()) }, sys::SUCCESS);
+    });
+}
+
+#[test]
+fn memory_that_the_application_has_partly_pinned_is_not_pinned_again() {
+    Emulation::new().rocm(GpuConfig::default()).run(|_| {
+        let (api, host) = (api(), Buffer::allocate(Location::Host, 8192).unwrap());
+        for half in [host.address(), host.address() + 4096] {
+            // SAFETY: the buffer outlives the registration.
+            unsafe { (api.hipHostRegister)(half, 4096, 0) };
+            let refusal = PlainCopy::between(&host, &on_gpu(0)).err().unwrap().to_string();
+            assert!(refusal.contains("pinned only a part"), "{refusal}");
+            // SAFETY: it was registered above.
+            assert_eq!(unsafe { (api.hipHostUnregister)(half) }, sys::SUCCESS);
+        }
     });
 }
 
