@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileTypeExt;
 
 use rustix::fs::{self, AtFlags, OFlags, SeekFrom, StatxFlags};
+use rustix::process::{Resource, getrlimit};
 
 use crate::memory::{Context, Descriptor, Op, Result, bail};
 
@@ -16,6 +17,9 @@ pub(crate) struct FileAccess {
     pub(super) writes: bool,
     /// `None` if the file is reached through the page cache.
     pub(super) direct: Option<Alignment>,
+    /// The kernel kills a process that writes to a regular file beyond `ulimit -f`, even if the file
+    /// is that large already.
+    write_limit: Option<u64>,
 }
 
 /// What direct I/O demands.
@@ -31,10 +35,12 @@ impl FileAccess {
         if flags.contains(OFlags::APPEND) {
             bail!(InvalidInput, "the file is open for appending, so writes would miss their place");
         }
+        let is_regular = file.metadata().context("cannot inspect the file")?.is_file();
         Ok(Self {
             reads: flags & OFlags::ACCMODE != OFlags::WRONLY,
             writes: flags & OFlags::ACCMODE != OFlags::RDONLY,
             direct: flags.contains(OFlags::DIRECT).then(|| Alignment::of(file)),
+            write_limit: getrlimit(Resource::Fsize).current.filter(|_| is_regular),
         })
     }
 
@@ -47,10 +53,23 @@ impl FileAccess {
         match op {
             Op::Read if !self.reads => bail!(InvalidInput, "the file is not open for reading"),
             Op::Write if !self.writes => bail!(InvalidInput, "the file is not open for writing"),
+            Op::Write if self.write_limit.is_some() => {
+                descriptors
+                    .iter()
+                    .try_for_each(|block| self.check_limit(block.remote + block.len))?;
+            }
             Op::Read | Op::Write => {}
         }
         let Some(alignment) = self.direct else { return Ok(()) };
         descriptors.iter().try_for_each(|&block| alignment.check(memory, block))
+    }
+
+    /// Refuses a write that ends at `end`, if the process would not survive it.
+    pub(super) fn check_limit(self, end: usize) -> Result<()> {
+        if let Some(limit) = self.write_limit.filter(|&limit| end as u64 > limit) {
+            bail!(InvalidInput, "`ulimit -f` allows no write beyond {limit} bytes; raise that");
+        }
+        Ok(())
     }
 }
 

@@ -27,7 +27,8 @@ impl HostMapping {
     /// Zeroed memory that other processes can map. It has no name, so it cannot outlive them.
     pub(crate) fn shared(len: usize, huge_pages: bool) -> Result<Self> {
         let len = whole_pages(len, huge_pages);
-        check_limits(len)?;
+        check_memory(len)?;
+        check_file_limit(len)?;
         let mut flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
         if huge_pages {
             flags |= MemfdFlags::HUGETLB | MemfdFlags::HUGE_2MB;
@@ -44,6 +45,7 @@ impl HostMapping {
 
     pub(super) fn private(len: usize, huge_pages: bool) -> Result<Self> {
         let len = whole_pages(len, huge_pages);
+        check_memory(len)?;
         let mut flags = MapFlags::PRIVATE | MapFlags::POPULATE;
         if huge_pages {
             flags |= MapFlags::HUGETLB | MapFlags::HUGE_2MB;
@@ -102,13 +104,18 @@ impl HostMapping {
     }
 }
 
-/// The kernel does not refuse shared memory beyond these limits: it kills a process instead.
-fn check_limits(len: usize) -> Result<()> {
+/// The kernel need not refuse more memory than there is: it may kill a process instead.
+fn check_memory(len: usize) -> Result<()> {
     let system = rustix::system::sysinfo();
     let memory = (system.totalram + system.totalswap).saturating_mul(system.mem_unit.into());
     if len as u64 > memory {
         bail!(OutOfMemory, "the host has only {memory} bytes of memory");
     }
+    Ok(())
+}
+
+/// Beyond this limit, too, the kernel kills.
+fn check_file_limit(len: usize) -> Result<()> {
     if let Some(limit) = getrlimit(Resource::Fsize).current.filter(|&limit| len as u64 > limit) {
         bail!(
             OutOfMemory,
