@@ -4,6 +4,9 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
+/// Far beyond any generation. It only keeps a rate finite.
+const MAX_SPEED_GT_S: f64 = 10_000.0;
+
 /// The state of a PCIe link, written `16 GT/s x8`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -31,7 +34,7 @@ impl PcieLink {
     pub(super) fn parse(speed: &str, width: &str) -> Option<Self> {
         let speed_gt_s: f64 = speed.split_once("GT/s")?.0.trim().parse().ok()?;
         let width = width.parse().ok()?;
-        (speed_gt_s.is_finite() && speed_gt_s > 0.0 && (1..=32).contains(&width))
+        ((2.5..=MAX_SPEED_GT_S).contains(&speed_gt_s) && (1..=32).contains(&width))
             .then_some(Self { speed_gt_s, width })
     }
 

@@ -1,6 +1,7 @@
 //! Where devices sit in the machine, and what that means for transfers between them.
 
 mod link;
+mod numa;
 mod peer;
 mod placement;
 mod sysfs;
@@ -30,7 +31,7 @@ impl Topology {
     }
 
     /// The machine that a directory laid out like `/sys` describes.
-    pub fn at(sysfs: impl Into<PathBuf>) -> Self {
+    fn at(sysfs: impl Into<PathBuf>) -> Self {
         Self { sysfs: sysfs.into() }
     }
 

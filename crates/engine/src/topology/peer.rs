@@ -7,7 +7,7 @@ use crate::device::{DeviceInfo, PeerAnswer};
 use crate::memory::Vendor;
 
 /// What a driver claims about one device's access to another's memory. Only a copy proves it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PeerAccess {
     /// Whether copies can go directly, without host memory.

@@ -1,8 +1,10 @@
 use std::fs;
 
 use lanebench_test_drivers::Sysfs;
+use proptest::prelude::*;
 
 use super::peer::{End, explain};
+use super::sysfs::Function;
 use super::*;
 use crate::device::PeerAnswer;
 use crate::memory::Vendor;
@@ -148,6 +150,37 @@ fn acs_is_read_from_the_configuration_space() {
     for (config, expected) in [(vec![0; 4096], Some(false)), (vec![0; 64], None), (looping, None)] {
         machine.set(port, "config", config);
         assert_eq!(redirects(), expected);
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_link_has_a_plausible_rate_or_is_unknown(
+        speed in "(-?[0-9]{1,3}(\\.[0-9])?(e-?[0-9]{1,3})?|inf|NaN) GT/s( PCIe)?",
+        width in "-1|[0-9]{0,2}",
+    ) {
+        let rate = PcieLink::parse(&speed, &width).map(PcieLink::gb_s);
+        prop_assert!(rate.is_none_or(|rate| (0.25..40_000.0).contains(&rate)), "{rate:?}");
+    }
+
+    #[test]
+    fn acs_is_found_at_the_end_of_any_list_of_capabilities(
+        places in prop::sample::subsequence(Vec::from_iter(0x21..0x200_usize), 0..6).prop_shuffle(),
+        control: u8,
+        readable in prop_oneof![Just(4096), 0..4096_usize],
+    ) {
+        let (mut config, mut at) = (vec![0; 4096], 0x100);
+        for next in places.into_iter().map(|place| place * 8) {
+            config[at..][..4].copy_from_slice(&((next as u32) << 20 | 1).to_le_bytes());
+            at = next;
+        }
+        (config[at], config[at + 6]) = (0x0d, control);
+        let port = Sysfs::with(["pci0000:00/0000:00:02.0"]);
+        port.set("0000:00:02.0", "config", &config[..readable]);
+        let found = Function::with_address(port.root(), "0000:00:02.0").unwrap().acs_redirects();
+        prop_assert!(found == Some(control & 0x2c != 0) || (found.is_none() && readable < 4096));
     }
 }
 

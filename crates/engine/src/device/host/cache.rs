@@ -19,7 +19,7 @@ fn last_level(cpus: &Path) -> Option<(u64, usize)> {
         let size = read_to_string(level.path().join("size")).ok()?;
         Some((size.trim().strip_suffix('K')?.parse::<u64>().ok()?, level.file_name()))
     });
-    let (kibibytes, level) = levels.max()?;
+    let (kibibytes, level) = levels.max().filter(|(kibibytes, _)| *kibibytes > 0)?;
     let groups = read_dir(cpus).ok()?.flatten().filter_map(|cpu| {
         read_to_string(cpu.path().join("cache").join(&level).join("shared_cpu_list")).ok()
     });
@@ -28,6 +28,8 @@ fn last_level(cpus: &Path) -> Option<(u64, usize)> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -43,5 +45,20 @@ mod tests {
             }
         }
         assert_eq!(last_level(cpus.path()), Some((32 << 20, 3)));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_size_is_whole_kibibytes_or_unknown(size in "(0|-1|[0-9]{0,20})[KM ]?\n") {
+            let cpus = tempfile::tempdir().unwrap();
+            let cache = cpus.path().join("cpu0/cache/index0");
+            std::fs::create_dir_all(&cache).unwrap();
+            std::fs::write(cache.join("size"), &size).unwrap();
+            if let Some((bytes, _)) = last_level(cpus.path()) {
+                prop_assert_eq!(format!("{}K\n", bytes / 1024), size.trim_start_matches('0'));
+            }
+        }
     }
 }

@@ -56,6 +56,8 @@ fn glob(pattern: &Path) -> Vec<PathBuf> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     fn parse(files: &[(&str, &str)]) -> Vec<String> {
@@ -91,5 +93,25 @@ mod tests {
     #[test]
     fn a_missing_file_names_nothing() {
         assert!(parse(&[]).is_empty());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn each_directory_is_found_whatever_surrounds_it(
+            lines in prop::collection::vec(
+                (
+                    "((#.*|hwcap .*|include [a-c*?\\[ ]*| *)\n){0,2}[ \t]*",
+                    "/[a-zé/ ]{0,8}[a-z]",
+                    "[ \t]*(=libc6)?(#.*)?\r?\n",
+                ),
+                0..5,
+            ),
+        ) {
+            let text: String = lines.iter().map(|(a, b, c)| format!("{a}{b}{c}")).collect();
+            let expected: Vec<_> = lines.into_iter().map(|(_, directory, _)| directory).collect();
+            prop_assert_eq!(parse(&[("ld.so.conf", &text)]), expected);
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! The search, on a made-up file system. Tests that load what it finds are beside the provider.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Read;
 
+use proptest::prelude::*;
 use tempfile::TempDir;
 
 use super::*;
@@ -184,4 +186,37 @@ fn a_driver_in_the_conda_prefix_is_pointed_out_until_it_is_used() {
     let remedy = format!("put {} first on LD_LIBRARY_PATH", machine.path("conda/lib64").display());
     assert!(hint("").unwrap().ends_with(&remedy));
     assert_eq!(hint("@/conda/lib64"), None);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_header_passes_only_whole_and_with_its_magic_class_and_machine(
+        at in 0..20_usize,
+        flip in 1..=u8::MAX,
+        len in 17..=20_usize,
+    ) {
+        let (machine, mut header) = (Machine::new(), elf_header());
+        header[at] ^= flip;
+        let passes = LibraryFile::check(&machine.write("lib", GPU, &header[..len])).is_ok();
+        prop_assert_eq!(passes, len == 20 && (5..18).contains(&at));
+    }
+
+    #[test]
+    fn any_search_path_and_driver_list_give_distinct_drivers_by_absolute_paths(
+        library_path in "(@/a|@/a,b|@/a/\\.\\./a|\\$ORIGIN|a|:|;){0,5}",
+        driver_list in "((@/a/)?libze_intel_gpu\\.so\\.1|absent|,){0,4}",
+    ) {
+        let machine = Machine::new();
+        for directory in ["a", "a,b"] {
+            machine.install(directory, GPU);
+        }
+        let search = machine.search(&library_path, &driver_list);
+        let list = search.driver_list().into_string().unwrap();
+        let listed: Vec<_> = list.split_terminator(',').map(Path::new).collect();
+        let files: BTreeSet<_> = listed.iter().map(|path| path.canonicalize().unwrap()).collect();
+        prop_assert!(listed.iter().all(|path| path.is_absolute()));
+        prop_assert!(files.len() == listed.len() && files.len() == search.drivers.len());
+    }
 }
