@@ -158,7 +158,7 @@ impl Buffer {
 
     /// Exports device memory as a dma-buf, which is how a NIC registers it. Returns a new
     /// descriptor, and the offset of this buffer within it.
-    pub fn dma_buf(&self) -> Result<(OwnedFd, usize)> {
+    pub(crate) fn dma_buf(&self) -> Result<(OwnedFd, usize)> {
         self.exportable_memory()?.dma_buf()
     }
 

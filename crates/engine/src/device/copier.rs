@@ -1,5 +1,7 @@
 //! Copies between two buffers of this process.
 
+use std::fmt;
+
 use super::{Buffer, Copies, Device, GpuCopy, Link, Queue, device_at};
 use crate::memory::{Descriptor, Location, Op, Result, bail, check_range};
 
@@ -65,7 +67,8 @@ impl PlainCopy {
         Ok(Self { queue, bridge, local: local.clone(), remote: remote.clone() })
     }
 
-    /// Copies the blocks, none of which may be empty, and returns once they have arrived.
+    /// Copies the blocks, none of which may be empty, and returns once they have arrived. Where
+    /// a destination overlaps a source or another destination, it gets unspecified bytes.
     pub fn copy(&mut self, op: Op, descriptors: &[Descriptor]) -> Result<()> {
         for descriptor in descriptors {
             check_range(descriptor.local, descriptor.len, self.local.size())?;
@@ -76,5 +79,11 @@ impl PlainCopy {
         }
         // SAFETY: the ranges were checked against the buffers, which `self` keeps alive.
         unsafe { self.queue.copy_plainly(self.bridge.copies(op, descriptors)) }
+    }
+}
+
+impl fmt::Debug for PlainCopy {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("PlainCopy").field(&self.local).field(&self.remote).finish()
     }
 }

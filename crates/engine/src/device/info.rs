@@ -8,6 +8,7 @@ use crate::memory::{DeviceId, Uuid};
 
 /// A vendor's library and devices. See [`Vendor::probe`](crate::Vendor::probe).
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct ProviderInfo {
     /// Why there is no usable device, with the remedy. `None` when there is one.
@@ -34,7 +35,7 @@ pub struct DeviceInfo {
     pub id: DeviceId,
     /// The product name.
     pub name: String,
-    /// Its identity in every process.
+    /// Its identity in every process of this host. A NeuronCore has one only within its process.
     pub uuid: [u8; 16],
     /// Which of the vendor's drivers it belongs to, counted from zero.
     pub driver: usize,

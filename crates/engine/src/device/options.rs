@@ -18,6 +18,7 @@ pub enum HostMemory {
 
 /// How to allocate a [`Buffer`](crate::Buffer). Options for another kind of memory are ignored.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct AllocOptions {
     /// Host memory: whether peers can map it.

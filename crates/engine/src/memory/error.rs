@@ -29,23 +29,30 @@ pub enum ErrorKind {
 
 /// A failure, with a message that names the cause and, where one is known, the remedy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Error(Box<(ErrorKind, String)>);
+#[serde(transparent)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+}
 
 impl Error {
     #[cold]
     pub(crate) fn new(kind: ErrorKind, message: String) -> Self {
-        Self(Box::new((kind, message)))
+        Self(Box::new(Details { kind, message }))
     }
 
     /// The class of the failure.
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 }
 
 impl Display for Error {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0.1)
+        formatter.write_str(&self.0.message)
     }
 }
 

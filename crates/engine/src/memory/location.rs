@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Error, Result, error};
 
@@ -57,8 +57,7 @@ impl FromStr for Vendor {
 }
 
 /// A device as this process numbers it, written `cuda:0`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct DeviceId {
     /// The API that drives the device.
     pub vendor: Vendor,
@@ -82,17 +81,15 @@ impl FromStr for DeviceId {
     }
 }
 
-impl From<DeviceId> for String {
-    fn from(id: DeviceId) -> Self {
-        id.to_string()
+impl Serialize for DeviceId {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
-impl TryFrom<String> for DeviceId {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
+impl<'de> Deserialize<'de> for DeviceId {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
     }
 }
 
@@ -132,4 +129,29 @@ pub(crate) struct MemoryInfo {
     /// In the owning process.
     pub(crate) address: usize,
     pub(crate) len: usize,
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn an_id_survives_text_and_json(vendor in prop::sample::select(Vendor::ALL), index: usize) {
+            let id = DeviceId { vendor, index };
+            prop_assert_eq!(id.to_string().to_uppercase().replace('-', "_").parse().ok(), Some(id));
+            let json = serde_json::to_string(&id).unwrap();
+            prop_assert_eq!(&json, &format!("\"{vendor}:{index}\""));
+            prop_assert_eq!(serde_json::from_str(&json).ok(), Some(id));
+        }
+
+        #[test]
+        fn other_text_is_no_id(text in "(cuda|gpu|):?(|-1|0x1|1:2|1 |[1-9][0-9]{20})|\\PC{0,5}") {
+            prop_assert_eq!(text.parse::<DeviceId>().unwrap_err().kind(), crate::ErrorKind::InvalidInput);
+        }
+    }
 }
