@@ -19,26 +19,28 @@ pub(crate) struct Machine {
 impl Machine {
     /// A library that crashes or hangs counts as unavailable, for that reason.
     pub(crate) fn probe(timeout: Duration) -> Result<Self> {
-        let mut machine = Self { providers: Vec::new(), backends: Vec::new() };
-        for &vendor in Vendor::ALL {
-            let info = match ask(Probe::Vendor(vendor), timeout)? {
-                Reply::Provider(info) => info,
-                Reply::Verdict(problem) => {
-                    let mut info = ProviderInfo::default();
-                    info.problem = problem;
-                    info
-                }
-                other => bail!("a probe answered with {other:?}"),
-            };
-            machine.providers.push((vendor, info));
-        }
-        for &kind in BackendKind::ALL {
-            match ask(Probe::Backend(kind), timeout)? {
-                Reply::Verdict(problem) => machine.backends.push((kind, problem)),
-                other => bail!("a probe answered with {other:?}"),
+        let backend = |&kind| match ask(Probe::Backend(kind), timeout)? {
+            Reply::Verdict(problem) => Ok((kind, problem)),
+            other => bail!("a probe answered with {other:?}"),
+        };
+        Ok(Self {
+            providers: Self::probe_providers(timeout)?,
+            backends: BackendKind::ALL.iter().map(backend).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The same for the vendors alone.
+    pub(crate) fn probe_providers(timeout: Duration) -> Result<Vec<(Vendor, ProviderInfo)>> {
+        let provider = |&vendor| match ask(Probe::Vendor(vendor), timeout)? {
+            Reply::Provider(info) => Ok((vendor, info)),
+            Reply::Verdict(problem) => {
+                let mut info = ProviderInfo::default();
+                info.problem = problem;
+                Ok((vendor, info))
             }
-        }
-        Ok(machine)
+            other => bail!("a probe answered with {other:?}"),
+        };
+        Vendor::ALL.iter().map(provider).collect()
     }
 
     /// The names of the vendors and backends that cannot be used.

@@ -298,6 +298,7 @@ fn a_device_without_free_memory_is_untested_and_not_broken() {
 fn bad_flags_are_refused() {
     let drivers = Emulation::new().cuda(GpuConfig::default()).install();
     on(&drivers, "p2p --gpus cuda:2").failed(2, &["--gpus names cuda:2", "lanebench devices"]);
-    on(&drivers, "p2p --block_size 0").failed(2, &["block_size"]);
+    on(&drivers, "p2p --block_size 0").failed(2, &["--block_size is 0", "from 1 to"]);
+    on(&drivers, "p2p --block_size 9T").failed(2, &["--block_size is 9", "from 1 to"]);
     on(&drivers, "p2p --duration 0s").failed(2, &["--duration"]);
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
-use lanebench_engine::{DeviceId, DeviceInfo, Topology};
+use lanebench_engine::{DeviceId, DeviceInfo, ProviderInfo, Topology, Vendor};
 
 use self::trial::Trials;
 use super::Failure;
@@ -39,8 +39,8 @@ impl P2p {
     pub(super) fn execute(self) -> Result<(), Failure> {
         self.trials.check().map_err(Failure::Usage)?;
         let output = Output::open(&self.output).map_err(Failure::Usage)?;
-        let machine = Machine::probe(self.trials.timeout)?;
-        let devices = self.choose(&machine).map_err(Failure::Usage)?;
+        let providers = Machine::probe_providers(self.trials.timeout)?;
+        let devices = self.choose(&providers).map_err(Failure::Usage)?;
         let mut reach = query(devices, self.trials.timeout)?;
 
         let proved = match self.query_only {
@@ -53,13 +53,13 @@ impl P2p {
             Err(Failure::Interrupted) => Status::Interrupted,
             Err(_) => Status::Failed,
         };
-        let printed = output.print(&render::report(&reach, &machine));
+        let printed = output.print(&render::report(&reach, &providers));
         let saved = output.finish(&reach).and(printed);
         outcome.and(saved.map_err(Failure::from))
     }
 
-    fn choose(&self, machine: &Machine) -> Result<Vec<DeviceInfo>> {
-        let all = || machine.providers.iter().flat_map(|(_, provider)| &provider.devices);
+    fn choose(&self, providers: &[(Vendor, ProviderInfo)]) -> Result<Vec<DeviceInfo>> {
+        let all = || providers.iter().flat_map(|(_, provider)| &provider.devices);
         for &id in &self.gpus {
             ensure!(
                 all().any(|device| device.id == id),

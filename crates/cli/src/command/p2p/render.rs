@@ -1,7 +1,8 @@
 //! The report that people read. Devices go by their positions, which keeps a matrix narrow.
 
+use lanebench_engine::{ProviderInfo, Vendor};
+
 use super::reasons::grouped;
-use crate::group::Machine;
 use crate::report::reach::{Device, FIGURES, Pair, Reach};
 use crate::report::{figure, grid, indented};
 use crate::settings::name_of;
@@ -9,9 +10,9 @@ use crate::settings::name_of;
 /// With more devices, a line for each pair is too long to read, and each figure gets a matrix.
 const MAX_LISTED_DEVICES: usize = 4;
 
-pub(super) fn report(reach: &Reach, machine: &Machine) -> String {
+pub(super) fn report(reach: &Reach, providers: &[(Vendor, ProviderInfo)]) -> String {
     if reach.devices.is_empty() {
-        let problems = machine.providers.iter().filter_map(|(vendor, provider)| {
+        let problems = providers.iter().filter_map(|(vendor, provider)| {
             Some(indented(&format!("  {:<12}", vendor.name()), provider.problem.as_ref()?))
         });
         return section("No GPU was found, so there are no pairs.", problems.collect());

@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use clap::Args;
 use lanebench_engine::DeviceId;
 
 use crate::group::{Bench, Interrupted, measure_row};
 use crate::plan::Plan;
 use crate::report::Row;
-use crate::settings::{Settings, parse_size, parse_time, parse_timeout};
+use crate::settings::{Settings, format_size, parse_size, parse_time, parse_timeout};
 
 /// Blocks in each buffer.
 const BLOCKS: usize = 4;
+/// The buffer is then larger than the memory of any device.
+const MAX_BLOCK: usize = 256 << 30;
 
 #[derive(Args)]
 pub(super) struct Trials {
@@ -61,6 +63,13 @@ impl Setback {
 
 impl Trials {
     pub(super) fn check(&self) -> Result<()> {
+        // The errors of `run` would name flags that this command lacks.
+        ensure!(
+            (1..=MAX_BLOCK).contains(&self.block_size),
+            "--block_size is {}; it must be from 1 to {}",
+            format_size(self.block_size as u64),
+            format_size(MAX_BLOCK as u64)
+        );
         self.settings("").map(drop)
     }
 
@@ -111,7 +120,7 @@ impl Trials {
     }
 
     fn settings(&self, flags: &str) -> Result<Settings> {
-        let (block, total) = (self.block_size, self.block_size.saturating_mul(BLOCKS));
+        let (block, total) = (self.block_size, self.block_size * BLOCKS);
         let (duration, timeout) = (self.duration.as_nanos(), self.timeout.as_nanos());
         Settings::parse(&format!(
             "--backend IPC --block_size {block} --total_buffer_size {total} \
