@@ -3,7 +3,7 @@
 //! `cargo run -p lanebench-engine --example two_processes`
 
 use std::error::Error;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{Read, Write};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -19,8 +19,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 fn target() -> Result<(), Box<dyn Error>> {
     let agent = Agent::new("target")?;
     let region = agent.register(&Buffer::allocate(Location::Host, 4096)?)?;
-    // Metadata is plain bytes, so any channel can carry it. Here it is a line on a pipe.
-    std::io::stdout().write_all(&[agent.metadata(), b"\n".into()].concat())?;
+    send(std::io::stdout(), &agent.metadata())?;
 
     if agent.receive(TIMEOUT, |notification| eprintln!("notified by {}", notification.sender))? == 0
     {
@@ -29,14 +28,13 @@ fn target() -> Result<(), Box<dyn Error>> {
     let mut received = [0; GREETING.len()];
     region.buffer().read(0, &mut received)?;
     eprintln!("the target's memory holds {:?}", String::from_utf8_lossy(&received));
-    Ok(())
+    if received == GREETING { Ok(()) } else { Err("that is not the greeting".into()) }
 }
 
 fn initiator() -> Result<(), Box<dyn Error>> {
     let mut child =
         Command::new(std::env::current_exe()?).arg("target").stdout(Stdio::piped()).spawn()?;
-    let mut metadata = Vec::new();
-    BufReader::new(child.stdout.take().ok_or("no pipe")?).read_until(b'\n', &mut metadata)?;
+    let metadata = receive(child.stdout.take().ok_or("no pipe")?)?;
 
     let agent = Agent::new("initiator")?;
     let local = agent.register(&Buffer::allocate(Location::Host, 4096)?)?;
@@ -55,4 +53,19 @@ fn initiator() -> Result<(), Box<dyn Error>> {
     }
     eprintln!("the route was {}", transfer.route().name);
     Ok(())
+}
+
+/// Metadata is plain bytes, so any private channel can carry it. Here it follows its length.
+fn send(mut pipe: impl Write, metadata: &[u8]) -> std::io::Result<()> {
+    pipe.write_all(&metadata.len().to_ne_bytes())?;
+    pipe.write_all(metadata)?;
+    pipe.flush()
+}
+
+fn receive(mut pipe: impl Read) -> std::io::Result<Vec<u8>> {
+    let mut len = [0; size_of::<usize>()];
+    pipe.read_exact(&mut len)?;
+    let mut metadata = vec![0; usize::from_ne_bytes(len)];
+    pipe.read_exact(&mut metadata)?;
+    Ok(metadata)
 }
