@@ -41,7 +41,8 @@ impl Selftest {
         if setups.is_empty() {
             let names: String = others.iter().map(|setup| format!("\n  {}", setup.name)).collect();
             return Err(Failure::Usage(anyhow!(
-                "--only {wanted:?} matches none of this machine's paths:{names}"
+                "--only {wanted:?} matches none of this machine's paths:{names}\n{}",
+                untested(&machine)
             )));
         }
 
