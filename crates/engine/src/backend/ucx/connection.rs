@@ -11,6 +11,7 @@ use super::endpoint::{Endpoint, RemoteKey, Request, Target};
 use super::notifications::{Outbox, Sender};
 use super::registry::Registry;
 use super::responder::{Opened, ResponderId};
+use super::skew;
 use super::sys::{self, Handle, MemoryType, RequestParam};
 use super::transports::Transports;
 use super::worker::Worker;
@@ -55,6 +56,7 @@ struct Ends {
     memory_type: MemoryType,
     remote: Target,
     method: &'static str,
+    avoids_skew: bool,
 }
 
 struct UcxPath {
@@ -126,9 +128,10 @@ impl Connection for UcxConnection {
     fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>> {
         check_direct(&self.transports, local.buffer.location(), remote.info.location)?;
         let (method, remote) = (self.transports.method(), self.target(&remote.loan)?);
+        let avoids_skew = method == "tcp" && skew::processor_is_affected();
         let ends = self.registry.with_mapping(local, |mapping| {
             let &Mapping { address: local, handle: memh, memory_type, .. } = mapping;
-            Ok(Ends { local, memh, memory_type, remote, method })
+            Ok(Ends { local, memh, memory_type, remote, method, avoids_skew })
         })?;
         let reason = format!("{} chose {}", self.endpoint.worker.ucp.version, self.transports);
         Ok(Box::new(UcxPath { ends, reason }))
@@ -141,7 +144,12 @@ impl Connection for UcxConnection {
         descriptors: &[Descriptor],
     ) -> Result<Box<dyn Batch>> {
         let ends = path.downcast::<UcxPath>()?.ends;
-        Ok(Box::new(UcxBatch { ends, op, descriptors: descriptors.into() }))
+        let descriptors = if ends.avoids_skew && op == Op::Write {
+            descriptors.iter().flat_map(|&block| skew::puts(ends.local, block)).collect()
+        } else {
+            descriptors.into()
+        };
+        Ok(Box::new(UcxBatch { ends, op, descriptors }))
     }
 
     unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted> {

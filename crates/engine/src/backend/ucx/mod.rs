@@ -9,6 +9,7 @@ mod library;
 mod notifications;
 mod registry;
 mod responder;
+mod skew;
 mod sys;
 mod transports;
 mod worker;
