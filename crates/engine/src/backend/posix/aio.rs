@@ -1,6 +1,7 @@
 //! The kernel's queue, as Linux AIO. Without direct I/O, the work is done within the submission.
 
-use std::{io, mem};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::{io, mem, ptr};
 
 use libc::{c_long, c_ulong, iocb};
 
@@ -20,6 +21,17 @@ struct Event {
     res: i64,
     res2: i64,
 }
+
+/// The start of the kernel's `struct aio_ring`, whose address a context is.
+#[repr(C)]
+struct Ring {
+    _id_and_size: [u32; 2],
+    head: AtomicU32,
+    tail: AtomicU32,
+    magic: u32,
+}
+
+const RING_MAGIC: u32 = 0xa10a_10a1;
 
 struct Aio {
     context: c_ulong,
@@ -57,6 +69,16 @@ pub(super) fn open(size: u32) -> Result<Box<dyn KernelQueue>> {
         refused: Vec::new(),
         events: vec![Event::default(); size].into(),
     }))
+}
+
+impl Aio {
+    /// Spares a poll in vain its system call, by the same look at the ring that libaio takes.
+    fn is_idle(&self) -> bool {
+        // SAFETY: the kernel keeps the ring mapped until `io_destroy`, and changes only its atomics.
+        let ring = unsafe { &*ptr::with_exposed_provenance::<Ring>(self.context as usize) };
+        ring.magic == RING_MAGIC
+            && ring.head.load(Ordering::Relaxed) == ring.tail.load(Ordering::Relaxed)
+    }
 }
 
 impl KernelQueue for Aio {
@@ -100,6 +122,9 @@ impl KernelQueue for Aio {
 
     fn reap(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
         completions.append(&mut self.refused);
+        if self.is_idle() {
+            return Ok(());
+        }
         let (room, events) = (self.events.len(), self.events.as_mut_ptr());
         let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: the call writes at most `room` events.
