@@ -67,7 +67,7 @@ fn load(source: &str) -> usize {
 /// Launches a copy of one block. A flag needs the block to fit one tile.
 fn launch(kernel: usize, stream: usize, [from, to, len]: [usize; 3], flag: usize) {
     let tiles = len.div_ceil(TILE);
-    let values = [0, from, to, len, 0, 0, flag, 1, tiles];
+    let values = [0, from, to, len, 0, 0, 0, flag, 1, tiles];
     let pointers = values.each_ref().map(std::ptr::from_ref);
     cu!(cuLaunchKernel(kernel, tiles, 1, 1, THREADS, 1, 1, 0, stream, pointers.as_ptr(), 0));
 }

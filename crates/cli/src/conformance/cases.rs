@@ -60,6 +60,7 @@ pub(crate) fn cases() -> Vec<Case> {
             ),
             ("one large block at odd offsets", listed(vec![vec![block(1, 17, SPAN - 20)]])),
             ("every alignment", listed(vec![alignments()])),
+            ("pages, then an odd block", listed(vec![pages_then_odd_block()])),
             ("mixed lengths", listed(mixed_lengths())),
             (
                 "empty requests and blocks",
@@ -127,6 +128,12 @@ fn alignments() -> Vec<Descriptor> {
         block(index * 256 + index % 16, index * 256 + index / 16 % 16, LENGTHS[index / 256])
     };
     (0..256 * LENGTHS.len()).map(nth).collect()
+}
+
+/// Misleads a backend that judges a request by its first blocks.
+fn pages_then_odd_block() -> Vec<Descriptor> {
+    let page = |index: usize| block(index * 8192, (40 - index) * 4096, 4096);
+    (0..40).map(page).chain([block(SPAN - 4001, SPAN - 4003, 3999)]).collect()
 }
 
 /// Requests whose blocks differ in length by up to five orders of magnitude.

@@ -1,6 +1,7 @@
 //! Checks descriptors and joins neighbours.
 
 use crate::memory::{Context, Descriptor, Result, check_range};
+use crate::vector::vectorised;
 
 /// Like [`check_and_merge`], but spares a list that needs no change the copy into `scratch`.
 pub(super) fn checked<'a>(
@@ -18,18 +19,10 @@ pub(super) fn checked<'a>(
 /// Whether every block is in range, not empty, and apart from the one before. This is half the cost
 /// of a request that is built anew, so it uses vector instructions where it can.
 fn is_final(descriptors: &[Descriptor], local_size: usize, remote_size: usize) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        /// # Safety
-        /// The processor must have AVX2.
-        #[target_feature(enable = "avx2")]
-        fn with_avx2(descriptors: &[Descriptor], local_size: usize, remote_size: usize) -> bool {
-            scan(descriptors, local_size, remote_size)
-        }
-        // SAFETY: the processor has AVX2.
-        return unsafe { with_avx2(descriptors, local_size, remote_size) };
-    }
-    scan(descriptors, local_size, remote_size)
+    vectorised(
+        #[inline(always)]
+        || scan(descriptors, local_size, remote_size),
+    )
 }
 
 /// Has no branch. Each term is below 2^62 for a good block, and one is not for a bad block: a

@@ -227,9 +227,8 @@ impl Copies<'_> {
     }
 }
 
-/// One copy between addresses. The CUDA kernel reads this layout.
+/// One copy between addresses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[repr(C)]
 pub(crate) struct BlockCopy {
     pub(crate) from: usize,
     pub(crate) to: usize,

@@ -5,11 +5,12 @@ use std::ptr;
 use std::sync::Arc;
 
 use super::driver::{Driver, call};
+use super::entries::{Format, Survey};
 use super::gpu::Current;
 use super::lists::{List, ListPool};
 use super::sys::Handle;
 use super::tiling::{Shape, Tiling};
-use crate::device::{BlockCopy, Copies};
+use crate::device::Copies;
 use crate::memory::{Context, Result, bail};
 
 const PTX: &str = concat!(include_str!("copy.ptx"), "\0");
@@ -21,6 +22,9 @@ pub(super) struct CopyKernel {
 }
 
 pub(super) struct KernelBatch {
+    /// What the entries' offsets count from.
+    from: usize,
+    to: usize,
     entries: Entries,
     pub(super) shape: Shape,
     pub(super) thread_blocks: u32,
@@ -29,8 +33,10 @@ pub(super) struct KernelBatch {
 }
 
 enum Entries {
-    /// Travels in the kernel's parameters.
-    One(BlockCopy),
+    /// A block that starts at `from` and `to` travels in the kernel's parameters.
+    One {
+        len: usize,
+    },
     Many(List),
 }
 
@@ -45,25 +51,32 @@ pub(super) struct Signal {
 impl KernelBatch {
     /// `copies` must not be empty.
     pub(super) fn new(copies: Copies<'_>, lists: &Arc<ListPool>) -> Result<Self> {
-        let (mut entries, shape) =
-            match copies.iter().next().filter(|_| copies.descriptors.len() == 1) {
-                Some(only) => (Entries::One(only), Shape::of_one(only.len)),
-                None => lists.store(copies).map(|(list, shape)| (Entries::Many(list), shape))?,
-            };
-        let tiling = Tiling::of(shape);
-        if tiling.needs_cutting {
-            let pieces: Vec<_> =
-                copies.descriptors.iter().flat_map(|&block| tiling.cut(block)).collect();
-            entries = Entries::Many(lists.store(Copies { descriptors: &pieces, ..copies })?.0);
-        }
-        let count = if let Entries::Many(list) = &entries { list.len } else { 1 };
-        let Ok(thread_blocks) = i32::try_from(count.saturating_mul(tiling.tiles_per_entry)) else {
-            bail!(InvalidInput, "the transfer is too large for one kernel launch; split it");
+        let Copies { op, mut local, mut remote, descriptors: blocks, .. } = copies;
+        let (mut entries, shape) = if let [only] = blocks {
+            (local, remote) = (local + only.local, remote + only.remote);
+            (Entries::One { len: only.len }, Survey::of(blocks).shape())
+        } else {
+            let list = lists.store(op, blocks)?;
+            let shape = list.survey.shape();
+            (Entries::Many(list), shape)
         };
+        let tiling = Tiling::of(shape);
+        // Cutting at most doubles the list.
+        let mut count = shape.count * (1 + usize::from(tiling.needs_cutting));
+        if count.saturating_mul(tiling.tiles_per_entry) > i32::MAX as usize {
+            bail!(InvalidInput, "the transfer is too large for one kernel launch; split it");
+        }
+        if tiling.needs_cutting {
+            let pieces: Vec<_> = blocks.iter().flat_map(|&block| tiling.cut(block)).collect();
+            (entries, count) = (Entries::Many(lists.store(op, &pieces)?), pieces.len());
+        }
+        let (from, to) = op.source_and_destination(local, remote);
         Ok(Self {
+            from,
+            to,
             entries,
             shape,
-            thread_blocks: thread_blocks as u32,
+            thread_blocks: (count * tiling.tiles_per_entry) as u32,
             threads: tiling.threads as u32,
             tiles_per_entry: tiling.tiles_per_entry as u32,
         })
@@ -93,18 +106,22 @@ impl CopyKernel {
         batch: &KernelBatch,
         signal: Signal,
     ) -> Result<()> {
-        let ((list, keep), only) = match &batch.entries {
-            Entries::One(only) => ((0, 0), *only),
-            Entries::Many(list) => (list.source_and_keep(), BlockCopy::default()),
+        let ((list, keep), only_len, unit) = match &batch.entries {
+            Entries::One { len } => ((0, 0), *len, 0u64),
+            Entries::Many(list) => match list.survey.format() {
+                Format::Wide => (list.source_and_keep(), 0, 0),
+                Format::Packed { unit_bits } => (list.source_and_keep(), 0, 1 << unit_bits),
+            },
         };
         fn parameter<T>(value: &T) -> *mut c_void {
             ptr::from_ref(value).cast_mut().cast()
         }
         let mut parameters = [
             parameter(&list),
-            parameter(&only.from),
-            parameter(&only.to),
-            parameter(&only.len),
+            parameter(&batch.from),
+            parameter(&batch.to),
+            parameter(&only_len),
+            parameter(&unit),
             parameter(&keep),
             parameter(&signal.arrivals),
             parameter(&signal.flag),

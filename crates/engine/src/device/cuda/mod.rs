@@ -1,6 +1,7 @@
 //! NVIDIA GPUs, through the driver API.
 
 mod driver;
+mod entries;
 mod gpu;
 mod kernel;
 mod lists;

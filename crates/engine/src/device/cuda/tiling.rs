@@ -10,30 +10,15 @@ const THREADS: (usize, usize) = (32, 256);
 /// The sizes of a batch's blocks, of which there is at least one.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Shape {
-    count: usize,
-    bytes: u128,
+    pub(super) count: usize,
+    pub(super) bytes: usize,
     /// Exact if all blocks are alike, and otherwise an upper bound.
-    longest: usize,
+    pub(super) longest: usize,
 }
 
 impl Shape {
-    /// Each block must then be added.
-    pub(super) fn with_count(count: usize) -> Self {
-        Self { count, bytes: 0, longest: 0 }
-    }
-
-    pub(super) fn of_one(len: usize) -> Self {
-        Self { count: 1, bytes: len as u128, longest: len }
-    }
-
-    #[inline]
-    pub(super) fn add(&mut self, len: usize) {
-        self.bytes += len as u128;
-        self.longest |= len;
-    }
-
     fn mean(self) -> usize {
-        self.bytes.div_ceil(self.count as u128) as usize
+        self.bytes.div_ceil(self.count)
     }
 
     /// Whether the kernel beats one driver call for each block. The limits lie where the two were
@@ -63,7 +48,7 @@ impl Tiling {
         let threads =
             mean.div_ceil(BYTES_PER_THREAD).next_power_of_two().clamp(THREADS.0, THREADS.1);
         let tiles_per_entry = mean.div_ceil(threads * BYTES_PER_THREAD);
-        let needs_cutting = shape.longest > tiles_per_entry * threads * BYTES_PER_THREAD;
+        let needs_cutting = shape.longest.div_ceil(threads * BYTES_PER_THREAD) > tiles_per_entry;
         Self { threads, tiles_per_entry, needs_cutting }
     }
 
@@ -85,12 +70,12 @@ impl Tiling {
 mod tests {
     use proptest::prelude::*;
 
+    use super::super::entries::Survey;
     use super::*;
 
     fn tiling(lengths: &[usize]) -> Tiling {
-        let mut shape = Shape::with_count(lengths.len());
-        lengths.iter().for_each(|&len| shape.add(len));
-        Tiling::of(shape)
+        let block = |&len| Descriptor { local: 0, remote: 0, len };
+        Tiling::of(Survey::of(&lengths.iter().map(block).collect::<Vec<_>>()).shape())
     }
 
     proptest! {

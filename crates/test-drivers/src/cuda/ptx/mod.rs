@@ -77,6 +77,7 @@ enum Operator {
     Or,
     Xor,
     ShiftLeft,
+    ShiftRight,
     Equal,
     NotEqual,
     Less,

@@ -75,6 +75,7 @@ fn operator<'a>(opcode: &[&'a str]) -> Parsed<(Operator, usize, &'a str)> {
         ["or", kind] => (Operator::Or, 2, kind),
         ["xor", kind] => (Operator::Xor, 2, kind),
         ["shl", kind] => (Operator::ShiftLeft, 2, kind),
+        ["shr", kind] => (Operator::ShiftRight, 2, kind),
         ["setp", "eq", kind] => (Operator::Equal, 2, kind),
         ["setp", "ne", kind] => (Operator::NotEqual, 2, kind),
         ["setp", "lt", kind] => (Operator::Less, 2, kind),

@@ -162,6 +162,7 @@ impl Warp {
             Operator::Or => each!(|a, b| a | b),
             Operator::Xor => each!(|a, b| a ^ b),
             Operator::ShiftLeft => each!(|a: u64, b| a.unbounded_shl(b as u32)),
+            Operator::ShiftRight => each!(|a: u64, b| a.unbounded_shr(b as u32)),
             Operator::Equal => each!(|a, b| a == b),
             Operator::NotEqual => each!(|a, b| a != b),
             Operator::Less => each!(|a, b| a < b),
