@@ -173,8 +173,9 @@ impl Memory for HostMapping {
 impl Drop for HostMapping {
     fn drop(&mut self) {
         if self.mapped_len > 0 {
+            // Through the C library, where the registration caches of libfabric and UCX watch for it.
             // SAFETY: this value made the mapping, and nothing refers to it any more.
-            let _ = unsafe { mm::munmap(self.pointer(0).cast::<c_void>(), self.mapped_len) };
+            unsafe { libc::munmap(self.pointer(0).cast::<c_void>(), self.mapped_len) };
         }
     }
 }
