@@ -58,13 +58,6 @@ impl Display for Error {
 
 impl std::error::Error for Error {}
 
-#[doc(hidden)]
-impl From<lanebench_loader::Missing> for Error {
-    fn from(cause: lanebench_loader::Missing) -> Self {
-        Self::new(ErrorKind::Unavailable, cause.to_string())
-    }
-}
-
 /// Builds an [`Error`] from the name of a kind and a format string.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {

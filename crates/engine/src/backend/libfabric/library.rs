@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use super::sys::{self, FabricAttr, Fid, Info, Pointer};
 use crate::backend::signals;
-use crate::loader::Library;
+use crate::loader::{Library, Missing, unavailable};
 use crate::memory::{Error, Result, error};
 
 /// The first version that registers a dma-buf. Later ones add nothing that is used.
@@ -40,6 +40,10 @@ impl Api {
         let library = library.map_err(|cause| {
             error!(Unavailable, "{cause}; install libfabric, or add it to LD_LIBRARY_PATH")
         })?;
+        Self::look_up(&library).map_err(unavailable)
+    }
+
+    fn look_up(library: &Library) -> Result<Self, Missing> {
         // SAFETY: the types are those of `fabric.h` and `fi_errno.h`.
         unsafe {
             Ok(Self {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use super::sys::{self, Api, Status};
 use crate::backend::signals;
-use crate::loader::Library;
+use crate::loader::{Library, unavailable};
 use crate::memory::{Error, Result, bail, error};
 
 /// The oldest version that works, and so the interface that is asked for.
@@ -37,7 +37,7 @@ impl Ucp {
         let library = library.map_err(|cause| {
             error!(Unavailable, "{cause}; install UCX, or add its directory to LD_LIBRARY_PATH")
         })?;
-        let api = Api::load(&library)?;
+        let api = Api::load(&library).map_err(unavailable)?;
         let mut version = Version(0, 0, 0);
         // SAFETY: the call stores three numbers.
         unsafe { (api.ucp_get_version)(&mut version.0, &mut version.1, &mut version.2) };

@@ -5,8 +5,8 @@ use std::ptr;
 
 use super::sys::{self, Api, Status};
 use crate::device::ProviderInfo;
-use crate::loader::Library;
 pub(super) use crate::loader::call;
+use crate::loader::{Library, unavailable};
 use crate::memory::{Context, Error, ErrorKind, Result, bail, error};
 
 pub(super) struct Driver {
@@ -18,7 +18,8 @@ impl Driver {
         let library = Library::search(&["libcuda.so.1"], &mut info.searched)
             .map_err(|cause| error!(Unavailable, "{cause}; it comes with the NVIDIA driver"))?;
         info.library = Some(library.path().into());
-        let driver: &Self = Box::leak(Box::new(Self { api: Api::load(&library)? }));
+        let driver: &Self =
+            Box::leak(Box::new(Self { api: Api::load(&library).map_err(unavailable)? }));
 
         let mut version = 0;
         // SAFETY: the call stores one integer, and may precede `cuInit`.

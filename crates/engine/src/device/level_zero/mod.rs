@@ -21,7 +21,7 @@ use self::gpu::Gpu;
 use self::status::{call, list};
 use self::sys::{Api, ComponentVersion, Handle};
 use super::{DeviceInfo, Provider, ProviderInfo};
-use crate::loader::{Installation, c_text};
+use crate::loader::{Installation, c_text, unavailable};
 use crate::memory::{DeviceId, ErrorKind, Result, Vendor};
 
 pub(super) fn open() -> Provider {
@@ -34,7 +34,7 @@ fn discover(info: &mut ProviderInfo) -> Result<Vec<(DeviceInfo, Gpu)>> {
     info.notes = installation.notes();
     let loader = installation.open_loader()?;
     info.library = Some(loader.path().into());
-    let api: &Api = Box::leak(Box::new(Api::load(&loader)?));
+    let api: &Api = Box::leak(Box::new(Api::load(&loader).map_err(unavailable)?));
 
     // SAFETY: the call takes no pointer. No flag asks for every kind of device.
     let (started, drivers) = installation.with_drivers(|| unsafe { call!(api, zeInit(0)) })?;

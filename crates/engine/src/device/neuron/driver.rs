@@ -2,7 +2,7 @@
 
 use super::sys::{self, Api, Status, Version};
 use crate::device::ProviderInfo;
-use crate::loader::{Library, call};
+use crate::loader::{Library, call, unavailable};
 use crate::memory::{Error, ErrorKind, Result, TryOnce, error};
 
 pub(super) struct Driver {
@@ -16,7 +16,8 @@ impl Driver {
         let library = Library::search(&candidates, &mut info.searched)
             .map_err(|cause| error!(Unavailable, "{cause}; it comes with the AWS Neuron SDK"))?;
         info.library = Some(library.path().into());
-        let driver = Self { api: Api::load(&library)?, started: TryOnce::new() };
+        let driver =
+            Self { api: Api::load(&library).map_err(unavailable)?, started: TryOnce::new() };
 
         let mut version = Version { numbers: [0; _], detail: [0; _], git_hash: [0; _] };
         // SAFETY: the call stores at most the given number of bytes.

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use super::sys::{self, Api, Ordinal, Status};
 use crate::device::ProviderInfo;
-use crate::loader::{Library, call};
+use crate::loader::{Library, call, unavailable};
 use crate::memory::{Error, ErrorKind, Result, bail, error};
 
 const SONAMES: [&str; 3] = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"];
@@ -22,7 +22,8 @@ impl Driver {
             None => search(&mut info.searched)?,
         };
         info.library = Some(library.path().into());
-        let driver: &Self = Box::leak(Box::new(Self { api: Api::load(&library)? }));
+        let driver: &Self =
+            Box::leak(Box::new(Self { api: Api::load(&library).map_err(unavailable)? }));
 
         let mut version = 0;
         // SAFETY: the call stores one integer.
