@@ -62,16 +62,37 @@ def _loop_cost(this: Round) -> float:
     return float(subprocess.check_output([this.lanebench, "overhead"]))
 
 
-def _default_run(this: Round) -> tuple[float, float]:
-    """Seconds from start to exit, and the MiB of the largest process."""
-    began = time.monotonic()
-    with subprocess.Popen([this.lanebench, "run"], stdout=subprocess.DEVNULL) as process:
+def time_and_memory(this: Round, flags: str = "") -> tuple[float, float]:
+    """Seconds from a run's start to its exit, and the MiB of its largest process."""
+    began, command = time.monotonic(), [this.lanebench, "run", *flags.split()]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status != 0:
-        raise Failed("lanebench run")
+        raise Failed(f"lanebench run {flags}")
     return time.monotonic() - began, usage.ru_maxrss / 1024
 
 
+def time_per_descriptor(flags: str, batch: int) -> Measure:
+    def take(this: Round) -> float:
+        row = this.row(f"{flags} --batch_size {batch}")
+        return float(row["seconds"] / row["requests"]) / batch * 1e9
+
+    return Measure((take,), "ns")
+
+
+def memory_per_descriptor(flags: str, batch: int) -> Measure:
+    """What the second half of the batch adds, so that fixed costs drop out."""
+
+    def take(this: Round) -> float:
+        half, whole = (
+            time_and_memory(this, f"{flags} --batch_size {count} --num_iter 2")[1]
+            for count in (batch // 2, batch)
+        )
+        return (whole - half) * (1 << 20) / (batch // 2)
+
+    return Measure((take,), "B")
+
+
 LOOP_COST = Measure((_loop_cost,), "ns")
-DEFAULT_RUN_TIME = Measure((lambda this: _default_run(this)[0],), "s")
-DEFAULT_RUN_MEMORY = Measure((lambda this: _default_run(this)[1],), "MiB")
+DEFAULT_RUN_TIME = Measure((lambda this: time_and_memory(this)[0],), "s")
+DEFAULT_RUN_MEMORY = Measure((lambda this: time_and_memory(this)[1],), "MiB")

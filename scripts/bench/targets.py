@@ -159,4 +159,21 @@ def overhead() -> Iterator[Target]:
         yield Target(name, case, ours, "budget", constant(budget, ours.unit), most=1)
 
 
-ALL = [*gpu(), *gpu_copy_choice(), *host(), *network(), *storage(), *overhead()]
+def linearity() -> Iterator[Target]:
+    """The cost of one descriptor in a request of a million, beside that in a tenth as many."""
+    rebuilt = "--block_size 64 --layout scattered --total_buffer_size 64M --recreate_xfer"
+    for path, flags, needs in [
+        ("IPC", "--backend IPC", ()),
+        ("TCP", "--backend TCP", ()),
+        ("VRAM to VRAM", GPU_TO_GPU, ("cuda",)),
+    ]:
+        for what, cost, addresses in [
+            ("time", measures.time_per_descriptor, "rotating"),
+            ("memory", measures.memory_per_descriptor, "fixed"),
+        ]:
+            row = f"{rebuilt} {flags} --addresses {addresses}"
+            large, small = cost(row, 1_000_000), cost(row, 100_000)
+            yield Target("L", f"{path}, {what}, 1,000,000", large, "100,000:", small, needs, most=2)
+
+
+ALL = [*gpu(), *gpu_copy_choice(), *host(), *network(), *storage(), *overhead(), *linearity()]
