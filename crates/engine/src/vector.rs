@@ -5,10 +5,14 @@
 pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
     {
+        /// # Safety
+        /// The processor must have AVX-512.
         #[target_feature(enable = "avx512f")]
         fn with_avx512<T>(work: impl FnOnce() -> T) -> T {
             work()
         }
+        /// # Safety
+        /// The processor must have AVX2.
         #[target_feature(enable = "avx2")]
         fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
             work()
