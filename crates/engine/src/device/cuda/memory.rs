@@ -4,11 +4,11 @@ use std::ffi::c_int;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use super::driver::call;
-use super::gpu::Gpu;
+use super::gpu::{Current, Gpu};
 use super::sys::{self, IpcHandle};
 use super::vmm::VirtualMapping;
 use crate::device::{Export, Memory};
-use crate::memory::{Result, bail};
+use crate::memory::{Result, bail, check_range};
 
 /// The driver packs smaller allocations into blocks of this size, and shares whole blocks.
 const SHARING_UNIT: usize = 2 << 20;
@@ -57,7 +57,26 @@ impl CudaMemory {
         let (mut base, flags) = (0, sys::IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
         // SAFETY: the call stores one address, and checks the handle.
         unsafe { call!(gpu.driver, cuIpcOpenMemHandle_v2(&mut base, handle, flags))? };
-        Ok(Self { gpu, address: base + export.offset, len, origin: Origin::Imported { base } })
+        let mut memory = Self { gpu, address: base, len, origin: Origin::Imported { base } };
+        if check_range(export.offset, len, memory.allocation(&current)?.1).is_err() {
+            bail!(
+                PeerLost,
+                "the peer's device memory does not hold {len} bytes at {}",
+                export.offset
+            );
+        }
+        memory.address += export.offset;
+        Ok(memory)
+    }
+
+    /// The start and length of the allocation that holds the memory.
+    fn allocation(&self, _: &Current) -> Result<(usize, usize)> {
+        let (mut base, mut len) = (0, 0);
+        // SAFETY: the call stores two integers.
+        unsafe {
+            call!(self.gpu.driver, cuMemGetAddressRange_v2(&mut base, &mut len, self.address))?
+        };
+        Ok((base, len))
     }
 
     fn mapped(gpu: &'static Gpu, mapping: VirtualMapping, len: usize) -> Self {
@@ -106,12 +125,9 @@ impl Memory for CudaMemory {
         if let Origin::Virtual(mapping) = &self.origin {
             return mapping.export(&current);
         }
-        let (mut base, mut len, mut handle) = (0, 0, IpcHandle([0; 64]));
-        // SAFETY: the calls store two integers and one handle.
-        unsafe {
-            call!(driver, cuMemGetAddressRange_v2(&mut base, &mut len, self.address))?;
-            call!(driver, cuIpcGetMemHandle(&mut handle, base))?;
-        }
+        let ((base, _), mut handle) = (self.allocation(&current)?, IpcHandle([0; 64]));
+        // SAFETY: the call stores one handle.
+        unsafe { call!(driver, cuIpcGetMemHandle(&mut handle, base))? };
         Ok(Export { handle: handle.0.into(), offset: self.address - base, fd: None })
     }
 

@@ -130,7 +130,8 @@ impl CudaQueue {
             if event == Handle::default() {
                 call!(self.gpu.driver, cuEventCreate(&mut event, sys::EVENT_DISABLE_TIMING))?;
             }
-            call!(self.gpu.driver, cuEventRecord(event, self.stream))?;
+            call!(self.gpu.driver, cuEventRecord(event, self.stream))
+                .inspect_err(|_| self.idle_events.push(event))?;
         }
         Ok(Completion::Event(event))
     }
@@ -147,7 +148,7 @@ impl CudaQueue {
                 if launcher.has_passed(sequence) {
                     return Ok(true);
                 }
-                self.vain_looks += 1;
+                self.vain_looks = self.vain_looks.wrapping_add(1);
                 if !self.vain_looks.is_multiple_of(LOOKS_PER_QUERY) {
                     return Ok(false);
                 }
