@@ -5,6 +5,7 @@
 //! stays within [`WINDOW`] of what the application has taken, and learns how far that is by a get.
 
 use std::ffi::c_void;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{ptr, slice};
@@ -48,7 +49,7 @@ pub(super) struct Sender {
     unreported: bool,
     sending: Option<Request>,
     fetching: Option<Request>,
-    counters: RemoteKey,
+    counters: ManuallyDrop<RemoteKey>,
     outbox: Arc<Outbox>,
     sent: u64,
     arrived: u64,
@@ -63,7 +64,8 @@ impl Sender {
         counters: &PackedKey,
         outbox: Arc<Outbox>,
     ) -> Result<Self> {
-        let (counters, sending, fetching) = (endpoint.unpack(counters)?, None, None);
+        let (counters, sending, fetching) =
+            (ManuallyDrop::new(endpoint.unpack(counters)?), None, None);
         let (sent, arrived, taken) = (0, 0, 0);
         Ok(Self { unreported: false, sending, fetching, counters, outbox, sent, arrived, taken })
     }
@@ -117,6 +119,16 @@ impl Sender {
             self.taken = fetched.taken.load(Ordering::Acquire);
         }
         Ok(self.fetching.is_none())
+    }
+}
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        // After a time-out a get may still use the key, which then has to stay.
+        if self.fetching.as_ref().is_none_or(|get| get.status() != sys::UCS_INPROGRESS) {
+            // SAFETY: the field is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.counters) };
+        }
     }
 }
 
