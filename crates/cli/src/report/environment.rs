@@ -28,7 +28,7 @@ impl Environment {
         let system = rustix::system::uname();
         let cpuinfo = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
         Self {
-            version: env!("CARGO_PKG_VERSION").into(),
+            version: env!("LANEBENCH_VERSION").into(),
             host_name: system.nodename().to_string_lossy().into(),
             kernel: system.release().to_string_lossy().into(),
             cpu_model: cpu_model(&cpuinfo),

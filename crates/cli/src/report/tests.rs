@@ -151,7 +151,7 @@ fn each_row_is_saved_and_an_old_file_lasts_until_the_first() {
     let last = load(&path);
     assert_eq!((last.status, last.error.as_deref()), (Status::Failed, Some("the target died")));
     assert_eq!((last.rows.len(), &last.settings["seed"]), (1, &7.into()));
-    assert_eq!(last.environment.version, env!("CARGO_PKG_VERSION"));
+    assert_eq!(last.environment.version, env!("LANEBENCH_VERSION"));
     assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o640);
     assert_eq!(fs::read_dir(&directory).unwrap().count(), 1);
 }
