@@ -108,6 +108,9 @@ fn a_slow_receiver_holds_back_the_sender_but_not_the_region_and_loses_nothing() 
     let (target, region) = target_with(buffer);
     let mut initiator = Initiator::to(&target);
     let transfer = initiator.prepare();
+    if transfer.route().staged {
+        return lanebench_test_drivers::prerequisite::skip("process_vm_writev");
+    }
     let lane = &mut initiator.lane;
     let payload = |index: usize| vec![index as u8; MAX_NOTIFICATION_LEN - index];
     let tickets: Vec<_> =

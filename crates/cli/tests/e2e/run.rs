@@ -118,7 +118,7 @@ fn huge_pages_are_used_or_their_lack_is_explained() {
     for memory in ["shared", "private"] {
         let flags = format!("run {SMALL} --use_hugepages --host_memory {memory} --json -");
         let too_many = format!("{flags} --total_buffer_size {}", (free + 1) << 21);
-        on_host(&too_many).failed(1, &["huge pages", "vm.nr_hugepages"]);
+        on_host(&too_many).failed(1, &["huge pages", "hugepages-2048kB/nr_hugepages"]);
         if free >= 4 {
             on_host(&flags).verified_row();
         } else {

@@ -141,6 +141,7 @@ pub struct RegionId(pub(super) u64);
 
 /// A registered [`Buffer`]. Dropping it deregisters the buffer, whose memory is then held until
 /// every peer that uses it has acknowledged or died.
+#[must_use = "dropping a region deregisters it"]
 pub struct Region {
     pub(super) shared: Arc<Shared>,
     pub(super) memory: Arc<LocalMemory>,

@@ -133,7 +133,8 @@ fn explain<T>(mapped: rustix::io::Result<T>, len: usize, huge_pages: bool) -> Re
     match mapped {
         Err(errno) if huge_pages => Err(error!(
             OutOfMemory,
-            "{} huge pages of 2 MiB are not free ({errno}); reserve more with `sysctl vm.nr_hugepages`",
+            "{} huge pages of 2 MiB are not free ({errno}); reserve more in \
+             /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages",
             len / HUGE_PAGE
         )),
         other => other.context("cannot map host memory"),

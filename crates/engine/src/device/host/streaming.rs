@@ -19,7 +19,8 @@ const MIN_BLOCK: usize = 1024;
 pub(super) unsafe fn copy(blocks: &[BlockCopy]) {
     for (index, &block) in blocks.iter().enumerate() {
         let overlaps = block.from.abs_diff(block.to) < block.len;
-        // SAFETY: the caller vouches for the ranges.
+        // SAFETY: the caller vouches for the ranges. Where blocks overlap each other, a later one
+        // meets streamed bytes before the fence; their order is unspecified, and no reference exists.
         unsafe {
             if block.len < MIN_BLOCK || overlaps {
                 memmove(block);

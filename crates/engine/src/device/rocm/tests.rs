@@ -35,6 +35,7 @@ fn constants_and_sizes_match_the_header() {
         return;
     }
     let prelude = "#define __HIP_PLATFORM_AMD__
+        #define LITTLEENDIAN_CPU
         #include <hip/hip_runtime_api.h>
         #include <hsa/hsa_ext_amd.h>";
     let ipc_flags = format!(
