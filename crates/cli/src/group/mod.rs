@@ -39,5 +39,5 @@ pub(crate) use interrupt::{Interrupted, catch_interrupts, check as check_interru
 pub(crate) use machine::{Machine, peer_access};
 pub(crate) use meeting::{Role, Server, Venue, meet, withdraw};
 use relay::Relay;
-pub(crate) use row::{measure_row, measure_stages};
+pub(crate) use row::{measure_row, measure_stages, measure_without_limit};
 use supervisor::Group;

@@ -21,7 +21,17 @@ pub(crate) fn measure_row(
     shape: Shape,
     index: usize,
 ) -> Result<Row> {
-    Ok(measure(bench, workload, shape, index, false)?.0)
+    Ok(measure(bench, workload, shape, index, Extra::Limit)?.0)
+}
+
+/// The same without the plain copy, for a caller that shows no limit.
+pub(crate) fn measure_without_limit(
+    bench: &mut Bench,
+    workload: &Workload,
+    shape: Shape,
+    index: usize,
+) -> Result<Row> {
+    Ok(measure(bench, workload, shape, index, Extra::Nothing)?.0)
 }
 
 /// A row as nixlbench takes it: the timed phase follows the warm-up as closely as the check allows,
@@ -32,7 +42,15 @@ pub(crate) fn measure_stages(
     shape: Shape,
     index: usize,
 ) -> Result<(Row, Vec<Tally>)> {
-    measure(bench, workload, shape, index, true)
+    measure(bench, workload, shape, index, Extra::Stages)
+}
+
+/// What is measured besides the row itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extra {
+    Nothing,
+    Limit,
+    Stages,
 }
 
 fn measure(
@@ -40,8 +58,9 @@ fn measure(
     workload: &Workload,
     shape: Shape,
     index: usize,
-    stages: bool,
+    extra: Extra,
 ) -> Result<(Row, Vec<Tally>)> {
+    let stages = extra == Extra::Stages;
     let walk = Walk::of_row(workload, shape, bench.plan.span);
     let described =
         bench.load(&Job { stages, ..Job::of_workload(workload, Requests::Walk(walk)) })?;
@@ -55,7 +74,7 @@ fn measure(
 
     let (quarter, whole_ring) = (workload.duration / 4, walk.count as u64);
     let warm_up = bench.drive(phase(workload.warmup_iter, quarter, whole_ring))?;
-    let plain = if medium.is_none() && !stages {
+    let plain = if medium.is_none() && extra == Extra::Limit {
         bench.drive(Phase { yardstick: true, ..phase(None, quarter, whole_ring) })?.tallies
     } else {
         Vec::new()

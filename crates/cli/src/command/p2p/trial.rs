@@ -6,7 +6,7 @@ use anyhow::{Error, Result, ensure};
 use clap::Args;
 use lanebench_engine::DeviceId;
 
-use crate::group::{Bench, Interrupted, measure_row};
+use crate::group::{Bench, Interrupted, measure_without_limit};
 use crate::plan::Plan;
 use crate::report::Row;
 use crate::settings::{Settings, format_size, parse_size, parse_time, parse_timeout};
@@ -103,7 +103,12 @@ impl Trials {
         for (index, (name, flags)) in measurements.into_iter().enumerate() {
             let settings = self.settings(&format!("{ends} {flags}"))?;
             let workload = settings.workload();
-            let why = match measure_row(&mut bench, workload, workload.sweep.largest(), index) {
+            let why = match measure_without_limit(
+                &mut bench,
+                workload,
+                workload.sweep.largest(),
+                index,
+            ) {
                 Ok(Row { failure: Some(wrong), .. }) => format!("delivered wrong bytes: {wrong}"),
                 Ok(row) => {
                     rows.push(row);
