@@ -11,7 +11,7 @@ pub(crate) struct Nics {
     /// NICs to use: interfaces or IP addresses for TCP, devices for LIBFABRIC and UCX
     #[arg(long, help_heading = NETWORK, value_name = "NICS")]
     #[arg(action = ArgAction::Set, value_delimiter = ',')]
-    device_list: Vec<String>,
+    pub(super) device_list: Vec<String>,
 
     /// TCP connections for each thread and NIC
     #[arg(long, help_heading = NETWORK, value_name = "N", default_value = "1")]

@@ -253,3 +253,14 @@ fn help_starts_with_the_common_flags() {
     assert_eq!(headings, [&general[..], &["Network", "NIXL plugins", FILES]].concat());
     assert!(help.starts_with("Measure\n"), "{help}");
 }
+
+#[test]
+fn a_server_keeps_its_nics_only_for_a_client_that_can_use_them() {
+    let server = Settings::from_flags("--device_list lo").local().clone();
+    let nvshmem = "--worker_type nvshmem --initiator_seg_type VRAM --target_seg_type VRAM";
+    for (client, nics) in [("--backend TCP", vec!["lo"]), (nvshmem, vec![])] {
+        let workload = Settings::from_flags(client).workload().clone();
+        let settings = Settings::of_server(workload, server.clone(), &[]).unwrap();
+        assert_eq!(settings.local().nics.names(), nics);
+    }
+}

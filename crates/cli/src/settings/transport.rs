@@ -57,9 +57,17 @@ impl Transport {
         self.worker_type == WorkerType::Native && self.native_backend().is_none_or(|it| it == kind)
     }
 
+    fn takes_devices(&self) -> bool {
+        self.worker_type == WorkerType::Native
+            || matches!(self.plugin(), Some("UCX" | "GPUNETIO" | "GUSLI"))
+    }
+
     /// Resets what concerns other transports, since a server's clients each choose their own.
     pub(super) fn drop_idle_flags(&self, local: &mut Local) {
         local.nixl.keep_for(self.plugin());
+        if !self.takes_devices() {
+            local.nics.device_list.clear();
+        }
         if !self.may_use(BackendKind::Tcp) {
             local.nics.tcp_connections = 1;
         }
@@ -107,7 +115,6 @@ pub(super) fn check(workload: &Workload, local: &Local) -> Result<()> {
     let native = (is_native, "--worker_type native");
     let nixl = (plugin.is_some(), "--worker_type nixl");
     let pooled = matches!(plugin, Some("UCX" | "LIBFABRIC"));
-    let takes_devices = is_native || matches!(plugin, Some("UCX" | "GPUNETIO" | "GUSLI"));
     let tcp = (transport.may_use(BackendKind::Tcp), "--worker_type native --backend TCP");
     let libfabric =
         (transport.may_use(BackendKind::Libfabric), "--worker_type native --backend LIBFABRIC");
@@ -121,7 +128,7 @@ pub(super) fn check(workload: &Workload, local: &Local) -> Result<()> {
         (
             "--device_list",
             !local.nics.names().is_empty(),
-            (takes_devices, "the native worker, or NIXL's UCX, GPUNETIO or GUSLI"),
+            (transport.takes_devices(), "the native worker, or NIXL's UCX, GPUNETIO or GUSLI"),
         ),
     ] {
         ensure!(!given || met, "{flag} would have no effect; drop it, or use {needed}");
