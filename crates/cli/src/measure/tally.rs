@@ -119,7 +119,8 @@ pub(crate) fn interval<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> f64 
 pub(crate) fn latency(tallies: &[Tally]) -> Result<Latency> {
     let mut all = histogram()?;
     for &(latency, count) in tallies.iter().flat_map(|tally| &tally.latencies) {
-        all.saturating_record_n(latency, count);
+        // Counts may come from another host, and their sum must not overflow.
+        all.saturating_record_n(latency, count.min(u64::MAX - all.len()));
     }
     let max = tallies.iter().map(|tally| tally.max_latency).max().unwrap_or_default();
     let at = |quantile| all.value_at_quantile(quantile).min(max) as f64 / 1e3;
@@ -129,6 +130,13 @@ pub(crate) fn latency(tallies: &[Tally]) -> Result<Latency> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn absurd_counts_do_not_overflow() {
+        let mut absurd = tally(0, [1000, 900_000]);
+        absurd.latencies.iter_mut().for_each(|(_, count)| *count = u64::MAX);
+        assert!((1.0..1.01).contains(&latency(&[absurd]).unwrap().p50));
+    }
 
     /// Requests that follow each other without a gap.
     fn tally(started_at: u64, latencies: impl IntoIterator<Item = u64>) -> Tally {
