@@ -3,7 +3,8 @@
 use std::fs::read_to_string;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Resource, getrlimit};
 
 use crate::plan::{RankPlan, Side};
 use crate::rank::free_bytes;
@@ -14,6 +15,11 @@ const BYTES_PER_DESCRIPTOR: u64 = 72;
 
 /// `ranks` are those that run on this host.
 pub(crate) fn check_host_memory(workload: &Workload, ranks: &[RankPlan]) -> Result<()> {
+    let address_space = getrlimit(Resource::As).current;
+    for rank in ranks {
+        check_fits(workload, [rank].into_iter(), address_space)
+            .context("`ulimit -v` is too low")?;
+    }
     check_fits(workload, ranks.iter(), available_bytes(Path::new("/")))
 }
 

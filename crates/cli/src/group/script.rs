@@ -182,7 +182,7 @@ mod tests {
     fn the_limit_on_a_message_leaves_room_for_a_large_plan() {
         let (script, [start, ..]) = target(
             "--mode MG --num_initiator_dev 1024 --num_target_dev 1024 --num_threads 2 \
-             --total_buffer_size 1000000T",
+             --total_buffer_size 1000T",
         );
         let len = serde_json::to_vec(&start).unwrap().len() as u64;
         assert!(len > MESSAGE_BASE_LEN && 2 * len < script.max_message_len(), "{len}");

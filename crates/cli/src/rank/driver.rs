@@ -4,7 +4,7 @@ use std::sync::RwLock;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use lanebench_engine::Buffer;
 
 use super::numa::Numa;
@@ -127,7 +127,11 @@ pub(super) fn run_phase<'a>(
         drop(closed);
         threads
             .into_iter()
-            .map(|thread| thread?.join().map_err(|_| anyhow!("a thread panicked"))?)
+            .map(|thread| {
+                let remedy =
+                    "cannot start a thread; lower --num_threads, or raise ulimit -u and -v";
+                thread.context(remedy)?.join().map_err(|_| anyhow!("a thread panicked"))?
+            })
             .collect()
     })
 }

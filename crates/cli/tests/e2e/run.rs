@@ -112,6 +112,15 @@ fn bad_input_is_refused_with_status_2_and_an_earlier_result_is_kept() {
 }
 
 #[test]
+fn a_run_that_exceeds_the_limit_on_address_space_is_refused() {
+    let script =
+        "ulimit -v 1048576; exec \"$0\" run --block_size 1 --batch_size 4M --pipeline_depth 16";
+    let mut shell = std::process::Command::new("sh");
+    Ended::of(shell.args(["-c", script]).arg(lanebench("").get_program()))
+        .failed(2, &["ulimit -v", "1 GiB is available"]);
+}
+
+#[test]
 fn huge_pages_are_used_or_their_lack_is_explained() {
     let pages = "/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages";
     let free: u64 = fs::read_to_string(pages).map_or(0, |text| text.trim().parse().unwrap());
