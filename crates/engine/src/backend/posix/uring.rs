@@ -10,7 +10,9 @@ use crate::memory::{Context, Op, Result, error};
 struct Uring(IoUring);
 
 pub(super) fn open(size: u32) -> Result<Box<dyn KernelQueue>> {
-    let ring = IoUring::new(size).map_err(|cause| {
+    // From Linux 5.19, a completion can set a flag instead of interrupting the polling thread.
+    let ring = IoUring::builder().setup_coop_taskrun().setup_taskrun_flag().build(size);
+    let ring = ring.or_else(|_| IoUring::new(size)).map_err(|cause| {
         let why = match cause.raw_os_error() {
             Some(libc::EPERM | libc::EACCES) => {
                 "it is forbidden, by `sysctl kernel.io_uring_disabled` or a container's seccomp \
@@ -23,6 +25,16 @@ pub(super) fn open(size: u32) -> Result<Box<dyn KernelQueue>> {
         error!(Unavailable, "cannot use io_uring: {why} ({cause}); set {} to AIO", super::API)
     })?;
     Ok(Box::new(Uring(ring)))
+}
+
+impl Uring {
+    /// Submits what is queued. The kernel posts waiting completions on the way back.
+    fn enter(&self) -> Result<()> {
+        match self.0.submit().map_err(|cause| (cause.raw_os_error(), cause)) {
+            Ok(_) | Err((Some(libc::EAGAIN | libc::EBUSY | libc::EINTR), _)) => Ok(()),
+            Err((_, cause)) => Err(cause).context("cannot submit to io_uring"),
+        }
+    }
 }
 
 impl KernelQueue for Uring {
@@ -43,16 +55,13 @@ impl KernelQueue for Uring {
     }
 
     fn submit(&mut self) -> Result<()> {
-        if self.0.submission().is_empty() {
-            return Ok(());
-        }
-        match self.0.submit().map_err(|cause| (cause.raw_os_error(), cause)) {
-            Ok(_) | Err((Some(libc::EAGAIN | libc::EBUSY | libc::EINTR), _)) => Ok(()),
-            Err((_, cause)) => Err(cause).context("cannot submit to io_uring"),
-        }
+        if self.0.submission().is_empty() { Ok(()) } else { self.enter() }
     }
 
     fn reap(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
+        if self.0.submission().taskrun() {
+            self.enter()?;
+        }
         completions.extend(self.0.completion().map(|entry| Completion {
             slot: entry.user_data() as usize,
             result: entry.result().into(),
