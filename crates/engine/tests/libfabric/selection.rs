@@ -6,6 +6,7 @@ use std::path::Path;
 
 use lanebench_engine::{Buffer, ErrorKind, Location, Result, Route};
 use lanebench_test_drivers::Emulation;
+use lanebench_test_drivers::Installed;
 use lanebench_test_drivers::level_zero::{Card, LevelZero, Loader};
 use lanebench_test_drivers::libfabric::{self, Libfabric};
 
@@ -78,7 +79,7 @@ pub(crate) fn add_pair(sysfs: &Path, bus: u8, nic: &str) {
 }
 
 /// Runs `body` where the first GPU is beside mlx5_1, and the second beside mlx5_0.
-fn with_two_pairs(rules: &Libfabric, body: impl FnOnce()) {
+fn with_two_pairs(rules: &Libfabric, body: impl FnOnce(&Installed)) {
     let (Some(loader), sysfs) = (Loader::conda_forge(), tempfile::tempdir().unwrap()) else {
         return;
     };
@@ -86,13 +87,13 @@ fn with_two_pairs(rules: &Libfabric, body: impl FnOnce()) {
     add_pair(sysfs.path(), 0x21, "mlx5_0");
     let cards = LevelZero::of([Card::discrete(0x11), Card::discrete(0x21)]);
     let emulation = Emulation::new().level_zero(&loader, &cards).libfabric(rules);
-    emulation.env("LANEBENCH_SYSFS_ROOT", sysfs.path()).run(|_| body());
+    emulation.env("LANEBENCH_SYSFS_ROOT", sysfs.path()).run(body);
 }
 
 #[test]
 fn device_memory_takes_the_nearest_of_the_nics_that_are_allowed_also_when_it_is_staged() {
     for device_memory in [true, false] {
-        with_two_pairs(&Libfabric { device_memory, ..Libfabric::verbs() }, || {
+        with_two_pairs(&Libfabric { device_memory, ..Libfabric::verbs() }, |_| {
             let (first, second) = (gpu("level-zero:0"), gpu("level-zero:1"));
             for (from, to, nics, words) in [
                 (first, second, &[][..], "from mlx5_1 to mlx5_0"),
@@ -112,10 +113,12 @@ fn device_memory_takes_the_nearest_of_the_nics_that_are_allowed_also_when_it_is_
 #[test]
 fn a_gpu_whose_nearest_nic_fails_is_staged_through_another() {
     let broken_domain = Some("mlx5_1".into());
-    with_two_pairs(&Libfabric { broken_domain, ..Libfabric::verbs() }, || {
+    with_two_pairs(&Libfabric { broken_domain, ..Libfabric::verbs() }, |installed| {
         let [initiator, target] = [(); 2].map(|()| side(gpu("level-zero:0"), None, &[]));
         let route = route(&initiator, &target).unwrap();
         assert!(route.staged);
         assert_says(route.reason, "from mlx5_0 to mlx5_0, since the nearest NICs failed");
+        // Once with device memory and once without, however many routes were weighed.
+        assert_eq!(installed.count("broken domain"), 2);
     });
 }

@@ -115,6 +115,7 @@ macro_rules! opener {
 opener!(domain(info: sys::Info) => {
     let name = CStr::from_ptr((*info.domain_attr).name).to_string_lossy().into();
     if super::CONFIG.broken_domain.as_ref() == Some(&name) {
+        crate::driver::count("broken domain");
         return -libc::ENODEV;
     }
     let header = sys::Domain { fid: fid(), ops: &DOMAIN, mr: &regions::CALLS };

@@ -1,5 +1,6 @@
 //! One lane over libfabric.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::rail::Rail;
 use super::selection::Selector;
 use crate::backend::{Connection, LocalMemory, Path, PeerLink, RemoteMemory, Settings};
 use crate::device::{Batch, Submitted, Token};
-use crate::memory::{Context, Descriptor, Location, Op, Result};
+use crate::memory::{Context, Descriptor, Error, ErrorKind, Location, Op, Result};
 
 pub(super) struct FabricConnection {
     peer: Arc<dyn PeerLink>,
@@ -20,7 +21,12 @@ pub(super) struct FabricConnection {
     /// The first carries host memory and notifications. The others join the NICs nearest to GPUs.
     /// Only those that need it support device memory, which slows some providers down.
     rails: Vec<Rail>,
+    /// Why a rail could not be opened. Trying it again could cost the whole time-out each time.
+    dead_ends: HashMap<RailKey, Error>,
 }
+
+/// Our NIC, the peer's, and whether it supports device memory.
+type RailKey = (String, String, bool);
 
 struct FabricPath {
     rail: usize,
@@ -47,7 +53,7 @@ impl FabricConnection {
         let offer = selector.first(rdma_only, turn)?;
         let wish = Wish::to_match(&offer, None, turn);
         let rails = vec![Rail::open(&peer, offer, wish, timeout)?];
-        Ok(Self { peer, selector, turn, timeout, rails })
+        Ok(Self { peer, selector, turn, timeout, rails, dead_ends: HashMap::new() })
     }
 
     fn nearest_path(
@@ -68,8 +74,13 @@ impl FabricConnection {
         if let Some(index) = self.rails.iter().position(fits) {
             return path(&self.rails[index], index, local, remote);
         }
+        let key = (offer.nic.clone(), theirs, device_memory);
+        if let Some(failure) = self.dead_ends.get(&key) {
+            return Err(failure.clone());
+        }
+        let rail = Rail::open(&self.peer, offer, wish, self.timeout)
+            .inspect_err(|failure| drop(self.dead_ends.insert(key, failure.clone())))?;
         // It is kept only if the regions can be registered.
-        let rail = Rail::open(&self.peer, offer, wish, self.timeout)?;
         path(&rail, self.rails.len(), local, remote).inspect(|_| self.rails.push(rail))
     }
 }
@@ -105,7 +116,10 @@ impl Connection for FabricConnection {
         let device_memory = [local.buffer.location(), remote.info.location] != [Location::Host; 2];
         match self.nearest_path(local, remote, device_memory) {
             // Staging is the last resort, so any NIC is better than none.
-            Err(refusal) if !device_memory => {
+            Err(refusal)
+                if !device_memory
+                    && matches!(refusal.kind(), ErrorKind::Unavailable | ErrorKind::System) =>
+            {
                 let mut path = path(&self.rails[0], 0, local, remote)?;
                 path.reason += &format!(", since the nearest NICs failed: {refusal}");
                 Ok(Box::new(path))
