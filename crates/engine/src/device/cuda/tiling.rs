@@ -26,6 +26,7 @@ impl Shape {
     pub(super) fn favours_kernel(self, link: Link) -> bool {
         match link {
             Link::FromHost | Link::ToHost => self.count > 1 && self.mean() < 2 << 20,
+            Link::Within | Link::Peer if self.count == 1 => self.bytes < 32 << 20,
             Link::Within | Link::Peer => self.mean() < 128 << 20,
         }
     }
