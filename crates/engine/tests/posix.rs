@@ -164,7 +164,7 @@ fn files_and_memory_are_not_mistaken_for_each_other() {
     let remote_memory = peer.region(memory.id()).unwrap();
     for (options, local, remote, words) in [
         (LaneOptions::default(), memory, remote, "only POSIX reaches a file"),
-        (posix, memory, &remote_memory, "POSIX reaches only files"),
+        (posix.clone(), memory, &remote_memory, "POSIX reaches only files"),
         (posix, file, remote, "must be the remote region"),
     ] {
         let prepared = peer.lane_with(&options).unwrap().prepare(Op::Read, local, remote, &WHOLE);

@@ -66,6 +66,8 @@ impl Lane {
 
     /// Checks and merges `descriptors`, and readies them for the route between the two regions. The
     /// first transfer between two regions also maps and pins them, which takes much longer.
+    ///
+    /// Where a destination overlaps a source or another destination, its bytes are unspecified.
     pub fn prepare(
         &mut self,
         op: Op,

@@ -69,7 +69,7 @@ impl AgentOptions {
 }
 
 /// How to open a [`Lane`](crate::Lane).
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LaneOptions {
     /// This backend or an error. `None` takes the first of [`BackendKind::ALL`] that works.

@@ -50,7 +50,8 @@ impl Buffer {
     ///
     /// # Safety
     /// `len` bytes at `address` must be readable and writable memory at `location` until `owner`
-    /// is dropped. No Rust reference may point to bytes while a transfer can change them.
+    /// is dropped. No `&mut` may point to bytes while the engine or a peer may access them, and no
+    /// `&` while either may write them.
     pub unsafe fn from_raw(
         location: Location,
         address: usize,

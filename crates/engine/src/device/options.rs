@@ -17,7 +17,7 @@ pub enum HostMemory {
 }
 
 /// How to allocate a [`Buffer`](crate::Buffer). Options for another kind of memory are ignored.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct AllocOptions {

@@ -24,8 +24,9 @@ pub struct Topology {
 }
 
 impl Topology {
-    /// This machine: `/sys`, unless `LANEBENCH_SYSFS_ROOT` names another directory.
+    /// This machine, as `/sys` describes it.
     pub fn system() -> Self {
+        // For tests, and not part of the API.
         let replaced = std::env::var_os("LANEBENCH_SYSFS_ROOT").filter(|root| !root.is_empty());
         Self::at(replaced.unwrap_or_else(|| "/sys".into()))
     }

@@ -10,6 +10,7 @@ use super::sysfs::Function;
 
 /// Where a device sits in the machine. What sysfs does not tell is `None` or empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
 pub struct Placement {
     /// The host bridge above it, such as `pci0000:3a`.
