@@ -5,6 +5,7 @@ use std::iter::successors;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use clap::Parser;
+use lanebench_engine::Op;
 
 use super::{Failure, status_of};
 use crate::group::{Bench, Role, Venue, check_host_memory, measure_row, meet, withdraw};
@@ -81,6 +82,9 @@ fn check(flags: SeriesFlags, meeting: MeetingFlags) -> Result<(Series, Meeting)>
     let meeting = meeting.check(&workload.sides, launched.as_ref())?;
     if matches!(meeting.way, Way::Here) && launched.is_some_and(|it| it.has_siblings()) {
         warn("each process of the launcher runs a benchmark of its own; --rendezvous joins them");
+    }
+    if workload.op_type == Op::Read && series.runs()[0].local().files.overwrite {
+        warn("with --overwrite, a READ first replaces the data that it will read");
     }
     ensure!(
         matches!(meeting.way, Way::Here) || workload.medium().is_none(),

@@ -71,9 +71,5 @@ pub(crate) fn read(words: &[OsString]) -> Result<Request> {
     warnings.extend(scope::warnings(&options));
     let announcements = rules::apply(&mut options)?;
     warnings.extend(table::corrections(&options));
-    if options.checks_read_of_named_files() {
-        warnings
-            .push("--check_consistency writes the data to read over that of --filenames".into());
-    }
     Ok(Request::Benchmark(Benchmark { options, announcements, warnings }))
 }

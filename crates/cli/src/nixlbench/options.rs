@@ -1,6 +1,7 @@
 //! The value of every flag, once the command line, the config file and the defaults are merged.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -107,9 +108,13 @@ impl Options {
         self.medium == Some(Medium::Files) && !self.is("filenames", "")
     }
 
-    /// The verifier then has to write what is read. Naming the files is consent to that.
-    pub(super) fn checks_read_of_named_files(&self) -> bool {
-        self.names_files() && self.is("op_type", "READ") && self.is_on("check_consistency")
+    /// The verifier has to write what is read, which harms no file that has yet to be made.
+    pub(super) fn checks_read_of_new_files(&self) -> bool {
+        let is_new = |path| matches!(Path::new(path).try_exists(), Ok(false));
+        self.names_files()
+            && self.is("op_type", "READ")
+            && self.is_on("check_consistency")
+            && self.text("filenames").split(',').all(is_new)
     }
 
     pub(super) fn is_pairwise_sg(&self) -> bool {

@@ -56,8 +56,8 @@ impl Benchmark {
         let settings = Settings::try_from(flags)?;
         ensure!(
             !(self.options.is_on("check_consistency") && settings.reads_user_data()),
-            "--check_consistency cannot know what a READ of volumes should bring; drop it, or add \
-             --overwrite to have them filled first"
+            "--check_consistency cannot know what a READ of existing files or volumes should \
+             bring; drop it, or add --overwrite to have them overwritten first"
         );
         // Roles follow arrival, whatever a launcher has numbered.
         let meeting = meeting.check(&settings.workload().sides, None)?;
@@ -93,7 +93,7 @@ fn words(options: &Options, rank: usize) -> Vec<String> {
 /// What nixlbench does without being asked. Our own flags come later, and so override it.
 fn habits(options: &Options) -> impl Iterator<Item = String> {
     let names_storage = options.names_files() || options.medium == Some(Medium::Volumes);
-    let writes = options.is("op_type", "WRITE") || options.checks_read_of_named_files();
+    let writes = options.is("op_type", "WRITE") || options.checks_read_of_new_files();
     let is_one_gpu = options.is("target_seg_type", "VRAM") && options.is("num_target_dev", "1");
     // Only our own same-host backend gains from memory that a peer can map.
     let is_mapped = options.backend().is_some_and(|name| {

@@ -170,6 +170,11 @@ fn effects(workload: &Workload, local: &Local) -> Result<()> {
         ("--filenames", !files.filenames.is_empty(), on_files),
         ("--filepath", files.filepath.is_some(), scratch),
         ("--overwrite", files.overwrite, own_data),
+        (
+            "--overwrite",
+            files.overwrite,
+            (writes || workload.check_consistency, "--op_type WRITE or --check_consistency"),
+        ),
         ("--num_files", storage.files() != 1, has_offsets),
         ("--storage_enable_direct", storage.storage_enable_direct, has_offsets),
         ("--storage_enable_sync", storage.storage_enable_sync, on_files),

@@ -151,7 +151,10 @@ fn named_files_stay_for_a_later_read_and_scratch_files_do_not() {
     let written = fs::read(&new).unwrap();
     run("--filenames new,old --num_files 2 --num_threads 2 --op_type READ").succeeded();
     assert!(written.len() == 1 << 20 && fs::read(new).unwrap() == written);
+    let checked_read = "--filenames old --op_type READ --check_consistency";
+    run(checked_read).failed(1, &["--overwrite"]);
     assert!(fs::read(old).unwrap() == [&b"kept"[..], &[0xAA; (1 << 19) - 4]].concat());
+    run(&format!("{checked_read} --overwrite")).succeeded();
 }
 
 #[test]

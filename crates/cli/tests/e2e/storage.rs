@@ -151,6 +151,8 @@ fn a_users_file_is_written_only_with_consent() {
     let modified = || fs::metadata(&path).unwrap().modified().unwrap();
     let before = modified();
     disk.run(&format!("{SMALL} --filenames data")).failed(2, &["\"data\" exists", "--overwrite"]);
+    disk.run("--filenames data --overwrite --op_type READ --check_consistency=false")
+        .failed(2, &["--overwrite would have no effect"]);
 
     let read = "--filenames data --op_type READ --num_iter 256 --num_threads 2";
     let result = disk.run(&format!("{read} --block_size 4K --json -")).succeeded().json();
