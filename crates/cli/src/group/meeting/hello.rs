@@ -14,7 +14,7 @@ use crate::group::link::{Link, Nonce, Refusal};
 use crate::rank::Host;
 use crate::settings::{Endpoint, Gpu, Workload};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+const VERSION: &str = env!("LANEBENCH_VERSION");
 /// A process that has only just started may be slower to answer than a short time-out allows.
 const MIN_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -85,7 +85,7 @@ impl Hello {
 
     fn check_version(&self) -> Result<()> {
         ensure!(
-            self.version == VERSION,
+            is_same_build(&self.version, VERSION),
             "{} has lanebench {} and {} has {VERSION}; use one version on all hosts",
             self.host,
             self.version,
@@ -93,6 +93,11 @@ impl Hello {
         );
         Ok(())
     }
+}
+
+/// Each is a version number, and then the commit if its build could tell.
+fn is_same_build(one: &str, other: &str) -> bool {
+    one.split(' ').zip(other.split(' ')).all(|(one, other)| one == other)
 }
 
 /// Tries each address of a name once.
@@ -154,6 +159,15 @@ mod tests {
                 prop_assert!(plan.span >= settings.workload().sweep.largest().block);
             }
         }
+    }
+
+    #[test]
+    fn commits_count_where_both_are_known() {
+        let others = ["1.0 (ab)", "1.0", "1.0 (cd)", "1.1 (ab)", ""];
+        assert_eq!(
+            others.map(|it| is_same_build("1.0 (ab)", it)),
+            [true, true, false, false, false]
+        );
     }
 
     #[test]
