@@ -35,6 +35,7 @@ use clap::{Args, Parser};
 use lanebench_engine::Vendor;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::check::MAX_BATCH;
 pub(crate) use check::parse_timeout;
 pub(crate) use choice::{Choice, name_of};
 pub(crate) use config_keys::{ConfigKey, nearest_name};

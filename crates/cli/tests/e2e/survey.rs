@@ -127,6 +127,7 @@ fn mistakes_are_refused_before_anything_is_measured() {
         ("--gpus cuda:99", "this machine lacks"),
         ("--only nowhere", "matches no path"),
         ("--block_size 20K", "whole pages"),
+        ("--block_size 100G", "--block_size is 100 GiB"),
         ("--duration 0s", "--duration is 0s"),
         ("--filepath /dev/null", "no directory"),
         ("--nixl_library /", "no file"),

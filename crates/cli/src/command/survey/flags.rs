@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::paths::{Backend, End, Path};
 use crate::group::Venue;
 use crate::settings::{
-    Endpoint, Settings, format_size, name_of, parse_size, parse_time, parse_timeout,
+    Endpoint, MAX_BATCH, Settings, format_size, name_of, parse_size, parse_time, parse_timeout,
 };
 
 const SMALL_BLOCK: usize = 4 << 10;
@@ -88,8 +88,8 @@ impl SurveyFlags {
     pub(super) fn check(&self) -> Result<()> {
         let large = self.large_block();
         ensure!(
-            large > PAGE && large.is_multiple_of(PAGE),
-            "--block_size is {}; it must be two or more whole pages of {}",
+            (2..=MAX_BATCH).contains(&(large / PAGE)) && large.is_multiple_of(PAGE),
+            "--block_size is {}; it must be 2 to {MAX_BATCH} whole pages of {}",
             format_size(large as u64),
             format_size(PAGE as u64)
         );
