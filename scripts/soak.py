@@ -19,7 +19,7 @@ CHURN = (
     "--pipeline_depth 4 --recreate_xfer --reregister_mem --notify --warmup_iter 1"
 )
 # How much each count may grow. The allocator's heaps settle slowly, and mappings come and go.
-SLACK = {"KiB resident": 1024, "descriptors": 2, "threads": 0, "mappings": 4}
+SLACK = {"processes": 0, "KiB resident": 1024, "descriptors": 2, "threads": 0, "mappings": 4}
 
 
 def family(pid: int) -> Iterator[Path]:
@@ -34,6 +34,7 @@ def census(pid: int) -> dict[str, int]:
     """Summed over a process and its descendants."""
     counts = dict.fromkeys(SLACK, 0)
     for process in family(pid):
+        counts["processes"] += 1
         status = (process / "status").read_text()
         counts["KiB resident"] += int(status.partition("VmRSS:")[2].split()[0])
         counts["descriptors"] += len(list((process / "fd").iterdir()))
@@ -42,15 +43,16 @@ def census(pid: int) -> dict[str, int]:
     return counts
 
 
-def watch(run: subprocess.Popen[bytes]) -> list[dict[str, int]]:
-    """A census each second, for as long as the run has all its processes."""
-    samples = []
+def watch(run: subprocess.Popen[bytes], seconds: int) -> list[dict[str, int]]:
+    """A census each second of the timed phase, which takes the run's last `seconds`."""
+    samples = {}
     while run.poll() is None:
         # A process or a thread may end while it is being counted.
         with contextlib.suppress(OSError, IndexError):
-            samples.append(census(run.pid))
+            samples[time.monotonic()] = census(run.pid)
         time.sleep(1)
-    return samples[:-2]
+    end = time.monotonic()
+    return [counts for at, counts in samples.items() if end - seconds + 5 < at < end - 5]
 
 
 def typical(samples: list[dict[str, int]]) -> dict[str, int]:
@@ -68,15 +70,15 @@ def main() -> int:
     with subprocess.Popen(
         [*command, f"--duration={options.seconds}s"], stdout=subprocess.PIPE
     ) as run:
-        samples = watch(run)
+        samples = watch(run, options.seconds)
         result = run.communicate()[0]
     if run.returncode != 0:
         return run.returncode
     (row,) = json.loads(result)["rows"]
     print(f"{row['route']['name']}: {row['requests']} requests, verified: {row['verified']}")
-    # The timed phase comes last.
-    timed = samples[-options.seconds + 10 :]
-    first, last = typical(timed[:9]), typical(timed[-9:])
+    first, last = typical(samples[:9]), typical(samples[-9:])
+    if last["processes"] < 2:
+        sys.exit("the ranks were not counted; the kernel must list /proc/PID/task/TID/children")
     for name in SLACK:
         print(f"{name}: {first[name]} at first, {last[name]} at last")
     return int(any(last[name] > first[name] + slack for name, slack in SLACK.items()))

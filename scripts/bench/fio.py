@@ -8,19 +8,18 @@ import tempfile
 from measures import Failed, Measure, Round
 
 ENGINES = {"AIO": "libaio", "URING": "io_uring"}
-FILE_BYTES = 256 << 20
 
 
-def direct(api: str, pattern: str, block: str, depth: int) -> Measure:
+def direct(api: str, pattern: str, block: str, depth: int, mib: int) -> Measure:
     """`pattern` is fio's, such as `randread`. The file is written first, as lanebench's is."""
     flags = (
         f"--name=bench --ioengine={ENGINES[api]} --rw={pattern} --bs={block} --iodepth={depth} "
-        f"--size={FILE_BYTES} --direct=1 --time_based --ramp_time=250ms --output-format=json"
+        f"--size={mib}M --direct=1 --time_based --ramp_time=250ms --output-format=json"
     ).split()
 
     def take(this: Round) -> float:
         with tempfile.NamedTemporaryFile(dir=".") as file:
-            file.write(os.urandom(1 << 20) * (FILE_BYTES >> 20))
+            file.write(os.urandom(1 << 20) * mib)
             file.flush()
             os.fsync(file.fileno())
             name = os.path.basename(file.name)

@@ -88,6 +88,8 @@ def memory_per_descriptor(flags: str, batch: int) -> Measure:
             time_and_memory(this, f"{flags} --batch_size {count} --num_iter 2")[1]
             for count in (batch // 2, batch)
         )
+        if whole <= half:
+            raise Failed(f"the descriptors do not show in the peak memory of: {flags}")
         return (whole - half) * (1 << 20) / (batch // 2)
 
     return Measure((take,), "B")

@@ -8,10 +8,11 @@ from measures import Failed, Measure, Round
 BYTES_PER_RUN = 2 << 30
 
 # Its server listens on every address, so both ends get a network namespace with only loopback.
+# It never writes its source, which would then be one page of zeros: the C library fills it instead.
 SCRIPT = """
 PATH=$PATH:/usr/sbin
 ip link set lo up || exit
-export UCX_TLS=$1 UCX_NET_DEVICES=lo UCX_MODULES=^efa UCX_ALLOC_PRIO=mmap
+export UCX_TLS=$1 UCX_NET_DEVICES=lo UCX_MODULES=^efa UCX_ALLOC_PRIO=heap MALLOC_PERTURB_=1
 shift
 timeout 60 ucx_perftest >&2 &
 while [ -z "$(ss -Hltn)" ] && kill -0 $!; do sleep 0.05; done

@@ -68,7 +68,7 @@ def gpu() -> Iterator[Target]:
 
 def gpu_copy_choice() -> Iterator[Target]:
     """The kernel beside the copy engines, on both sides of each limit that `auto` uses."""
-    within = [("4K", 1), ("64M", 1), ("256M", 1), ("16K", 2), ("1M", 64), ("64M", 4), ("256M", 4)]
+    within = [("4K", 1), ("16M", 1), ("64M", 1), ("16K", 2), ("1M", 64), ("64M", 4), ("256M", 4)]
     across = [("4K", 1), ("1M", 1), ("64M", 1), ("16K", 2), ("1M", 64), ("4M", 16), ("32M", 4)]
     for path, sides, shapes in [
         ("VRAM to VRAM", GPU_TO_GPU, within),
@@ -130,24 +130,27 @@ def network() -> Iterator[Target]:
 
 
 def storage() -> Iterator[Target]:
+    """fio's buffer holds only what is in flight, and ours is as large as the file. Where a processor
+    copies for the device that sets the speed of large blocks, so their target has a small file."""
     for api in fio.ENGINES:
-        for pattern, block, depth in [
-            ("randread", "4K", 1),
-            ("randread", "4K", 32),
-            ("randwrite", "4K", 32),
-            ("read", "1M", 8),
-            ("write", "1M", 8),
+        for pattern, block, depth, mib, least in [
+            ("randread", "4K", 1, 256, 0.95),
+            ("randread", "4K", 32, 256, 0.95),
+            ("randwrite", "4K", 32, 256, 0.95),
+            ("read", "1M", 8, 8, 0.95),
+            ("write", "1M", 8, 8, 0.95),
+            ("read", "1M", 8, 256, None),
         ]:
             order = "blockaligned" if pattern.startswith("rand") else "none"
             ours = bandwidth(
                 f"--backend POSIX --posix_api_type {api} --storage_enable_direct "
                 f"--op_type {pattern.removeprefix('rand')} --randomize_location_mode {order} "
                 f"--block_size {block} --pipeline_depth {depth} "
-                f"--total_buffer_size {fio.FILE_BYTES}"
+                f"--total_buffer_size {mib}M"
             )
-            case = f"{api} {pattern}, {block}, depth {depth}"
-            theirs = fio.direct(api, pattern, block, depth)
-            yield Target("I1", case, ours, "fio", theirs, ("posix", "fio"), 0.95)
+            case = f"{api} {pattern}, {block}, depth {depth}, {mib}M"
+            theirs = fio.direct(api, pattern, block, depth, mib)
+            yield Target("I1", case, ours, "fio", theirs, ("posix", "fio"), least)
 
 
 def overhead() -> Iterator[Target]:
