@@ -81,16 +81,16 @@ def time_per_descriptor(flags: str, batch: int) -> Measure:
 
 
 def memory_per_descriptor(flags: str, batch: int) -> Measure:
-    """What the second half of the batch adds, so that fixed costs drop out."""
+    """What the batch takes beyond one of two blocks, so that fixed costs drop out."""
 
     def take(this: Round) -> float:
-        half, whole = (
+        fixed, whole = (
             time_and_memory(this, f"{flags} --batch_size {count} --num_iter 2")[1]
-            for count in (batch // 2, batch)
+            for count in (2, batch)
         )
-        if whole <= half:
+        if whole <= fixed:
             raise Failed(f"the descriptors do not show in the peak memory of: {flags}")
-        return (whole - half) * (1 << 20) / (batch // 2)
+        return (whole - fixed) * (1 << 20) / batch
 
     return Measure((take,), "B")
 

@@ -130,8 +130,8 @@ def network() -> Iterator[Target]:
 
 
 def storage() -> Iterator[Target]:
-    """fio's buffer holds only what is in flight, and ours is as large as the file. Where a processor
-    copies for the device that sets the speed of large blocks, so their target has a small file."""
+    """fio's buffer holds only what is in flight, and ours is as large as the file. That sets
+    the speed of large blocks where a processor copies for the device, so they get a small file."""
     for api in fio.ENGINES:
         for pattern, block, depth, mib, least in [
             ("randread", "4K", 1, 256, 0.95),
