@@ -101,6 +101,18 @@ c_functions! {
         gpu.unregister_host(address)
     }
 
+    fn cuPointerGetAttributes(gpu, count: c_uint, which: *const c_uint, values: *const *mut c_uint, address: usize) {
+        gpu.current()?;
+        // SAFETY: the caller passes `count` attributes, and a place for the value of each.
+        unsafe {
+            if count != 1 || *which != 2 {
+                misuse!(InvalidValue, "only the memory type is emulated");
+            }
+            **values = gpu.device_pointer_of_host(address).is_ok().into();
+        }
+        Ok(())
+    }
+
     fn cuMemHostGetDevicePointer_v2(gpu, mapped: Out<usize>, address: usize, flags: c_uint) {
         gpu.current()?;
         check_zero("flags", flags.into())?;

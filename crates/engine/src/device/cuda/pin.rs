@@ -1,12 +1,13 @@
 //! The driver's calls for pinning host memory.
 
+use std::ffi::c_uint;
 use std::ptr;
 
 use super::driver::call;
 use super::gpu::{Current, Gpu};
 use super::sys;
 use crate::device::pins::{Pinner, Pins};
-use crate::memory::Result;
+use crate::memory::{Result, bail};
 
 pub(super) static PINS: Pins = Pins::new();
 
@@ -25,7 +26,15 @@ impl Pinner for Gpu {
     }
 
     fn pinned_address(&self, host_address: usize) -> Result<usize> {
-        device_address(self, &self.enter()?, host_address)
+        // Asked first, since a call that fails is an error in the application's compute-sanitizer.
+        let (current, mut kind) = (self.enter()?, 0 as c_uint);
+        let (which, value) = (sys::POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut kind).cast());
+        // SAFETY: the call looks the address up without following it, and stores one integer.
+        unsafe { call!(self.driver, cuPointerGetAttributes(1, &which, &value, host_address))? };
+        if kind == 0 {
+            bail!(Unavailable, "the host memory is not pinned");
+        }
+        device_address(self, &current, host_address)
     }
 }
 

@@ -34,6 +34,7 @@ pub(super) const IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
 pub(super) const MEMHOSTREGISTER_PORTABLE: c_uint = 1;
 pub(super) const MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
 pub(super) const MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
+pub(super) const POINTER_ATTRIBUTE_MEMORY_TYPE: c_int = 2;
 pub(super) const MEM_ALLOCATION_TYPE_PINNED: c_int = 1;
 pub(super) const MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR: c_int = 1;
 pub(super) const MEM_LOCATION_TYPE_DEVICE: c_int = 1;
@@ -109,6 +110,9 @@ c_table! {
             fn cuMemFreeHost(address: *mut c_void) -> Status;
             fn cuMemHostRegister_v2(address: *mut c_void, len: usize, flags: c_uint) -> Status;
             fn cuMemHostUnregister(address: *mut c_void) -> Status;
+            fn cuPointerGetAttributes(
+                count: c_uint, attributes: *const c_int, values: *const *mut c_void, address: usize,
+            ) -> Status;
             fn cuMemHostGetDevicePointer_v2(
                 mapped: *mut DevicePointer, address: *mut c_void, flags: c_uint,
             ) -> Status;
