@@ -20,7 +20,7 @@ const MAX_RUNNING: usize = 256;
 /// each thread block. Beyond this many the event wins.
 const MAX_THREAD_BLOCKS_FOR_FLAG: u32 = 4096;
 /// A failed kernel never raises its flag, so the driver is asked after this many looks in vain.
-const LOOKS_PER_QUERY: u32 = 4096;
+const LOOKS_PER_QUERY: u32 = 256;
 
 pub(super) struct CudaQueue {
     gpu: &'static Gpu,
