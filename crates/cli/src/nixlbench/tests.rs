@@ -140,7 +140,7 @@ fn bad_command_lines_are_refused_with_the_cause() {
         ("--device_list a,b", "has 2 entries"),
         ("--prepared_xfer --reregister_mem", "conflicts"),
         ("--use_device_api", "--gpu_copy kernel"),
-        ("--backend GUSLI --device_list 1:F:a --op_type READ --check_consistency", "of volumes"),
+        ("--backend GUSLI --device_list 1:F:a --op_type READ --check_consistency", "or volumes"),
     ] {
         assert_refused(words, expected);
     }

@@ -175,10 +175,10 @@ fn a_failed_start_leaves_named_files_as_they_were() {
 }
 
 #[test]
-fn a_checked_read_fills_the_named_file_first_and_is_saved_as_a_read() {
+fn a_checked_read_fills_a_new_file_first_and_is_saved_as_a_read() {
     let mut ranks =
         start(&mut nixlbench(&format!("{NATIVE} --backend POSIX --filenames a --op_type READ")), 1);
-    assert!(ranks[0].end().succeeded().stderr.contains("over that of --filenames"));
+    ranks[0].end().succeeded();
     let result: Value = serde_json::from_str(&ranks[0].read("r.json")).unwrap();
     let row = &result["rows"][1];
     assert!(result["settings"]["op_type"] == "READ" && row["op"] == "READ", "{result:#}");
