@@ -47,8 +47,6 @@
 #![warn(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::exit)]
 
 // Each module imports only those above it.
-mod vector;
-
 mod memory;
 
 mod loader;

@@ -1,7 +1,6 @@
 //! Checks descriptors and joins neighbours.
 
-use crate::memory::{Context, Descriptor, Result, check_range};
-use crate::vector::vectorised;
+use crate::memory::{Context, Descriptor, Result, check_range, vectorised};
 
 /// Like [`check_and_merge`], but spares a list that needs no change the copy into `scratch`.
 pub(super) fn checked<'a>(

@@ -1,10 +1,11 @@
-//! Plain types and waiting primitives that every layer shares.
+//! Plain types and small primitives that every layer shares.
 
 mod descriptor;
 mod error;
 mod location;
 mod random;
 mod sync;
+mod vector;
 
 pub(crate) use descriptor::check_range;
 pub use descriptor::{Descriptor, Op};
@@ -14,3 +15,4 @@ pub use location::{DeviceId, Location, Vendor};
 pub(crate) use location::{MemoryInfo, Uuid};
 pub(crate) use random::random;
 pub(crate) use sync::{Backoff, TryOnce, lock};
+pub(crate) use vector::vectorised;

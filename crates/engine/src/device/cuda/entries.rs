@@ -1,8 +1,7 @@
 //! The two formats of the kernel's list, and how blocks are written in them.
 
 use super::tiling::Shape;
-use crate::memory::{Descriptor, Op};
-use crate::vector::vectorised;
+use crate::memory::{Descriptor, Op, vectorised};
 
 /// The bits of each offset in a packed entry. Its length has the rest. `copy.ptx` has both numbers.
 const OFFSET_BITS: u32 = 26;
