@@ -8,7 +8,7 @@ use std::any::Any;
 use std::os::fd::OwnedFd;
 
 use super::{AllocOptions, DeviceInfo, GpuCopy, ProviderInfo};
-use crate::memory::{Descriptor, Location, Op, Result, bail};
+use crate::memory::{Descriptor, Location, Op, Result, bail, check_range};
 
 /// The outcome of opening a vendor's library. It is made once and lives as long as the process.
 pub(crate) struct Provider {
@@ -128,6 +128,20 @@ pub(crate) struct Export {
     pub(crate) offset: usize,
     /// Owned by this value, and passed over a Unix socket.
     pub(crate) fd: Option<OwnedFd>,
+}
+
+impl Export {
+    /// Where its `len` bytes start, once the allocation that the handle names has been mapped.
+    pub(crate) fn address_in(&self, (base, size): (usize, usize), len: usize) -> Result<usize> {
+        if check_range(self.offset, len, size).is_err() {
+            bail!(
+                PeerLost,
+                "the peer's device memory does not hold {len} bytes at {}",
+                self.offset
+            );
+        }
+        Ok(base + self.offset)
+    }
 }
 
 /// A device's access to memory that is not its own.

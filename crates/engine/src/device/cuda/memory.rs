@@ -8,7 +8,7 @@ use super::gpu::{Current, Gpu};
 use super::sys::{self, IpcHandle};
 use super::vmm::VirtualMapping;
 use crate::device::{Export, Memory};
-use crate::memory::{Result, bail, check_range};
+use crate::memory::{Result, bail};
 
 /// The driver packs smaller allocations into blocks of this size, and shares whole blocks.
 const SHARING_UNIT: usize = 2 << 20;
@@ -51,21 +51,14 @@ impl CudaMemory {
             let mapping = VirtualMapping::import(gpu, &current, fd, &export.handle, len)?;
             return Ok(Self::mapped(gpu, mapping, len));
         }
-        let Ok(handle) = export.handle.try_into().map(IpcHandle) else {
+        let Ok(handle) = export.handle[..].try_into().map(IpcHandle) else {
             bail!(PeerLost, "the peer sent a malformed CUDA IPC handle");
         };
         let (mut base, flags) = (0, sys::IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
         // SAFETY: the call stores one address, and checks the handle.
         unsafe { call!(gpu.driver, cuIpcOpenMemHandle_v2(&mut base, handle, flags))? };
         let mut memory = Self { gpu, address: base, len, origin: Origin::Imported { base } };
-        if check_range(export.offset, len, memory.allocation(&current)?.1).is_err() {
-            bail!(
-                PeerLost,
-                "the peer's device memory does not hold {len} bytes at {}",
-                export.offset
-            );
-        }
-        memory.address += export.offset;
+        memory.address = export.address_in(memory.allocation(&current)?, len)?;
         Ok(memory)
     }
 

@@ -6,7 +6,7 @@ use super::gpu::Gpu;
 use super::sys::{self, Address, IpcHandle};
 use crate::device::{Export, Memory};
 use crate::loader::call;
-use crate::memory::{Result, bail, check_range, error};
+use crate::memory::{Result, bail, error};
 
 /// The runtime cuts smaller allocations from blocks of this size, and shares whole blocks.
 const SHARING_UNIT: usize = 2 << 20;
@@ -36,7 +36,7 @@ impl HipMemory {
     }
 
     pub(super) fn import(gpu: &'static Gpu, export: Export, len: usize) -> Result<Self> {
-        let Ok(handle) = export.handle.try_into().map(IpcHandle) else {
+        let Ok(handle) = export.handle[..].try_into().map(IpcHandle) else {
             bail!(PeerLost, "the peer sent a malformed HIP IPC handle");
         };
         let mut base = 0;
@@ -54,14 +54,7 @@ impl HipMemory {
             driver.check("hipIpcOpenMemHandle", status)
         })?;
         let mut memory = Self { gpu, address: base, origin: Origin::Imported { base } };
-        if check_range(export.offset, len, memory.allocation()?.1).is_err() {
-            bail!(
-                PeerLost,
-                "the peer's device memory does not hold {len} bytes at {}",
-                export.offset
-            );
-        }
-        memory.address += export.offset;
+        memory.address = export.address_in(memory.allocation()?, len)?;
         Ok(memory)
     }
 
