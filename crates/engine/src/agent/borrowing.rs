@@ -35,6 +35,7 @@ impl Session {
         key: Key,
         client: ClientId,
     ) -> Arc<Self> {
+        shared.sessions.fetch_add(1, Ordering::Relaxed);
         let next_loan = AtomicU64::new(0);
         Arc::new(Self {
             shared,
@@ -120,6 +121,7 @@ impl Drop for Session {
     fn drop(&mut self) {
         self.channel.close("the connection was dropped");
         self.channel.hang_up();
+        self.shared.sessions.fetch_sub(1, Ordering::Relaxed);
     }
 }
 

@@ -4,6 +4,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::borrowing::Revocation;
@@ -38,7 +39,7 @@ struct Errands {
 }
 
 /// The thread ends when the sender is dropped.
-pub(super) fn spawn(shared: Arc<Shared>) -> Result<mpsc::Sender<Errand>> {
+pub(super) fn spawn(shared: Arc<Shared>) -> Result<(mpsc::Sender<Errand>, JoinHandle<()>)> {
     let (sender, queue) = mpsc::channel();
     let errands = Errands {
         copier: OrderCopier::new(shared.settings.timeout),
@@ -46,8 +47,8 @@ pub(super) fn spawn(shared: Arc<Shared>) -> Result<mpsc::Sender<Errand>> {
         revocations: Vec::new(),
     };
     let thread = std::thread::Builder::new().name("lane-errands".into());
-    thread.spawn(move || errands.run(&queue)).context("cannot start the errand thread")?;
-    Ok(sender)
+    let thread = thread.spawn(move || errands.run(&queue));
+    Ok((sender, thread.context("cannot start the errand thread")?))
 }
 
 impl Errands {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -24,11 +25,13 @@ const PARTING_WAIT: Duration = Duration::from_secs(1);
 /// An endpoint that offers regions of memory to peers and reaches theirs.
 ///
 /// Dropping it deregisters its regions. Memory that a peer has not yet given back stays allocated
-/// until it does or dies. Its [`Peer`]s keep working.
+/// until it does or dies. Its [`Peer`]s keep working. Drop them first if the process is about to
+/// exit: the agent then also waits for its threads.
 pub struct Agent {
     shared: Arc<Shared>,
     address: Address,
     introductions: mpsc::Sender<Introduced>,
+    last_thread: JoinHandle<()>,
 }
 
 impl Agent {
@@ -49,8 +52,8 @@ impl Agent {
         let settings = options.settings()?;
         let (listeners, address) = Listeners::bind(options.listen)?;
         let shared = Shared::new(name, settings, listeners)?;
-        let introductions = service::spawn(shared.clone())?;
-        Ok(Self { shared, address, introductions })
+        let (introductions, last_thread) = service::spawn(shared.clone())?;
+        Ok(Self { shared, address, introductions, last_thread })
     }
 
     /// Lets transfers use `buffer`, and peers read and write all of it, until the region is dropped.
@@ -124,7 +127,10 @@ impl Drop for Agent {
         shared.closing.store(true, Ordering::Release);
         shared.waker.wake();
         let mut backoff = Backoff::new(PARTING_WAIT.min(shared.settings.timeout));
-        while lock(&shared.ledger).has_loans() && backoff.pause() {}
+        // A thread that closed a library while the process exits would race with its destructors.
+        let threads_are_ending =
+            || shared.sessions.load(Ordering::Relaxed) == 0 && !self.last_thread.is_finished();
+        while (lock(&shared.ledger).has_loans() || threads_are_ending()) && backoff.pause() {}
     }
 }
 
@@ -169,5 +175,21 @@ impl Drop for Region {
 impl fmt::Debug for Region {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_tuple("Region").field(&self.id).field(self.buffer()).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_thread_is_left_to_close_the_backends_of_a_dropped_agent() {
+        let [target, initiator] = ["target", "initiator"].map(|name| Agent::new(name).unwrap());
+        drop(initiator.connect(&target.metadata()).unwrap());
+        for agent in [target, initiator] {
+            let shared = Arc::downgrade(&agent.shared);
+            drop(agent);
+            assert_eq!(shared.strong_count(), 0);
+        }
     }
 }

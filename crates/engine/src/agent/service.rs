@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak, mpsc};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -27,6 +28,7 @@ pub(super) struct Introduced {
     pub(super) session: Weak<Session>,
 }
 
+// Fields drop in order, so `shared` is let go before the errand thread is told to end.
 struct Service {
     shared: Arc<Shared>,
     introductions: mpsc::Receiver<Introduced>,
@@ -34,13 +36,14 @@ struct Service {
     links: Vec<Link>,
 }
 
-pub(super) fn spawn(shared: Arc<Shared>) -> Result<mpsc::Sender<Introduced>> {
+/// Starts both of an agent's threads. The handle is of the one that ends last.
+pub(super) fn spawn(shared: Arc<Shared>) -> Result<(mpsc::Sender<Introduced>, JoinHandle<()>)> {
     let (introduce, introductions) = mpsc::channel();
-    let errands = errands::spawn(shared.clone())?;
+    let (errands, last_thread) = errands::spawn(shared.clone())?;
     let service = Service { shared, introductions, errands, links: Vec::new() };
     let thread = std::thread::Builder::new().name("lane-service".into());
     thread.spawn(move || service.run()).context("cannot start the service thread")?;
-    Ok(introduce)
+    Ok((introduce, last_thread))
 }
 
 impl Service {

@@ -1,6 +1,6 @@
 //! What an agent's handles and threads share.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use super::control::{Key, Listeners, Waker};
@@ -19,6 +19,8 @@ pub(super) struct Shared {
     pub(super) inbox: Inbox,
     /// Set when the `Agent` is dropped. The threads stay until nothing is lent or borrowed.
     pub(super) closing: AtomicBool,
+    /// The connections that this agent made, and that are still in use.
+    pub(super) sessions: AtomicUsize,
     backends: [TryOnce<Arc<dyn Backend>>; BackendKind::ALL.len()],
 }
 
@@ -33,6 +35,7 @@ impl Shared {
             ledger: Mutex::default(),
             inbox: Inbox::default(),
             closing: AtomicBool::new(false),
+            sessions: AtomicUsize::new(0),
             backends: [const { TryOnce::new() }; _],
         }))
     }
