@@ -7,12 +7,7 @@ use super::borrowing::Session;
 use super::staging::{Sides, StagedPath, Stager};
 use super::{LaneOptions, Staging};
 use crate::backend::{BackendKind, Connection, LaneSettings, LocalMemory, Path, RemoteMemory};
-use crate::memory::{Context, Error, ErrorKind, Location, Result, bail};
-
-/// Whether a failure only rules out what was tried.
-fn leaves_alternatives(refusal: &Error) -> bool {
-    matches!(refusal.kind(), ErrorKind::Unavailable | ErrorKind::System)
-}
+use crate::memory::{Context, Error, Location, Result, bail};
 
 /// A file is always the remote region, and has one backend, which carries nothing else.
 fn check_files(backend: BackendKind, local: Location, remote: Location) -> Result<()> {
@@ -66,7 +61,7 @@ impl Router {
                         connection,
                     ));
                 }
-                Err(refusal) if leaves_alternatives(&refusal) => {
+                Err(refusal) if refusal.leaves_alternatives() => {
                     passed_over += &format!("; not {backend}: {refusal}");
                 }
                 Err(failure) => {
@@ -123,7 +118,7 @@ impl Router {
                     let reason = path.reason().into();
                     return Ok((Way::Direct(path), reason));
                 }
-                Err(refusal) if !leaves_alternatives(&refusal) => return Err(refusal),
+                Err(refusal) if !refusal.leaves_alternatives() => return Err(refusal),
                 Err(refusal) if self.staging == Staging::Never => {
                     return Err(refusal)
                         .context("there is no direct route, and staging is forbidden");
@@ -146,7 +141,7 @@ impl Router {
                     }
                     return Ok((Way::Staged(path), reason));
                 }
-                Err(refusal) if leaves_alternatives(&refusal) => last_refusal = refusal.to_string(),
+                Err(refusal) if refusal.leaves_alternatives() => last_refusal = refusal.to_string(),
                 Err(failure) => return Err(failure),
             }
         }

@@ -48,6 +48,11 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
+
+    /// Whether it only rules out what was tried.
+    pub(crate) fn leaves_alternatives(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Unavailable | ErrorKind::System)
+    }
 }
 
 impl Display for Error {

@@ -11,7 +11,7 @@ use super::rail::Rail;
 use super::selection::Selector;
 use crate::backend::{Connection, LocalMemory, Path, PeerLink, RemoteMemory, Settings};
 use crate::device::{Batch, Submitted, Token};
-use crate::memory::{Context, Descriptor, Error, ErrorKind, Location, Op, Result};
+use crate::memory::{Context, Descriptor, Error, Location, Op, Result};
 
 pub(super) struct FabricConnection {
     peer: Arc<dyn PeerLink>,
@@ -116,10 +116,7 @@ impl Connection for FabricConnection {
         let device_memory = [local.buffer.location(), remote.info.location] != [Location::Host; 2];
         match self.nearest_path(local, remote, device_memory) {
             // Staging is the last resort, so any NIC is better than none.
-            Err(refusal)
-                if !device_memory
-                    && matches!(refusal.kind(), ErrorKind::Unavailable | ErrorKind::System) =>
-            {
+            Err(refusal) if !device_memory && refusal.leaves_alternatives() => {
                 let mut path = path(&self.rails[0], 0, local, remote)?;
                 path.reason += &format!(", since the nearest NICs failed: {refusal}");
                 Ok(Box::new(path))
