@@ -3,11 +3,10 @@
 use anyhow::Result;
 use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Arg, Args, Command, CommandFactory, ValueEnum, ValueHint};
-use lanebench_engine::BackendKind;
 
 use super::CommandLine;
 use crate::report::Output;
-use crate::settings::OutputOptions;
+use crate::settings::{OutputOptions, native_names};
 
 #[derive(Args)]
 pub(super) struct Completions {
@@ -77,6 +76,5 @@ fn choices(argument: &Arg) -> Vec<PossibleValue> {
         return argument.get_possible_values();
     }
     // Its parser lists no names, since it takes that of any NIXL plugin too.
-    let native = BackendKind::ALL.iter().map(|kind| kind.name());
-    ["auto"].into_iter().chain(native).map(PossibleValue::new).collect()
+    native_names().map(PossibleValue::new).collect()
 }

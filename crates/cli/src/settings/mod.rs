@@ -35,8 +35,7 @@ use clap::{Args, Parser};
 use lanebench_engine::Vendor;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::check::MAX_BATCH;
-pub(crate) use check::parse_timeout;
+pub(crate) use check::{MAX_BATCH, parse_timeout};
 pub(crate) use choice::{Choice, name_of};
 pub(crate) use config_keys::{ConfigKey, nearest_name};
 pub(crate) use launcher::Launched;
@@ -53,7 +52,7 @@ use sweep::Sweep;
 pub(crate) use sweep::{SHORTHANDS, Shape};
 pub(crate) use syntax::parse;
 pub(crate) use text_file::read_json_text;
-pub(crate) use transport::WorkerType;
+pub(crate) use transport::{WorkerType, native_names};
 pub(crate) use workload::{Addresses, Layout, SegType, Workload};
 
 // The sections of the help.

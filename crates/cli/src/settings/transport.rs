@@ -77,7 +77,7 @@ impl Transport {
     }
 }
 
-fn native_names() -> impl Iterator<Item = &'static str> {
+pub(crate) fn native_names() -> impl Iterator<Item = &'static str> {
     [AUTO].into_iter().chain(BackendKind::ALL.iter().map(|kind| kind.name()))
 }
 
