@@ -4,13 +4,13 @@
 use std::io::{BufRead, BufReader, Read, stdin};
 use std::process::Stdio;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lanebench_engine::{
     Agent, AgentOptions, AllocOptions, BackendKind, Buffer, Descriptor, ErrorKind, HostMemory,
     Lane, LaneOptions, Location, MAX_NOTIFICATION_LEN, Op, Peer, Region, RemoteRegion, Transfer,
 };
-use lanebench_test_drivers::{prerequisite, this_test};
+use lanebench_test_drivers::{prerequisite, this_test, until};
 
 const SIZE: usize = 8192;
 const WHOLE: Descriptor = Descriptor { local: 0, remote: 0, len: SIZE };
@@ -32,15 +32,6 @@ fn watched_buffer() -> (Buffer, mpsc::Receiver<()>) {
 
 fn is_freed(watch: &mpsc::Receiver<()>, wait: Duration) -> bool {
     watch.recv_timeout(wait) == Err(mpsc::RecvTimeoutError::Disconnected)
-}
-
-#[track_caller]
-fn until(mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never came true");
-        std::thread::sleep(Duration::from_millis(1));
-    }
 }
 
 fn tcp_lane(peer: &Peer) -> Lane {
@@ -272,7 +263,7 @@ fn a_post_is_complete_although_the_peer_exited_right_after_acknowledging_it() {
     let [acknowledged, _] = [1, 2].map(|byte| {
         local.buffer().write(0, &[byte]).unwrap();
         let ticket = lane.post(&write).unwrap();
-        until(|| {
+        until(PATIENCE, || {
             let mut seen = [0];
             mapped.post(&look).and_then(|ticket| mapped.wait(ticket, PATIENCE)).unwrap();
             local.buffer().read(1, &mut seen).unwrap();
@@ -281,7 +272,7 @@ fn a_post_is_complete_although_the_peer_exited_right_after_acknowledging_it() {
         ticket
     });
     child.kill().and_then(|()| child.wait()).unwrap();
-    until(|| mapped.post(&look).is_err());
+    until(PATIENCE, || mapped.post(&look).is_err());
 
     assert!(lane.poll(acknowledged).unwrap());
     assert_eq!(lane.post(&write).unwrap_err().kind(), ErrorKind::PeerLost);

@@ -19,12 +19,12 @@ fn link_is_up() -> bool {
 /// An initiator, and a target on the far host.
 fn sides(network: &Network) -> (Side, Side) {
     network.far.enter();
-    until(link_is_up);
+    until(PATIENCE, link_is_up);
     let target = Side::with(&Buffer::allocate(Location::Host, SIZE).unwrap(), |options| {
         options.listen = "10.0.0.2".parse().ok();
     });
     network.near.enter();
-    until(link_is_up);
+    until(PATIENCE, link_is_up);
     (Side::at(Location::Host), target)
 }
 

@@ -58,9 +58,9 @@ fn bytes_arrive_on_several_lanes_whose_threads_sleep_when_idle_and_end_with_them
             let route = link.check_against(&target);
             assert_eq!((route.name, route.staged), (format!("libfabric/{provider}"), false));
         }
-        until(|| station_threads().iter().filter(|it| it.contains(") S ")).count() == 2);
+        until(PATIENCE, || station_threads().iter().filter(|it| it.contains(") S ")).count() == 2);
         drop(links);
-        until(|| station_threads().is_empty());
+        until(PATIENCE, || station_threads().is_empty());
         initiator.link_to(&target).check_against(&target);
     });
 }
@@ -83,7 +83,7 @@ fn notifications_wait_for_a_slow_receiver_and_outlast_their_lane_in_order() {
         let mut receive = || {
             target.agent.receive(Duration::ZERO, |it| got.push(it.payload.to_vec())).unwrap();
         };
-        until(|| {
+        until(PATIENCE, || {
             receive();
             link.lane.wait(last, Duration::from_millis(5)).is_ok()
         });
@@ -178,7 +178,7 @@ fn a_target_outlives_an_initiator_that_is_killed_in_mid_transfer() {
         drop(buffer);
         child.kill().and_then(|()| child.wait()).unwrap();
         assert_eq!(heard.unwrap(), 1);
-        until(|| freed() && station_threads().is_empty());
+        until(PATIENCE, || freed() && station_threads().is_empty());
         initiator.link_to(&target).check_against(&target);
     });
 }

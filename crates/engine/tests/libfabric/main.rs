@@ -7,12 +7,13 @@ mod lanes;
 mod selection;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lanebench_engine::{
     Agent, AgentOptions, BackendKind, Buffer, Descriptor, Lane, LaneOptions, Location, Op, Region,
     RemoteRegion, Result, Route, Transfer,
 };
+use lanebench_test_drivers::until;
 
 const SIZE: usize = 1 << 20;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -122,15 +123,6 @@ fn watched() -> (Buffer, impl Fn() -> bool) {
 
 fn gpu(id: &str) -> Location {
     Location::Device(id.parse().unwrap())
-}
-
-#[track_caller]
-fn until(mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "it never came true");
-        std::thread::sleep(Duration::from_millis(1));
-    }
 }
 
 #[track_caller]

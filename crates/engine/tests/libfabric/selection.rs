@@ -5,10 +5,9 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 
 use lanebench_engine::{Buffer, ErrorKind, Location, Result, Route};
-use lanebench_test_drivers::Emulation;
-use lanebench_test_drivers::Installed;
 use lanebench_test_drivers::level_zero::{Card, LevelZero, Loader};
 use lanebench_test_drivers::libfabric::{self, Libfabric};
+use lanebench_test_drivers::{Emulation, Installed};
 
 use crate::{SIZE, Side, assert_says, gpu};
 
