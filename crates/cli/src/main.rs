@@ -3,11 +3,16 @@
 // Each module imports only those above it.
 mod settings;
 
+mod result;
+
 mod report;
 
 mod plan;
 
+mod workload;
+
 mod storage;
+
 mod worker;
 
 mod measure;
@@ -15,6 +20,8 @@ mod measure;
 mod rank;
 
 mod group;
+
+mod method;
 
 mod conformance;
 

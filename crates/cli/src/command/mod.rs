@@ -20,7 +20,7 @@ use clap::{Parser, Subcommand};
 
 pub(crate) use self::run::withdraw_unparsed;
 use crate::group::{Interrupted, allow_many_ranks, catch_interrupts};
-use crate::report::Status;
+use crate::result::Status;
 use crate::settings::OutputOptions;
 use crate::{rank, settings};
 

@@ -7,9 +7,8 @@ use clap::Args;
 
 use super::run::introduce;
 use super::{Failure, status_of};
-use crate::group::{
-    Bench, Interrupted, Role, Venue, check_host_memory, measure_stages, meet, withdraw,
-};
+use crate::group::{Interrupted, Role, Venue, check_host_memory, meet, withdraw};
+use crate::method::{Bench, measure_stages};
 use crate::nixlbench::{
     self, Benchmark, ProvidedFiles, Request, Translation, banner, progress, table,
 };

@@ -6,10 +6,11 @@ use anyhow::Result;
 use lanebench_engine::{Descriptor, Op};
 
 use crate::measure::{Job, Length, Watchdog, drive, interval};
-use crate::plan::{Plan, Requests, Ring};
+use crate::plan::Plan;
 use crate::report::Output;
 use crate::settings::{OutputOptions, Settings};
 use crate::worker::Poster;
+use crate::workload::{Requests, Ring};
 
 /// Completes on the first poll, which is the longer way through the loop.
 struct Idle;

@@ -8,7 +8,8 @@ use clap::Parser;
 use lanebench_engine::Op;
 
 use super::{Failure, status_of};
-use crate::group::{Bench, Role, Venue, check_host_memory, measure_row, meet, withdraw};
+use crate::group::{Role, Venue, check_host_memory, meet, withdraw};
+use crate::method::{Bench, measure_row};
 use crate::plan::Plan;
 use crate::report::{LiveReport, Output, Recording, warn};
 use crate::settings::{

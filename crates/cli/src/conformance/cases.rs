@@ -6,9 +6,9 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::measure::Job;
-use crate::plan::{Requests, Walk};
 use crate::settings::{Layout, Randomize, Shape, WorkerType, Workload, name_of};
 use crate::worker::Fault;
+use crate::workload::{Requests, Walk};
 
 /// The bytes that a thread's requests may use on either side.
 pub(super) const SPAN: usize = 3 << 20;

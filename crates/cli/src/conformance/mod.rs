@@ -7,11 +7,11 @@ use anyhow::{Result, bail};
 pub(crate) use cases::{Case, cases};
 pub(crate) use setups::setups;
 
-use crate::group::Bench;
 use crate::measure::Length;
+use crate::method::Bench;
 use crate::plan::{Plan, mix};
 use crate::rank::Phase;
-use crate::report::Route;
+use crate::result::Route;
 use crate::settings::Settings;
 
 /// Starts the ranks that [`check`] needs.

@@ -23,7 +23,7 @@ pub(crate) fn check_host_memory(workload: &Workload, ranks: &[RankPlan]) -> Resu
     check_fits(workload, ranks.iter(), available_bytes(Path::new("/")))
 }
 
-pub(super) fn check_fits<'a>(
+pub(crate) fn check_fits<'a>(
     workload: &Workload,
     ranks: impl Iterator<Item = &'a RankPlan>,
     available: Option<u64>,

@@ -7,15 +7,15 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 /// Which numbers of a message to replace, and with what.
-pub(super) type Changes = Vec<(Index, u64)>;
+pub(crate) type Changes = Vec<(Index, u64)>;
 
-pub(super) fn changes() -> impl Strategy<Value = Changes> {
+pub(crate) fn changes() -> impl Strategy<Value = Changes> {
     let extremes = &[0, 1, 2, 1025, 1 << 32, (1 << 63) - 1, 1 << 63, u64::MAX];
     prop::collection::vec((any::<Index>(), select(extremes)), 1..4)
 }
 
 /// `None` if the result is no longer a `T`.
-pub(super) fn changed<T: Serialize + DeserializeOwned>(
+pub(crate) fn changed<T: Serialize + DeserializeOwned>(
     message: &T,
     changes: &Changes,
 ) -> Option<T> {

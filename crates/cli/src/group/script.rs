@@ -4,9 +4,10 @@
 use anyhow::{Result, bail, ensure};
 
 use crate::measure::Job;
-use crate::plan::{End, Plan, RankPlan, Requests, Side, Stream};
+use crate::plan::{End, Plan, RankPlan, Side, Stream};
 use crate::rank::{Command, MAX_MESSAGE_LEN};
 use crate::settings::{Randomize, Shape, Workload};
+use crate::workload::Requests;
 
 /// Leaves room for the text of a failure.
 const MESSAGE_BASE_LEN: u64 = 256 << 10;
@@ -117,8 +118,8 @@ mod tests {
 
     use super::*;
     use crate::group::extremes::{Changes, changed, changes};
-    use crate::plan::{Ring, Walk};
     use crate::settings::Settings;
+    use crate::workload::{Ring, Walk};
 
     /// The script of a target, and the commands that take it as far as a loaded job.
     fn target(flags: &str) -> (Script, [Command; 4]) {

@@ -20,7 +20,7 @@ const BLAME_WAIT: Duration = Duration::from_millis(100);
 const FAREWELL_WAIT: Duration = Duration::from_millis(250);
 
 /// Dropping it ends the ranks.
-pub(super) struct Group {
+pub(crate) struct Group {
     /// By rank.
     members: BTreeMap<usize, Member>,
     /// A rank's index, with `None` once its connection has closed.
@@ -40,7 +40,7 @@ enum Reach {
 }
 
 impl Group {
-    pub(super) fn new(timeout: Duration) -> Self {
+    pub(crate) fn new(timeout: Duration) -> Self {
         Self { members: BTreeMap::new(), inbox: Inbox::new(), timeout }
     }
 
@@ -80,17 +80,17 @@ impl Group {
         self.members.insert(rank, Member { name, reach, silence });
     }
 
-    pub(super) fn name(&self, rank: usize) -> &str {
+    pub(crate) fn name(&self, rank: usize) -> &str {
         &self.members[&rank].name
     }
 
-    pub(super) fn is_remote(&self, rank: usize) -> bool {
+    pub(crate) fn is_remote(&self, rank: usize) -> bool {
         matches!(self.members[&rank].reach, Reach::Remote(_))
     }
 
     /// Gives each rank its command, and returns their replies in order. After an error the group
     /// is of no more use.
-    pub(super) fn ask(&mut self, command_for: impl Fn(usize) -> Command) -> Result<Vec<Reply>> {
+    pub(crate) fn ask(&mut self, command_for: impl Fn(usize) -> Command) -> Result<Vec<Reply>> {
         self.members.iter().for_each(|(&rank, member)| member.tell(command_for(rank)));
         let mut replies = BTreeMap::new();
         while replies.len() < self.members.len() {
@@ -99,7 +99,7 @@ impl Group {
         Ok(replies.into_values().collect())
     }
 
-    pub(super) fn ask_one(&mut self, rank: usize, command: Command) -> Result<Reply> {
+    pub(crate) fn ask_one(&mut self, rank: usize, command: Command) -> Result<Reply> {
         self.members[&rank].tell(command);
         loop {
             if let Some((_, reply)) = self.listen()?.filter(|(from, _)| *from == rank) {
@@ -160,7 +160,7 @@ impl Group {
     }
 
     /// Tells the other supervisors how the run has ended, so that they all say the same.
-    pub(super) fn announce(&self, failure: Option<&Error>) {
+    pub(crate) fn announce(&self, failure: Option<&Error>) {
         let failure = failure.map(|error| match error.is::<Interrupted>() {
             true => format!("rank 0 (initiator) on {} was interrupted", Host::this().name),
             false => format!("{error:#}"),
@@ -169,7 +169,7 @@ impl Group {
     }
 
     /// Lets the ranks clean up and exit, after which the run counts as failed or not.
-    pub(super) fn finish(mut self, failure: Option<&Error>) {
+    pub(crate) fn finish(mut self, failure: Option<&Error>) {
         self.members.values().for_each(|member| member.tell(Command::Exit));
         self.announce(failure);
         self.inbox.close();

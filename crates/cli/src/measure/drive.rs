@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::notifications::payload;
 use super::tally::{Recorder, now};
 use super::{Job, Tally, Watch};
-use crate::plan::Ring;
 use crate::worker::Poster;
+use crate::workload::Ring;
 
 /// After this many polls a thread yields between them, so that more threads than cores finish.
 const POLLS_BEFORE_YIELDING: u32 = 2048;
@@ -107,8 +107,9 @@ mod tests {
 
     use super::*;
     use crate::measure::Watchdog;
-    use crate::plan::{Plan, Requests};
+    use crate::plan::Plan;
     use crate::settings::Settings;
+    use crate::workload::Requests;
 
     /// Keeps the requests of some slots in flight until they are polled.
     #[derive(Default)]

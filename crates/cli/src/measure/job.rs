@@ -3,9 +3,9 @@
 use lanebench_engine::Op;
 use serde::{Deserialize, Serialize};
 
-use crate::plan::Requests;
 use crate::settings::Workload;
 use crate::worker::Fault;
+use crate::workload::Requests;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Job {

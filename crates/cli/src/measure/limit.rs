@@ -4,9 +4,10 @@ use anyhow::Result;
 use lanebench_engine::{Buffer, Descriptor, Op, PlainCopy};
 
 use super::{Job, Length, Tally, Watch, drive};
-use crate::plan::{Requests, Ring, Stream, Walk};
+use crate::plan::Stream;
 use crate::settings::{Layout, SegType, Workload};
 use crate::worker::{Lane, Poster};
+use crate::workload::{Requests, Ring, Walk};
 
 pub(crate) struct Yardstick {
     ring: Ring,

@@ -3,21 +3,15 @@
 use anyhow::Result;
 use hdrhistogram::Histogram;
 use lanebench_engine::{Descriptor, Op};
-use serde::{Deserialize, Serialize};
 
-use super::{Job, Tally, now};
-use crate::plan::Ring;
+use super::{Job, Stages, Tally, now};
 use crate::worker::Poster;
+use crate::workload::Ring;
 
 /// An hour.
 const MAX_US: u64 = 3_600_000_000;
 /// Exact up to 2047 microseconds, and within 0.1% beyond.
 const SIGNIFICANT_DIGITS: u8 = 3;
-
-/// Building a request, the call that posts it, and the rest of its flight. Each has times in whole
-/// microseconds, with their counts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Stages(pub(crate) [Vec<(u64, u64)>; 3]);
 
 /// Zero if there were no samples.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -135,8 +129,9 @@ mod tests {
 
     use super::*;
     use crate::measure::{Length, Watchdog, drive};
-    use crate::plan::{Plan, Requests};
+    use crate::plan::Plan;
     use crate::settings::Settings;
+    use crate::workload::Requests;
 
     /// Each stage takes a millisecond less than the one before.
     struct Slow;

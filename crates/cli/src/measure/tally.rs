@@ -5,8 +5,7 @@ use hdrhistogram::Histogram;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-use super::Stages;
-use crate::report::{Latency, Link};
+use crate::result::{Latency, Link};
 
 /// Percentiles are within 1%, for latencies up to this many nanoseconds (an hour).
 const MAX_LATENCY: u64 = 3_600_000_000_000;
@@ -39,6 +38,11 @@ pub(crate) struct Tally {
     latencies: Vec<(u64, u64)>,
     max_latency: u64,
 }
+
+/// Building a request, the call that posts it, and the rest of its flight. Each has times in whole
+/// microseconds, with their counts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Stages(pub(crate) [Vec<(u64, u64)>; 3]);
 
 pub(super) struct Recorder {
     tally: Tally,

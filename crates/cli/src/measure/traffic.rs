@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::report::Link;
+use crate::result::Link;
 
 /// What `after` has more than `before`. Both list the same connections.
 pub(crate) fn traffic_since(before: &[Link], mut after: Vec<Link>) -> Vec<Link> {

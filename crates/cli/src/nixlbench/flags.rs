@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use clap::{Arg, Command, CommandFactory};
 
 use self::Kind::{Count, Name, Size, Switch, Text};
-use super::translate::RunFlags;
+use super::run_flags::RunFlags;
 use crate::settings::{SHORTHANDS, nearest_name, parse_size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -8,6 +8,7 @@ mod help;
 mod options;
 pub(crate) mod progress;
 mod rules;
+mod run_flags;
 mod scope;
 mod signals;
 mod syntax;

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::flags::{FLAGS, Given};
-use super::translate::RunFlags;
+use super::run_flags::RunFlags;
 use crate::settings::{Medium, SHORTHANDS};
 
 pub(super) struct Options {

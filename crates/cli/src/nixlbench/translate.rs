@@ -3,14 +3,14 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Result, anyhow, ensure};
-use clap::Parser;
+use anyhow::{Result, ensure};
 
+use super::Benchmark;
 use super::flags::FLAGS;
 use super::options::Options;
+use super::run_flags::RunFlags;
 use super::scope::applies;
-use super::{Benchmark, NAME};
-use crate::settings::{self, Flags, Medium, Meeting, MeetingFlags, OutputOptions, Settings, Way};
+use crate::settings::{Medium, Meeting, OutputOptions, Settings, Way};
 
 /// The dialect acts on these itself.
 const NOT_IN_RUN: [&str; 6] = [
@@ -21,27 +21,6 @@ const NOT_IN_RUN: [&str; 6] = [
     "large_blk_iter_ftr",
     "use_device_api",
 ];
-
-#[derive(Parser)]
-pub(super) struct RunFlags {
-    #[command(flatten)]
-    pub(super) flags: Flags,
-    #[command(flatten)]
-    pub(super) meeting: MeetingFlags,
-    #[command(flatten)]
-    output: OutputOptions,
-}
-
-impl RunFlags {
-    pub(super) fn of(words: impl IntoIterator<Item = String>) -> Result<Self> {
-        settings::parse([NAME.into()].into_iter().chain(words)).map_err(|error| {
-            // The rest is the usage of another command line than the user's.
-            let text = error.to_string();
-            let reason = text.trim_start_matches("error: ").split("\n\n").next();
-            anyhow!("{}", reason.unwrap_or_default().trim_end())
-        })
-    }
-}
 
 pub(crate) struct Translation {
     pub(crate) settings: Settings,

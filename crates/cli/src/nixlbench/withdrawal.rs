@@ -4,7 +4,8 @@ use std::ffi::OsString;
 
 use super::flags::{Given, Vocabulary};
 use super::options::Options;
-use super::translate::{RunFlags, rendezvous};
+use super::run_flags::RunFlags;
+use super::translate::rendezvous;
 use super::{config, syntax};
 use crate::settings::{Meeting, Workload};
 

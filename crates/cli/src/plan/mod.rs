@@ -1,13 +1,11 @@
-//! Turns settings into ranks, buffers and descriptors. Pure: every rank derives the same from them.
+//! Turns settings into ranks, buffers and streams. Pure: every rank derives the same from them.
 
 mod layout;
-mod ring;
 mod span;
 mod storage;
 
 pub(crate) use layout::{End, Plan, RankPlan, Side, Stream};
-pub(crate) use ring::{Requests, Ring, Walk};
-pub(crate) use storage::objects_per_stream;
+pub(crate) use span::MAX_REQUESTS;
 
 /// Derives a seed for one of many uses.
 pub(crate) fn mix(seed: u64, salt: u64) -> u64 {

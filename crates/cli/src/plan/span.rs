@@ -1,8 +1,9 @@
 //! How many bytes each stream has to itself on either side.
 
-use super::ring::MAX_REQUESTS;
 use crate::settings::{Addresses, Randomize, SegType, Shape, Workload};
 
+/// In the ring that a stream posts.
+pub(crate) const MAX_REQUESTS: usize = 65_536;
 const CACHES_PER_BUFFER: usize = 4;
 /// Also stands in for an unknown cache, and for that of a GPU, which only ranks can ask about.
 const MIN_GPU_BUFFER: usize = 256 << 20;

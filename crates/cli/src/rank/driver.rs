@@ -12,9 +12,10 @@ use super::{Node, Phase};
 use crate::measure::{
     Job, Length, Tally, Watch, Watchdog, Yardstick, drive, now, time_stages, traffic_since,
 };
-use crate::plan::{Requests, Ring, Stream};
+use crate::plan::Stream;
 use crate::settings::Workload;
 use crate::worker::{Lane, Poster};
+use crate::workload::{Requests, Ring};
 
 /// A sleeping thread may wake this late, so it yields through the last stretch before a start.
 const WAKING: Duration = Duration::from_micros(200);

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use lanebench_engine::Buffer;
 
 use crate::measure::{Job, Pattern, Watch, first_wrong_byte, poison, verify};
-use crate::plan::{End, Ring, Stream};
+use crate::plan::{End, Stream};
+use crate::workload::Ring;
 
 pub(super) struct Loaded {
     pub(super) job: Job,

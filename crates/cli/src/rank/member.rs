@@ -12,7 +12,7 @@ use super::stores::Stores;
 use super::{Greeted, Host, Node, Phase, Started};
 use crate::measure::{Counter, Job, Tally, Watch, Watchdog};
 use crate::plan::{RankPlan, Stream};
-use crate::report::FileIo;
+use crate::result::FileIo;
 use crate::settings::{Settings, format_size_roughly};
 use crate::worker::{self, Described, Worker};
 

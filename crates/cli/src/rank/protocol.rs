@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::{Host, Node};
 use crate::measure::{Job, Length, Tally};
 use crate::plan::{RankPlan, Stream};
-use crate::report::FileIo;
+use crate::result::FileIo;
 use crate::settings::Settings;
 use crate::storage::ObjectNames;
 use crate::worker::Described;

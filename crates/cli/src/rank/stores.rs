@@ -4,7 +4,7 @@
 use anyhow::Result;
 use lanebench_engine::Buffer;
 
-use crate::report::FileIo;
+use crate::result::FileIo;
 use crate::settings::{Medium, Settings};
 use crate::storage::{self, Counters, DataFile};
 use crate::worker::Worker;

@@ -1,6 +1,7 @@
 //! Names the best of the settings that a run tried.
 
-use super::{Row, figure, grid, indented};
+use super::{figure, grid, indented};
+use crate::result::Row;
 use crate::settings::format_size;
 
 const HEADINGS: [&str; 7] =

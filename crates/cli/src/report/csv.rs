@@ -3,10 +3,8 @@
 use anyhow::Result;
 use serde_json::Value;
 
-use super::{Document, printable};
-
-/// A heading, and how to get its cell from a record. Null is an empty cell.
-pub(crate) type Column<R> = (&'static str, fn(&R) -> Value);
+use super::printable;
+use crate::result::Document;
 
 pub(super) fn render<D: Document>(document: &D) -> Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());

@@ -4,7 +4,7 @@ use lanebench_engine::{BackendKind, DeviceInfo, ProviderInfo, Vendor};
 use serde::Serialize;
 
 use super::text::{indented, printable};
-use super::{Column, Document, SCHEMA};
+use crate::result::{Column, Document, SCHEMA};
 use crate::settings::format_size_roughly;
 
 #[derive(Serialize)]

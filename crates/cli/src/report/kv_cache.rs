@@ -1,18 +1,9 @@
 //! A row in the terms of whoever serves a model.
 
-use serde::{Deserialize, Serialize};
-
+use super::figure;
 use super::text::paragraph;
-use super::{Row, figure};
+use crate::result::{KvRate, Row};
 use crate::settings::{KvCache, format_size_roughly, name_of};
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct KvRate {
-    /// The median time until one rank's share of a prompt's cache has arrived.
-    pub(crate) ms_per_request: f64,
-    /// Pairs stand for the ranks of one model, which each need their share of every token.
-    pub(crate) tokens_per_s: f64,
-}
 
 impl KvRate {
     /// `None` when verification failed.

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::kv_cache::{self, KvRate};
-use super::{Output, Progress, Recording, Row, Status, best, table};
+use super::{Output, Progress, Recording, best, kv_cache, table};
+use crate::result::{KvRate, Row, Status};
 use crate::settings::Series;
 
 /// Prints each row as it is recorded.

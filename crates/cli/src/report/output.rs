@@ -9,17 +9,9 @@ use serde::Serialize;
 use super::destination::{Destination, write_stream};
 use super::saved::Content;
 use super::text::is_unprintable;
-use super::{Column, Saved, csv, html};
+use super::{Saved, csv, html};
+use crate::result::Document;
 use crate::settings::{OutputOptions, name_of};
-
-/// A result that can be saved: all of it as JSON, and its records as CSV.
-pub(crate) trait Document: Serialize {
-    type Record: 'static;
-
-    const COLUMNS: &[Column<Self::Record>];
-
-    fn records(&self) -> &[Self::Record];
-}
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use lanebench_engine::DeviceInfo;
 
-use super::{Output, Row, RunResult, Status};
+use super::Output;
+use crate::result::{Row, RunResult, Status};
 
 /// Saves each row as it finishes, so that a later failure loses none.
 pub(crate) struct Recording<'a> {

@@ -1,7 +1,7 @@
 //! The table that people read, rendered a row at a time.
 
 use super::text::{paragraph, printable};
-use super::{Environment, FileIo, Link, Pair, Route, Row};
+use crate::result::{Environment, FileIo, Link, Pair, Route, Row};
 use crate::settings::{Addresses, Sides, Workload, format_size, format_size_roughly, name_of};
 
 struct Column {

@@ -7,6 +7,7 @@ use rustix::fs::{CWD, Mode};
 
 use super::destination::write_stream;
 use super::*;
+use crate::result::*;
 use crate::settings::{OutputOptions, Series, Settings};
 
 pub(crate) fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {

@@ -29,10 +29,11 @@ mod transport;
 mod workload;
 
 use std::ffi::OsString;
+use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 
 use clap::{Args, Parser};
-use lanebench_engine::Vendor;
+use lanebench_engine::{Op, Vendor};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use check::{MAX_BATCH, parse_timeout};
@@ -161,8 +162,40 @@ impl Settings {
         parse::<Run>(["run".into()].into_iter().chain(words))?.flags.try_into()
     }
 
+    /// Whether the source is the user's own data, which is neither changed nor known.
+    pub(crate) fn reads_user_data(&self) -> bool {
+        let Self { workload, local, .. } = self;
+        workload.op_type == Op::Read && check::named(workload, local) > 0 && !local.files.overwrite
+    }
+
+    /// The same run through `bytes` of buffer, and as much storage.
+    pub(crate) fn with_total(mut self, bytes: usize) -> Self {
+        self.workload.total_buffer_size = Some(bytes);
+        self
+    }
+
+    /// Fills in what the other flags imply.
+    fn complete_storage(mut self) -> Self {
+        self.workload.check_consistency &= !self.reads_user_data();
+        let named = check::named(&self.workload, &self.local);
+        let storage = &mut self.workload.storage;
+        storage.num_files = storage.num_files.or((named > 0).then_some(named));
+        if storage.randomize_location_mode != Randomize::None
+            && storage.randomize_location_mode_seed == 0
+        {
+            // Short enough for every reader of JSON to keep exactly.
+            storage.randomize_location_mode_seed = (random() >> 32).max(1);
+        }
+        self
+    }
+
     #[cfg(test)]
     pub(crate) fn from_flags(flags: &str) -> Self {
         Self::parse(flags).unwrap()
     }
+}
+
+/// Differs from call to call, and from process to process.
+pub(crate) fn random() -> u64 {
+    RandomState::new().hash_one(())
 }

@@ -7,7 +7,8 @@ use proptest::sample::select;
 
 use super::tests::with_file;
 use super::*;
-use crate::plan::{Plan, Walk};
+use crate::plan::Plan;
+use crate::workload::Walk;
 
 const NUMERIC: &[&str] = &[
     "block_size",

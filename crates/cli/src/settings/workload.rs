@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::choice::one_of;
 use super::quantity::{parse_count, parse_size, parse_time, time_as_text};
 use super::sides::Sides;
-use super::storage::Storage;
+use super::storage::{Medium, Storage};
 use super::sweep::Sweep;
 use super::transport::Transport;
 use super::{COMMON, GPUS, MEMORY, PROCESSES, REQUESTS};
@@ -138,6 +138,17 @@ pub(crate) struct Workload {
 }
 
 impl Workload {
+    /// `None` if the target is memory.
+    pub(crate) fn medium(&self) -> Option<Medium> {
+        let native = || self.transport.native_backend().map(|kind| kind.name());
+        match self.transport.plugin().or_else(native)? {
+            "POSIX" | "GDS" | "GDS_MT" | "HF3FS" => Some(Medium::Files),
+            "GUSLI" => Some(Medium::Volumes),
+            "OBJ" | "AZURE_BLOB" | "INFINIA" => Some(Medium::Objects),
+            _ => None,
+        }
+    }
+
     /// Whether either side's memory is of this kind.
     pub(crate) fn uses(&self, kind: SegType) -> bool {
         self.initiator_seg_type == kind || (self.target_seg_type == kind && self.medium().is_none())

@@ -3,7 +3,7 @@
 use lanebench_engine::Op;
 
 use super::DataFile;
-use crate::report::FileIo;
+use crate::result::FileIo;
 use crate::settings::Settings;
 
 /// The kernel's count of the bytes that this process, on all its threads, had storage move.

@@ -5,10 +5,9 @@ use std::env;
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
-use super::random;
 use super::s3::Bucket;
 use crate::report::warn;
-use crate::settings::Settings;
+use crate::settings::{Settings, random};
 
 /// The names of a run's objects: a prefix of its own, and a number.
 #[derive(Clone, Debug, Serialize, Deserialize)]

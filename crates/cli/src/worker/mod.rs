@@ -15,7 +15,7 @@ use lanebench_engine::{Buffer, Descriptor, Location, Op, PlainCopy};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::{RankPlan, Stream};
-use crate::report::{Link, Route};
+use crate::result::{Link, Route};
 use crate::settings::{Settings, WorkerType};
 use crate::storage::{DataFile, ObjectNames};
 

@@ -12,7 +12,7 @@ use lanebench_engine::{
 
 use super::{Described, Lane, Poster, Worker};
 use crate::plan::{End, Stream};
-use crate::report::{Link, Route};
+use crate::result::{Link, Route};
 use crate::settings::Settings;
 use crate::storage::DataFile;
 

@@ -33,4 +33,5 @@ mod nixlbench;
 mod nvshmem;
 
 mod completions;
+mod layout;
 mod version;

@@ -14,8 +14,9 @@ use lanebench_engine::{DeviceId, DeviceInfo, ProviderInfo, Topology, Vendor};
 use self::trial::Trials;
 use super::Failure;
 use crate::group::{Machine, peer_access};
-use crate::report::reach::{Device, Pair, Reach};
-use crate::report::{Output, SCHEMA, Status};
+use crate::report::Output;
+use crate::result::reach::{Device, Pair, Reach};
+use crate::result::{SCHEMA, Status};
 use crate::settings::OutputOptions;
 
 #[derive(Args)]

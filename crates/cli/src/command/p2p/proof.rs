@@ -6,7 +6,7 @@ use lanebench_engine::{DeviceId, Vendor};
 
 use super::trial::{Path, READ, SMALL_WRITE, Setback, Trials, WRITE};
 use crate::report::Output;
-use crate::report::reach::{Direct, Reach};
+use crate::result::reach::{Direct, Reach};
 
 /// Saves the results as they come. Every device is tried alone before it is tried with another.
 pub(super) fn prove(reach: &mut Reach, trials: &Trials, output: &Output) -> Result<()> {

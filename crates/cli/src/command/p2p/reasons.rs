@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::report::indented;
-use crate::report::reach::{Pair, Reach};
+use crate::result::reach::{Pair, Reach};
 
 /// Positions of devices.
 type Set = BTreeSet<usize>;

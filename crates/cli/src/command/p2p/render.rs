@@ -3,8 +3,8 @@
 use lanebench_engine::{ProviderInfo, Vendor};
 
 use super::reasons::grouped;
-use crate::report::reach::{Device, FIGURES, Pair, Reach};
 use crate::report::{figure, grid, indented};
+use crate::result::reach::{Device, FIGURES, Pair, Reach};
 use crate::settings::name_of;
 
 /// With more devices, a line for each pair is too long to read, and each figure gets a matrix.

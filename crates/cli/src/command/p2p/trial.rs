@@ -6,9 +6,10 @@ use anyhow::{Error, Result, ensure};
 use clap::Args;
 use lanebench_engine::DeviceId;
 
-use crate::group::{Bench, Interrupted, measure_without_limit};
+use crate::group::Interrupted;
+use crate::method::{Bench, measure_without_limit};
 use crate::plan::Plan;
-use crate::report::Row;
+use crate::result::Row;
 use crate::settings::{Settings, format_size, parse_size, parse_time, parse_timeout};
 
 /// Blocks in each buffer.

@@ -4,7 +4,8 @@ use super::flags::Request;
 use super::ladder::Rung;
 use super::paths::{End, label};
 use super::site::Site;
-use crate::report::{Finding, Row, Setback, backend_of, figure, path_of};
+use crate::report::figure;
+use crate::result::{Finding, Row, Setback, backend_of, path_of};
 use crate::settings::format_size;
 
 /// How many times faster another backend must be for a change to be worth advising.

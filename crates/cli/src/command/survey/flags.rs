@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::{ArgAction, Args};
-use lanebench_engine::{DeviceId, Op};
+use lanebench_engine::{DeviceId, DeviceInfo, Op};
 use serde_json::{Value, json};
 
 use super::paths::{Backend, End, Path};
@@ -101,6 +101,39 @@ impl SurveyFlags {
         }
         let path = Path::both_ways(End::Host, End::Host);
         self.settings(&path, Backend::Auto, Op::Write, Request::Scattered).map(drop)
+    }
+
+    pub(super) fn paths(&self, gpus: &[DeviceInfo]) -> Vec<Path> {
+        let gpus: Vec<_> = gpus.iter().map(|gpu| End::Gpu(gpu.id)).collect();
+        let mut paths = vec![Path::both_ways(End::Host, End::Host)];
+        paths.extend(gpus.iter().map(|&gpu| Path::both_ways(gpu, End::Host)));
+        match gpus[..] {
+            [only] => paths.push(Path::both_ways(only, only)),
+            [first, ref others @ ..] => {
+                paths.extend(others.iter().map(|&to| Path::both_ways(first, to)))
+            }
+            [] => {}
+        }
+        if self.filepath.is_some() {
+            // A file is opened for one direction.
+            let on_files = |op| Path { initiator: End::Host, target: End::Files, ops: vec![op] };
+            paths.extend([Op::Write, Op::Read].map(on_files));
+        }
+        if self.peer.is_some() {
+            paths.push(Path::both_ways(End::Host, End::PeerHost));
+            let (near, far) = (gpus.first().copied(), self.peer_gpu.map(End::PeerGpu));
+            if near.is_some() || far.is_some() {
+                paths
+                    .push(Path::both_ways(near.unwrap_or(End::Host), far.unwrap_or(End::PeerHost)));
+            }
+        }
+
+        let wanted = self.only.as_deref().unwrap_or_default().to_lowercase();
+        let narrow = |path: Path| {
+            let ops = path.ops.iter().copied().filter(|&op| path.label(op).contains(&wanted));
+            Some(Path { ops: ops.collect(), ..path }).filter(|path| !path.ops.is_empty())
+        };
+        paths.into_iter().filter_map(narrow).collect()
     }
 
     pub(super) fn venue(&self, path: &Path) -> Venue {

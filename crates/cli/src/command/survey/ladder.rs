@@ -2,7 +2,8 @@
 
 use super::SurveyResult;
 use super::flags::Request;
-use crate::report::{Finding, Row, backend_of, figure, grid, indented, path_of, share_of_limit};
+use crate::report::{figure, grid, indented, share_of_limit};
+use crate::result::{Finding, Row, backend_of, path_of};
 use crate::settings::{Layout, format_size};
 
 const HEADINGS: [&str; 7] =

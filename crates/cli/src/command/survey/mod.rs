@@ -17,7 +17,8 @@ use self::flags::SurveyFlags;
 use self::surveyor::Surveyor;
 use super::Failure;
 use crate::group::Machine;
-use crate::report::{Column, Document, Finding, Output, Row, RunResult, Setback};
+use crate::report::Output;
+use crate::result::{Column, Document, Finding, Row, RunResult, Setback};
 use crate::settings::OutputOptions;
 
 #[derive(Args)]
@@ -56,7 +57,7 @@ impl Survey {
         let output = Output::open(&self.output).map_err(Failure::Usage)?;
         let machine = Machine::probe(flags.timeout)?;
         let gpus = paths::choose_gpus(&machine, &flags.gpus).map_err(Failure::Usage)?;
-        let paths = paths::all(&gpus, flags);
+        let paths = flags.paths(&gpus);
         if paths.is_empty() {
             let only = flags.only.as_deref().unwrap_or_default();
             return Err(Failure::Usage(anyhow!(

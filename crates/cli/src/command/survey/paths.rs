@@ -5,7 +5,6 @@ use std::fmt::{self, Display};
 use anyhow::{Context, Result};
 use lanebench_engine::{BackendKind, DeviceId, DeviceInfo, Op};
 
-use super::flags::SurveyFlags;
 use crate::group::Machine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,36 +123,4 @@ pub(super) fn choose_gpus(machine: &Machine, named: &[DeviceId]) -> Result<Vec<D
         })?;
     }
     Ok(providers().flatten().filter(|device| named.contains(&device.id)).cloned().collect())
-}
-
-pub(super) fn all(gpus: &[DeviceInfo], flags: &SurveyFlags) -> Vec<Path> {
-    let gpus: Vec<_> = gpus.iter().map(|gpu| End::Gpu(gpu.id)).collect();
-    let mut paths = vec![Path::both_ways(End::Host, End::Host)];
-    paths.extend(gpus.iter().map(|&gpu| Path::both_ways(gpu, End::Host)));
-    match gpus[..] {
-        [only] => paths.push(Path::both_ways(only, only)),
-        [first, ref others @ ..] => {
-            paths.extend(others.iter().map(|&to| Path::both_ways(first, to)))
-        }
-        [] => {}
-    }
-    if flags.filepath.is_some() {
-        // A file is opened for one direction.
-        let on_files = |op| Path { initiator: End::Host, target: End::Files, ops: vec![op] };
-        paths.extend([Op::Write, Op::Read].map(on_files));
-    }
-    if flags.peer.is_some() {
-        paths.push(Path::both_ways(End::Host, End::PeerHost));
-        let (near, far) = (gpus.first().copied(), flags.peer_gpu.map(End::PeerGpu));
-        if near.is_some() || far.is_some() {
-            paths.push(Path::both_ways(near.unwrap_or(End::Host), far.unwrap_or(End::PeerHost)));
-        }
-    }
-
-    let wanted = flags.only.as_deref().unwrap_or_default().to_lowercase();
-    let narrow = |path: Path| {
-        let ops = path.ops.iter().copied().filter(|&op| path.label(op).contains(&wanted));
-        Some(Path { ops: ops.collect(), ..path }).filter(|path| !path.ops.is_empty())
-    };
-    paths.into_iter().filter_map(narrow).collect()
 }

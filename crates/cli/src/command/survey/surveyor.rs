@@ -8,9 +8,11 @@ use super::paths::{Backend, Path};
 use super::site::Site;
 use super::{SurveyResult, findings, ladder};
 use crate::command::status_of;
-use crate::group::{Bench, Interrupted, Machine, check_host_memory, measure_row};
+use crate::group::{Interrupted, Machine, check_host_memory};
+use crate::method::{Bench, measure_row};
 use crate::plan::Plan;
-use crate::report::{Output, Progress, Row, RunResult, Setback, backend_of, hosts, path_of};
+use crate::report::{Output, Progress, hosts};
+use crate::result::{Row, RunResult, Setback, backend_of, path_of};
 
 /// What a rank says when there is no such library, which is no failure.
 const NO_NIXL: &str = "NIXL was not found";

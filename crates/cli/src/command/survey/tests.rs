@@ -3,7 +3,7 @@ use serde_json::{from_value, json};
 use super::findings;
 use super::site::Site;
 use crate::report::tests::row;
-use crate::report::{FileIo, Row, Setback};
+use crate::result::{FileIo, Row, Setback};
 
 const PATH: &str = "host to cuda:0";
 

@@ -108,7 +108,7 @@ impl Venue {
         }
     }
 
-    pub(super) fn fill(self, group: &mut Group, settings: &Settings, plan: &Plan) -> Result<()> {
+    pub(crate) fn fill(self, group: &mut Group, settings: &Settings, plan: &Plan) -> Result<()> {
         let own = self.own_ranks(plan);
         let address = match self {
             Self::Here => None,

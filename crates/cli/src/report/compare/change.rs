@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::report::Row;
+use crate::result::Row;
 
 /// Keeps a loss of exactly the threshold from failing by rounding.
 const ROUNDING: f64 = 1e-9;

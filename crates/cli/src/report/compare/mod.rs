@@ -9,8 +9,9 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 use self::change::{Change, Verdict};
+use super::Saved;
 use super::saved::{Distinctions, Facts, SavedRun};
-use super::{Column, Document, Row, SCHEMA, Saved, Status};
+use crate::result::{Column, Document, Row, SCHEMA, Status};
 use crate::settings::name_of;
 
 #[derive(Serialize)]

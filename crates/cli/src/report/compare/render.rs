@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use super::{Change, Comparison, Difference, Side, Verdict};
 use crate::report::text::paragraph;
-use crate::report::{Status, figure, grid, indented, printable};
+use crate::report::{figure, grid, indented, printable};
+use crate::result::Status;
 use crate::settings::name_of;
 
 /// Of the rows that only one file has, this many are named.

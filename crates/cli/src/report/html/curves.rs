@@ -5,7 +5,8 @@ use maud::{Markup, html};
 use super::Text;
 use super::axis::{Axis, round_number};
 use super::canvas::{Chart, MARGIN, MARKERS, TOP, WIDTH, at};
-use crate::report::{Row, figure};
+use crate::report::figure;
+use crate::result::Row;
 use crate::settings::format_size_roughly;
 
 const LEFT: f64 = 68.0;

@@ -1,14 +1,14 @@
 //! Decides which charts some results get, and which rows share one.
 
-use std::collections::HashMap;
-use std::hash::Hash;
 use std::path::Path;
 
 use super::canvas::{Chart, MARKERS};
 use super::curves::{self, Series, Swept};
+use super::grouping::grouped;
 use super::{ladder, run};
+use crate::report::Saved;
 use crate::report::saved::{Distinctions, SavedRun};
-use crate::report::{Row, Saved};
+use crate::result::Row;
 
 #[derive(Clone, Copy)]
 struct Sample<'a> {
@@ -91,18 +91,4 @@ pub(super) fn short_names(results: &[Saved]) -> Vec<String> {
     };
     let are_distinct = grouped(results.iter(), |result| stem(result)).len() == results.len();
     results.iter().map(|it| if are_distinct { stem(it) } else { it.name.clone() }).collect()
-}
-
-/// The items that share a key, in the order of their first appearance. No group is empty.
-pub(super) fn grouped<T, K: Hash + Eq>(
-    items: impl Iterator<Item = T>,
-    key: impl Fn(&T) -> K,
-) -> Vec<Vec<T>> {
-    let (mut groups, mut positions) = (Vec::<Vec<T>>::new(), HashMap::new());
-    for item in items {
-        let position = *positions.entry(key(&item)).or_insert(groups.len());
-        groups.resize_with(positions.len(), Vec::new);
-        groups[position].push(item);
-    }
-    groups
 }

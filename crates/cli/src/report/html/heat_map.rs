@@ -2,11 +2,11 @@
 
 use maud::{Markup, html};
 
-use super::figures::grouped;
+use super::grouping::grouped;
 use super::{Text, fact_list, tile};
 use crate::report::figure;
-use crate::report::reach::{FIGURES, Figure, Pair, Reach};
 use crate::report::saved::flatten;
+use crate::result::reach::{FIGURES, Figure, Pair, Reach};
 
 /// The style sheet has this many.
 const SHADES: usize = 6;

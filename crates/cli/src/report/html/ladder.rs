@@ -3,7 +3,8 @@
 use maud::{Markup, html};
 
 use super::canvas::{Chart, MARGIN, TOP, WIDTH, at, fitted, text_width};
-use crate::report::{Row, figure};
+use crate::report::figure;
+use crate::result::Row;
 
 const STEP: f64 = 24.0;
 const MAX_LABEL_WIDTH: f64 = 220.0;

@@ -4,6 +4,7 @@ mod axis;
 mod canvas;
 mod curves;
 mod figures;
+mod grouping;
 mod heat_map;
 mod ladder;
 mod run;
@@ -11,7 +12,8 @@ mod run;
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
 use super::saved::{Content, Facts};
-use super::{Saved, Status, printable};
+use super::{Saved, printable};
+use crate::result::Status;
 use crate::settings::name_of;
 
 /// Even markup that slipped past the escaping could neither run nor fetch anything.

@@ -2,10 +2,11 @@
 
 use maud::{Markup, html};
 
-use super::figures::grouped;
+use super::grouping::grouped;
 use super::{Text, fact_list, tile};
+use crate::report::figure;
 use crate::report::saved::{Distinctions, SavedRun};
-use crate::report::{Environment, Finding, Pair, Row, figure};
+use crate::result::{Environment, Finding, Pair, Row};
 use crate::settings::{format_size_roughly, name_of};
 
 /// Such as `WRITE from DRAM to VRAM`.

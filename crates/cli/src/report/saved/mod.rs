@@ -9,7 +9,7 @@ mod tests;
 pub(super) use facts::{Facts, flatten};
 pub(super) use run::{Distinctions, SavedRun};
 
-use super::reach::Reach;
+use crate::result::reach::Reach;
 
 /// A result that has figures.
 pub(crate) struct Saved {

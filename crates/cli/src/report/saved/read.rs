@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::{Content, Saved, SavedRun};
-use crate::report::SCHEMA;
-use crate::report::reach::Reach;
+use crate::result::SCHEMA;
+use crate::result::reach::Reach;
 use crate::settings::read_json_text;
 
 /// Tens of thousands of rows.

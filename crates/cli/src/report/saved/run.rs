@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Facts, flatten};
-use crate::report::{Environment, Finding, Row, Setback, Status};
+use crate::result::{Environment, Finding, Row, Setback, Status};
 use crate::settings::{format_size, name_of};
 
 #[derive(Deserialize)]

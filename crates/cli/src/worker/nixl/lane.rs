@@ -9,7 +9,7 @@ use super::advice;
 use super::agent::{Registration, Segment};
 use super::notifications::Outbox;
 use super::request::{Ends, Prepared, Request};
-use crate::report::Route;
+use crate::result::Route;
 use crate::worker::{Described, Lane, Poster, cuda};
 
 /// What all lanes of a rank have in common.

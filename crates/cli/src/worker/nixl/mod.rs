@@ -27,7 +27,7 @@ use self::request::Ends;
 use self::storage::Store;
 use super::{Lane, Worker, confine, cuda};
 use crate::plan::{End, Plan, RankPlan, Stream};
-use crate::report::Route;
+use crate::result::Route;
 use crate::settings::{Settings, Workload};
 use crate::storage::{DataFile, ObjectNames};
 

@@ -8,9 +8,10 @@ use lanebench_engine::{Buffer, Location};
 
 use super::agent::{Agent, Registration, Segment};
 use super::sys;
-use crate::plan::{Stream, objects_per_stream};
+use crate::plan::Stream;
 use crate::settings::{Medium, Settings};
 use crate::storage::{DataFile, ObjectNames};
+use crate::workload::objects_per_stream;
 
 pub(super) struct Store {
     segment: Segment,

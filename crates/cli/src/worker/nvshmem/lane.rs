@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use lanebench_engine::{Buffer, Descriptor, Op, PlainCopy};
 
 use super::library::Symmetric;
-use crate::report::Route;
+use crate::result::Route;
 use crate::worker::{Described, Lane, Poster, cuda};
 
 pub(super) struct NvshmemLane {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 
-use super::capacity::check_fits;
+use crate::group::check_fits;
 use crate::plan::{Plan, Stream};
 use crate::rank::{Greeted, Host, Node};
 use crate::settings::Workload;

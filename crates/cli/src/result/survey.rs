@@ -1,4 +1,4 @@
-//! What a survey saves beside its rows. Scripts rely on these names: add, but never rename.
+//! What a survey saves beside its rows.
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +21,7 @@ pub(crate) struct Setback {
 
 impl Setback {
     /// Whether it befell the path and backend of a row, which may be another survey's.
-    pub(super) fn concerns(&self, row: &Row) -> bool {
+    pub(crate) fn concerns(&self, row: &Row) -> bool {
         let is_automatic = self.backend == "auto" && row.labels.automatic == Some(true);
         path_of(row) == self.path && (is_automatic || backend_of(row) == self.backend)
     }

@@ -1,13 +1,18 @@
 //! The limits of each setting, and the rules between them.
 
+mod gpus;
+mod storage;
+mod transport;
+
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use humantime::format_duration;
 use lanebench_engine::{GpuCopy, HostMemory, Staging};
 
+pub(super) use self::storage::named;
 use super::quantity::parse_time;
-use super::{Choice, Local, SegType, Shape, Workload, format_size, sides, storage, transport};
+use super::{Choice, Local, SegType, Shape, Workload, format_size};
 
 const MAX_THREADS: usize = 1024;
 /// Over all pairs. Each has an entry in the plan, which crosses to the ranks in one message.
@@ -32,7 +37,7 @@ pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
     requests(workload)?;
     memory_kinds(workload, local)?;
     transport::check(workload, local)?;
-    sides::check_gpus(workload, local)
+    gpus::check(workload, local)
 }
 
 fn ranges(workload: &Workload) -> Result<()> {

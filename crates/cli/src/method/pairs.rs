@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Bench;
 use crate::measure::{Tally, interval};
 use crate::plan::{End, Side, Stream};
-use crate::report::{Pair, Route};
+use crate::result::{Pair, Route};
 
 /// A pair is pointed out when its speed is below this share of the median.
 const SLOW_SHARE: f64 = 0.6;

@@ -7,11 +7,12 @@ use anyhow::{Context, Error, Result, bail};
 use lanebench_engine::{DeviceInfo, Op};
 
 use super::clocks::Clocks;
-use super::{Group, Venue, hosts, tallies};
+use super::{hosts, tallies};
+use crate::group::{Group, Venue};
 use crate::measure::{Job, Tally, now};
 use crate::plan::{End, Plan, Stream};
 use crate::rank::{Command, Host, Phase, Reply, Started};
-use crate::report::{FileIo, Route};
+use crate::result::{FileIo, Route};
 use crate::settings::{Settings, Workload};
 use crate::storage::ObjectRemoval;
 use crate::worker::Described;

@@ -6,10 +6,11 @@ use anyhow::Result;
 
 use super::{Bench, pairs, tallies};
 use crate::measure::{Job, Length, Tally, interval, latency, links};
-use crate::plan::{Requests, Walk, mix};
+use crate::plan::mix;
 use crate::rank::Phase;
-use crate::report::{Descriptors, Labels, Row};
+use crate::result::{Descriptors, Labels, Row};
 use crate::settings::{Medium, Shape, Workload, name_of};
+use crate::workload::{Requests, Walk};
 
 /// A row whose speed varies by more than this share of itself is marked.
 const UNSTABLE_SPREAD: f64 = 0.1;

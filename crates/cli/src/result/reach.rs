@@ -1,4 +1,4 @@
-//! What `p2p` found. Scripts rely on the names in its JSON: add, but never rename.
+//! What `p2p` found.
 
 use anyhow::{Result, ensure};
 use lanebench_engine::{DeviceId, DeviceInfo, PeerAccess, Placement};

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
-use super::Group;
+use crate::group::Group;
 use crate::measure::{Tally, now};
 use crate::plan::Plan;
 use crate::rank::{Command, Reply};

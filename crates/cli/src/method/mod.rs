@@ -1,0 +1,14 @@
+//! A row's steps, and the arithmetic that turns what ranks say into its figures.
+
+// The steps that connected ranks take together, and the checks on their hosts and replies.
+mod bench;
+mod clocks;
+mod hosts;
+mod tallies;
+
+// What is made of those steps.
+mod pairs;
+mod row;
+
+pub(crate) use bench::Bench;
+pub(crate) use row::{measure_row, measure_stages, measure_without_limit};

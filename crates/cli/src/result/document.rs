@@ -1,0 +1,27 @@
+//! What all results have in common.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The version of every JSON document that we write.
+pub(crate) const SCHEMA: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Status {
+    Complete,
+    Failed,
+    Interrupted,
+}
+
+/// A heading, and how to get its cell from a record. Null is an empty cell.
+pub(crate) type Column<R> = (&'static str, fn(&R) -> Value);
+
+/// A result that can be saved: all of it as JSON, and its records as CSV.
+pub(crate) trait Document: Serialize {
+    type Record: 'static;
+
+    const COLUMNS: &[Column<Self::Record>];
+
+    fn records(&self) -> &[Self::Record];
+}

@@ -1,0 +1,14 @@
+//! Results as plain types. Scripts rely on their names in JSON and CSV: add, but never rename.
+
+mod document;
+mod environment;
+pub(crate) mod reach;
+mod row;
+mod run;
+mod survey;
+
+pub(crate) use document::{Column, Document, SCHEMA, Status};
+pub(crate) use environment::Environment;
+pub(crate) use row::{Descriptors, FileIo, KvRate, Labels, Latency, Link, Pair, Route, Row};
+pub(crate) use run::RunResult;
+pub(crate) use survey::{Finding, Setback, backend_of, path_of};

@@ -1,0 +1,69 @@
+//! The result of a run, and the columns of its CSV. New columns go last.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Column, Document, Environment, Row, SCHEMA, Status};
+use crate::settings::name_of;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RunResult {
+    pub(crate) schema: u32,
+    pub(crate) status: Status,
+    pub(crate) error: Option<String>,
+    /// Keyed by flag. Untyped, so that a file opens in a version that has other flags.
+    pub(crate) settings: serde_json::Value,
+    pub(crate) environment: Environment,
+    pub(crate) rows: Vec<Row>,
+}
+
+impl RunResult {
+    /// Has the status that a saved file should show if this process never gets to write another.
+    pub(crate) fn begin(settings: serde_json::Value) -> Self {
+        let (status, environment) = (Status::Interrupted, Environment::of_host());
+        Self { schema: SCHEMA, status, error: None, settings, environment, rows: Vec::new() }
+    }
+}
+
+impl Document for RunResult {
+    type Record = Row;
+
+    const COLUMNS: &[Column<Row>] = &[
+        ("worker", |row| row.worker.as_str().into()),
+        ("backend", |row| row.backend.as_str().into()),
+        ("op", |row| name_of(row.op).into()),
+        ("block_size", |row| row.block_size.into()),
+        ("batch_size", |row| row.batch_size.into()),
+        ("threads", |row| row.threads.into()),
+        ("pipeline_depth", |row| row.pipeline_depth.into()),
+        ("requests", |row| row.requests.into()),
+        ("bytes", |row| row.bytes.into()),
+        ("seconds", |row| row.seconds.into()),
+        ("bandwidth_gb_s", |row| row.bandwidth_gb_s.into()),
+        ("limit_gb_s", |row| row.limit_gb_s.into()),
+        ("working_set", |row| row.working_set.into()),
+        ("fits_in_cache", |row| row.fits_in_cache.into()),
+        ("latency_us_p50", |row| row.latency_us.p50.into()),
+        ("latency_us_p99", |row| row.latency_us.p99.into()),
+        ("latency_us_max", |row| row.latency_us.max.into()),
+        ("prepare_us", |row| row.prepare_us.into()),
+        ("descriptors_requested", |row| row.descriptors.requested.into()),
+        ("descriptors_merged", |row| row.descriptors.merged.into()),
+        ("verified", |row| row.verified.into()),
+        ("failure", |row| row.failure.as_deref().into()),
+        ("spread", |row| row.spread.into()),
+        ("unstable", |row| row.unstable.into()),
+        ("route_name", |row| row.route.name.as_str().into()),
+        ("route_staged", |row| row.route.staged.into()),
+        ("route_reason", |row| row.route.reason.as_str().into()),
+        ("storage_page_cache", |row| row.storage.map(|io| io.page_cache).into()),
+        ("storage_synced", |row| row.storage.and_then(|io| io.synced).into()),
+        ("path", |row| row.labels.path.as_deref().into()),
+        ("layout", |row| row.labels.layout.map(name_of).into()),
+        ("kv_cache_ms_per_request", |row| row.labels.kv_cache.map(|it| it.ms_per_request).into()),
+        ("kv_cache_tokens_per_s", |row| row.labels.kv_cache.map(|it| it.tokens_per_s).into()),
+    ];
+
+    fn records(&self) -> &[Row] {
+        &self.rows
+    }
+}

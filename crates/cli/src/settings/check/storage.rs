@@ -1,0 +1,151 @@
+//! The rules of runs whose target is storage.
+
+use anyhow::{Result, ensure};
+use lanebench_engine::Op;
+
+use crate::settings::sides::Scheme;
+use crate::settings::{Local, Medium, Randomize, SegType, Workload, format_size};
+
+/// No device takes less. One that needs more says so once its file is open.
+const SECTOR: usize = 512;
+
+/// How many files or volumes the user has named.
+pub(in crate::settings) fn named(workload: &Workload, local: &Local) -> usize {
+    match workload.medium() {
+        Some(Medium::Volumes) => local.nics.names().len(),
+        _ => local.files.filenames.len(),
+    }
+}
+
+pub(super) fn check(workload: &Workload, local: &Local) -> Result<()> {
+    effects(workload, local)?;
+    let Some(medium) = workload.medium() else { return Ok(()) };
+    let nics = !local.nics.names().is_empty();
+    for (flag, given) in [
+        ("--notify", workload.notify),
+        ("--target_seg_type", workload.target_seg_type != SegType::Dram),
+        ("--num_target_dev", workload.sides.num_target_dev != 1),
+        ("--scheme", workload.sides.scheme != Scheme::Pairwise),
+        ("--device_list", nics && medium != Medium::Volumes),
+    ] {
+        ensure!(!given, "{flag} would have no effect when the target is storage; drop it");
+    }
+    if medium == Medium::Volumes {
+        ensure!(nics, "GUSLI needs its volumes, as a --device_list of ID:TYPE:PATH");
+        ensure!(
+            workload.op_type == Op::Read || local.files.overwrite,
+            "a WRITE would destroy the data on the volumes of --device_list; add --overwrite to \
+             allow that, or use --op_type READ"
+        );
+    }
+    counts(workload, named(workload, local))?;
+    direct_io(workload)
+}
+
+/// A flag that is accepted and ignored would put a wrong label on the figures.
+fn effects(workload: &Workload, local: &Local) -> Result<()> {
+    let (medium, storage, files) = (workload.medium(), &workload.storage, &local.files);
+    let writes = workload.op_type == Op::Write;
+    let on_files = (medium == Some(Medium::Files), "a backend for files, such as --backend POSIX");
+    let has_offsets = (matches!(medium, Some(Medium::Files | Medium::Volumes)), on_files.1);
+    let scratch = (files.filenames.is_empty(), "it without --filenames");
+    let own_data = (named(workload, local) > 0, "it with --filenames");
+    let shuffled = storage.randomize_location_mode != Randomize::None;
+    for (flag, given, (met, needed)) in [
+        ("--filepath", files.filepath.is_some(), on_files),
+        ("--filenames", !files.filenames.is_empty(), on_files),
+        ("--filepath", files.filepath.is_some(), scratch),
+        ("--overwrite", files.overwrite, own_data),
+        (
+            "--overwrite",
+            files.overwrite,
+            (writes || workload.check_consistency, "--op_type WRITE or --check_consistency"),
+        ),
+        ("--num_files", storage.files() != 1, has_offsets),
+        ("--storage_enable_direct", storage.storage_enable_direct, has_offsets),
+        ("--storage_enable_sync", storage.storage_enable_sync, on_files),
+        ("--storage_enable_sync", storage.storage_enable_sync, (writes, "--op_type WRITE")),
+        ("--randomize_location_mode", shuffled, has_offsets),
+        (
+            "--randomize_location_mode_seed",
+            storage.randomize_location_mode_seed != 0,
+            (shuffled, "--randomize_location_mode"),
+        ),
+    ] {
+        ensure!(!given || met, "{flag} would have no effect; drop it, or use {needed}");
+    }
+    Ok(())
+}
+
+fn counts(workload: &Workload, named: usize) -> Result<()> {
+    let files = workload.storage.num_files.unwrap_or(named.max(1));
+    ensure!(
+        named == 0 || named == files,
+        "--num_files is {files}, but {named} are named; drop it, or make them agree"
+    );
+    let threads = workload.num_threads * workload.sides.num_initiator_dev;
+    ensure!(
+        threads.is_multiple_of(files),
+        "{threads} threads cannot share {files} files evenly; make --num_threads a multiple of \
+         --num_files"
+    );
+    Ok(())
+}
+
+fn direct_io(workload: &Workload) -> Result<()> {
+    let (storage, block) = (&workload.storage, workload.sweep.start_block_size);
+    if !storage.storage_enable_direct {
+        return Ok(());
+    }
+    ensure!(
+        block.is_multiple_of(SECTOR),
+        "--storage_enable_direct needs blocks that are a multiple of {SECTOR} bytes, not {}; change \
+         --block_size, or drop the flag",
+        format_size(block as u64)
+    );
+    ensure!(
+        storage.randomize_location_mode != Randomize::ByteAligned,
+        "--storage_enable_direct needs aligned offsets; drop it, or set --randomize_location_mode \
+         to blockaligned"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::settings::Settings;
+
+    #[test]
+    fn flags_that_cannot_work_together_are_refused() {
+        for (flags, expected) in [
+            ("--backend IPC --filepath .", "--filepath would have no effect"),
+            ("--backend auto --storage_enable_direct", "such as --backend POSIX"),
+            ("--filepath . --filenames a", "use it without --filenames"),
+            ("--overwrite", "--overwrite would have no effect"),
+            ("--storage_enable_sync --op_type READ", "use --op_type WRITE"),
+            ("--randomize_location_mode_seed 5", "use --randomize_location_mode"),
+            ("--notify", "when the target is storage"),
+            ("--target_seg_type VRAM", "when the target is storage"),
+            ("--num_files 0", "cannot share 0 files"),
+            ("--filenames a,b --num_threads 3", "3 threads cannot share 2 files"),
+            ("--filenames a,b --num_threads 4 --num_files 4", "but 2 are named"),
+            ("--storage_enable_direct --block_size 1000", "a multiple of 512 bytes"),
+            ("--storage_enable_direct --randomize_location_mode bytealigned", "aligned offsets"),
+            ("--posix_kernel_queue_size 0", "from 1 to 32768"),
+            ("--posix_kernel_queue_size 32769", "from 1 to 32768"),
+            ("--posix_api_type POSIXAIO", "--worker_type nixl"),
+            ("--worker_type nixl --backend GUSLI --device_list 1:F:a", "add --overwrite"),
+        ] {
+            let message = Settings::parse(&format!("--backend POSIX {flags}")).expect_err(flags);
+            assert!(message.to_string().contains(expected), "{flags}: {message}");
+        }
+    }
+
+    #[test]
+    fn a_drawn_seed_reaches_the_rank() {
+        let sent = Settings::from_flags("--backend POSIX --randomize_location_mode blockaligned");
+        assert_ne!(sent.workload.storage.randomize_location_mode_seed, 0);
+        let received = serde_json::from_value(serde_json::to_value(&sent).unwrap());
+        assert_eq!(sent, received.unwrap());
+    }
+}
