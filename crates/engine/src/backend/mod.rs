@@ -6,6 +6,7 @@ mod region;
 mod settings;
 mod signals;
 mod sockaddr;
+mod target;
 
 mod ipc;
 mod libfabric;

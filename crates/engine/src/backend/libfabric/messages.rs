@@ -4,11 +4,12 @@
 //! application has taken in one byte, which the lane reads when it runs short of credit.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::port::Port;
 use super::registry::Keys;
 use super::sys::IoVec;
+use crate::backend::target::mailbox::Source;
 use crate::backend::{LocalMemory, MAX_NOTIFICATION_LEN};
 use crate::device::Buffer;
 use crate::memory::{Location, Result};
@@ -82,6 +83,12 @@ impl Slots {
         // SAFETY: the range lies in the slot, which nothing writes to.
         let message = unsafe { std::slice::from_raw_parts(first, len.min(iov_len)) };
         payload_of(message, self.secret)
+    }
+}
+
+impl Source for Slots {
+    fn release(&mut self, _len: usize) {
+        self.count().fetch_add(1, Ordering::Release);
     }
 }
 

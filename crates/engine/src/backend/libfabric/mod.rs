@@ -7,7 +7,6 @@ mod batch;
 mod completions;
 mod connection;
 mod library;
-mod mailbox;
 mod messages;
 mod object;
 mod offer;
@@ -41,7 +40,11 @@ pub(super) struct Libfabric {
 
 impl Libfabric {
     pub(super) fn new(settings: &Settings) -> Self {
-        Self { settings: settings.clone(), lanes: AtomicUsize::new(0), target: Target::default() }
+        Self {
+            settings: settings.clone(),
+            lanes: AtomicUsize::new(0),
+            target: Target::new(settings),
+        }
     }
 }
 

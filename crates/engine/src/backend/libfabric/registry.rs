@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Condvar, Mutex, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, Weak};
 
 use super::object::Object;
 use super::protocol::Lent;
@@ -31,7 +30,6 @@ pub(super) struct Registration {
 /// One port's registrations.
 pub(super) struct Registry {
     state: Mutex<State>,
-    closed: Condvar,
     borrower: Option<Weak<dyn Borrower>>,
 }
 
@@ -47,7 +45,7 @@ struct State {
 
 impl Registry {
     pub(super) fn new(borrower: Option<Weak<dyn Borrower>>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), closed: Condvar::new(), borrower })
+        Arc::new(Self { state: Mutex::default(), borrower })
     }
 
     pub(super) fn find_or_make(
@@ -82,13 +80,6 @@ impl Registry {
         // A buffer's owner is dropped with it, which must not happen under the lock.
         let last = std::mem::replace(&mut *lock(&self.state), closed);
         drop(last);
-        self.closed.notify_all();
-    }
-
-    /// Returns false after the time-out.
-    pub(super) fn wait_until_closed(&self, timeout: Duration) -> bool {
-        let waited = self.closed.wait_timeout_while(lock(&self.state), timeout, |it| !it.is_closed);
-        waited.is_ok_and(|(state, _)| state.is_closed)
     }
 
     fn remove(&self, ties: &Ties) {

@@ -4,17 +4,16 @@
 //! the application never makes. The thread sleeps in the queue where that is possible. Elsewhere it
 //! polls while the lane says that it is busy, and otherwise naps.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::completions::Failure;
-use super::mailbox;
 use super::messages::{Slots, WINDOW};
 use super::port::Port;
 use super::sys::{self, Completion};
 use crate::backend::Borrower;
-use crate::memory::{Backoff, Context, Op, Result, bail};
+use crate::backend::target::{Duty, DutyId, Threads, mailbox};
+use crate::memory::{Backoff, Op, Result};
 
 /// How long the thread polls after a message, and the longest that it overlooks a lost peer.
 pub(super) const ATTENTION_SPAN: Duration = Duration::from_millis(50);
@@ -25,7 +24,6 @@ pub(super) struct Station {
     pub(super) port: Port,
     pub(super) slots: Slots,
     contexts: Box<[std::cell::UnsafeCell<sys::Context>]>,
-    stopping: AtomicBool,
 }
 
 // SAFETY: only the provider accesses the contexts.
@@ -33,70 +31,52 @@ unsafe impl Sync for Station {}
 
 impl Station {
     /// The thread owns the station: keep the result only for a moment.
-    pub(super) fn start(port: Port, secret: u64, borrower: Arc<dyn Borrower>) -> Result<Arc<Self>> {
+    pub(super) fn start(
+        threads: &Threads,
+        port: Port,
+        secret: u64,
+        borrower: &Arc<dyn Borrower>,
+    ) -> Result<(Arc<Self>, DutyId)> {
         let slots = Slots::new(&port, sys::RECV | sys::REMOTE_READ, secret)?;
         let depth = WINDOW.min(port.offer.limits.receives).max(1);
         let contexts = (0..depth).map(|_| Default::default()).collect();
-        let (notifications, receiver) = mailbox::open(slots.clone());
-        let station = Arc::new(Self { port, slots, contexts, stopping: AtomicBool::new(false) });
-        let server = Server {
-            station: station.clone(),
-            lengths: vec![None; depth],
-            posted: 0,
-            handled: 0,
-            notifications,
-            borrower: borrower.clone(),
-            _running: Running::new(),
-        };
-        let thread = std::thread::Builder::new().name("lane-libfabric".into());
-        thread.spawn(move || server.run()).context("cannot start a thread for libfabric")?;
-        borrower.add_mailbox(Box::new(receiver));
-        Ok(station)
-    }
-
-    /// Succeeds once the provider touches no memory any more.
-    pub(super) fn stop(self: Arc<Self>, timeout: Duration) -> Result<()> {
-        self.stopping.store(true, Ordering::Release);
-        self.port.completions.wake();
-        let regions = self.port.regions.0.clone();
-        drop(self);
-        if !regions.wait_until_closed(timeout) {
-            bail!(TimedOut, "a libfabric endpoint did not close within {timeout:?}");
-        }
-        Ok(())
+        let (notifications, outlet) = mailbox::open();
+        let station = Arc::new(Self { port, slots, contexts });
+        let (lengths, weak) = (vec![None; depth], Arc::downgrade(&station));
+        let server =
+            Server { station: station.clone(), lengths, posted: 0, handled: 0, notifications };
+        let wake = move || weak.upgrade().map_or((), |station| station.port.completions.wake());
+        threads.stop_at_exit();
+        let id = threads.start(borrower, wake, |duty| server.run(duty))?;
+        borrower.add_mailbox(outlet.with(station.slots.clone()));
+        Ok((station, id))
     }
 }
 
-// Fields drop in order, so the port has closed when the thread counts as ended.
 struct Server {
     station: Arc<Station>,
     /// Of the message in each slot, once it has arrived. Slots fill in turn, but complete in any order.
     lengths: Vec<Option<usize>>,
     posted: usize,
     handled: usize,
-    notifications: mailbox::Sender,
-    borrower: Arc<dyn Borrower>,
-    _running: Running,
+    notifications: mailbox::Inlet,
 }
 
 impl Server {
-    fn run(mut self) {
-        if let Err(failure) = self.serve() {
+    fn run(mut self, duty: &Duty) {
+        if let Err(failure) = self.serve(duty) {
             self.notifications.fail(failure);
         }
     }
 
-    fn serve(&mut self) -> Result<()> {
+    fn serve(&mut self, duty: &Duty) -> Result<()> {
         let can_wait = self.station.port.completions.can_wait;
         let mut attention = Backoff::new(ATTENTION_SPAN);
-        let mut is_awake = true;
-        while !self.should_stop() {
+        while !duty.is_over() {
             if self.step(can_wait)? {
-                (attention, is_awake) = (Backoff::new(ATTENTION_SPAN), true);
-            } else if !can_wait && is_awake {
-                is_awake = attention.pause();
-            } else if !can_wait {
-                std::thread::sleep(NAP);
+                attention = Backoff::new(ATTENTION_SPAN);
+            } else if !can_wait && !attention.pause() {
+                duty.sleep(&mut [], Some(NAP));
             }
         }
         // The last notifications may have been acknowledged, and still be with the provider.
@@ -104,12 +84,6 @@ impl Server {
             self.step(false)?;
         }
         Ok(())
-    }
-
-    fn should_stop(&self) -> bool {
-        self.station.stopping.load(Ordering::Acquire)
-            || self.borrower.is_gone()
-            || EXITING.load(Ordering::Acquire)
     }
 
     /// Returns whether a message came.
@@ -163,32 +137,5 @@ impl Server {
             }
             self.handled += 1;
         }
-    }
-}
-
-static EXITING: AtomicBool = AtomicBool::new(false);
-static RUNNING: AtomicUsize = AtomicUsize::new(0);
-
-/// Counts a thread that must be out of libfabric before that tears itself down at exit.
-struct Running;
-
-impl Running {
-    fn new() -> Self {
-        extern "C" fn stop_all() {
-            EXITING.store(true, Ordering::Release);
-            let mut backoff = Backoff::new(Duration::from_secs(1));
-            while RUNNING.load(Ordering::Acquire) > 0 && backoff.pause() {}
-        }
-        static HANDLER: Once = Once::new();
-        // SAFETY: the handler touches only statics. It runs before the destructors of libraries.
-        HANDLER.call_once(|| _ = unsafe { libc::atexit(stop_all) });
-        RUNNING.fetch_add(1, Ordering::AcqRel);
-        Self
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        RUNNING.fetch_sub(1, Ordering::AcqRel);
     }
 }

@@ -9,21 +9,25 @@ use super::protocol::{Opened, Request, Secret, Wish};
 use super::selection::Selector;
 use super::station::Station;
 use super::sys;
-use crate::backend::{Borrower, Parcel, Settings};
-use crate::memory::{Location, Result, bail, error, lock};
+use crate::backend::target::{DutyId, Threads};
+use crate::backend::{BackendKind, Borrower, Parcel, Settings};
+use crate::memory::{Location, Result, error, lock};
 
-/// Bounds the threads and endpoints that peers can ask of one agent.
-const MAX_STATIONS: usize = 1024;
 /// An efa NIC without remote writes fetches the bytes instead. Some versions let it store them only
 /// in a region that can receive.
 const LENT_ACCESS: u64 = sys::REMOTE_READ | sys::REMOTE_WRITE | sys::RECV;
 
-#[derive(Default)]
 pub(super) struct Target {
-    stations: Mutex<HashMap<Secret, Weak<Station>>>,
+    stations: Mutex<HashMap<Secret, (Weak<Station>, DutyId)>>,
+    threads: Threads,
 }
 
 impl Target {
+    pub(super) fn new(settings: &Settings) -> Self {
+        let threads = Threads::new(BackendKind::Libfabric, settings.timeout);
+        Self { stations: Mutex::default(), threads }
+    }
+
     pub(super) fn answer(
         &self,
         request: Request,
@@ -44,7 +48,10 @@ impl Target {
                 return Parcel::new(&keys.lent, None);
             }
             Request::Confirm(secret) => self.station(secret)?.port.remove_name(),
-            Request::Close(secret) => self.station(secret)?.stop(settings.timeout)?,
+            Request::Close(secret) => {
+                let found = lock(&self.stations).remove(&secret);
+                found.map_or(Ok(()), |(_, id)| self.threads.stop(id, &from))?;
+            }
             Request::Ping => {}
         }
         Parcel::new(&(), None)
@@ -58,21 +65,18 @@ impl Target {
         from: Arc<dyn Borrower>,
     ) -> Result<Opened> {
         let mut stations = lock(&self.stations);
-        stations.retain(|_, station| station.strong_count() > 0);
-        if stations.len() >= MAX_STATIONS {
-            bail!(OutOfMemory, "the peer already has {MAX_STATIONS} libfabric endpoints");
-        }
+        stations.retain(|_, (station, _)| station.strong_count() > 0);
         let mut port = Port::open(offer, Some(Arc::downgrade(&from)))?;
         port.connect(theirs)?;
         let (nic, address) = (port.offer.nic.clone(), port.address()?);
         let naps = !port.completions.can_wait;
-        let station = Station::start(port, secret, from)?;
-        stations.insert(secret, Arc::downgrade(&station));
+        let (station, id) = Station::start(&self.threads, port, secret, &from)?;
+        stations.insert(secret, (Arc::downgrade(&station), id));
         Ok(Opened { nic, address, count: station.slots.keys.lent, naps })
     }
 
     fn station(&self, secret: Secret) -> Result<Arc<Station>> {
-        let station = lock(&self.stations).get(&secret).and_then(Weak::upgrade);
+        let station = lock(&self.stations).get(&secret).and_then(|(it, _)| it.upgrade());
         station.ok_or_else(|| error!(PeerLost, "the peer's libfabric endpoint has closed"))
     }
 }

@@ -18,8 +18,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Borrower, Connection, LaneSettings, Parcel, PeerLink, Settings};
-use crate::memory::{Context, Result, bail};
+use super::target::Threads;
+use super::{Backend, BackendKind, Borrower, Connection, LaneSettings, Parcel, PeerLink, Settings};
+use crate::memory::{Result, bail};
 
 const CONNECTIONS_KEY: &str = "tcp_connections";
 const MAX_CONNECTIONS: usize = 64;
@@ -29,6 +30,7 @@ pub(super) struct Tcp {
     /// For each pair of addresses.
     connections: usize,
     receivers: Arc<notifications::Receivers>,
+    threads: Threads,
 }
 
 /// Random, to tell the owner which connections belong together.
@@ -51,7 +53,8 @@ impl Tcp {
             bail!(InvalidInput, "{CONNECTIONS_KEY} must be 1 to {MAX_CONNECTIONS}, not {text:?}");
         };
         let receivers = Arc::new(notifications::Receivers::new(settings.timeout));
-        Ok(Self { nics: nics::Nics::resolve(&settings.nics)?, connections, receivers })
+        let threads = Threads::new(BackendKind::Tcp, settings.timeout);
+        Ok(Self { nics: nics::Nics::resolve(&settings.nics)?, connections, receivers, threads })
     }
 
     fn listen(&self, peer: &dyn Borrower) -> Result<Vec<SocketAddr>> {
@@ -59,13 +62,13 @@ impl Tcp {
     }
 
     fn respond(&self, lane: LaneKey, socket: OwnedFd, peer: Arc<dyn Borrower>) -> Result<()> {
-        let receivers = self.receivers.clone();
-        let respond = move || {
-            responder::run(socket, &*peer);
+        let (receivers, served) = (self.receivers.clone(), peer.clone());
+        let respond = move |_: &_| {
+            responder::run(socket, &*served);
             receivers.close(lane);
         };
-        let thread = std::thread::Builder::new().name("lane-tcp".into());
-        thread.spawn(respond).map(drop).context("cannot start a thread for a TCP connection")
+        // The peer ends the thread by closing the connection.
+        self.threads.start(&peer, || {}, respond).map(drop)
     }
 }
 
@@ -79,7 +82,7 @@ impl Backend for Tcp {
             (Request::Addresses, _) => return Parcel::new(&self.listen(&*from)?, None),
             (Request::Data(lane), Some(socket)) => self.respond(lane, socket, from)?,
             (Request::Notifications(lane), Some(socket)) => {
-                from.add_mailbox(Box::new(self.receivers.open(lane, socket)));
+                from.add_mailbox(self.receivers.open(lane, socket));
             }
             (_, None) => bail!(PeerLost, "the request must open a connection"),
         }

@@ -11,13 +11,12 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, sockopt};
 
 use super::LaneKey;
+use crate::backend::target::mailbox::{self, Inlet, Source};
 use crate::backend::{MAX_NOTIFICATION_LEN, Mailbox};
 use crate::memory::{Backoff, Result, bail, lock};
 
 /// Asked of the kernel for each end, which would otherwise queue megabytes.
 const SOCKET_BUFFER: usize = 64 << 10;
-/// Far more than the two ends can hold.
-const MAX_UNREAD: usize = 16 * SOCKET_BUFFER;
 
 pub(super) struct Sender {
     socket: OwnedFd,
@@ -50,7 +49,17 @@ impl Sender {
 /// An agent's receiving ends.
 pub(super) struct Receivers {
     timeout: Duration,
-    open: Mutex<Vec<(LaneKey, Weak<Mutex<Unread>>)>>,
+    open: Mutex<Vec<(LaneKey, Weak<Receiver>)>>,
+}
+
+/// `None` once no more can arrive.
+type Receiver = Mutex<Option<Stream>>;
+
+struct Stream {
+    socket: OwnedFd,
+    /// The start of a notification. If it is cut short, its post never completed.
+    partial: Vec<u8>,
+    inlet: Inlet,
 }
 
 impl Receivers {
@@ -58,50 +67,53 @@ impl Receivers {
         Self { timeout, open: Mutex::default() }
     }
 
-    pub(super) fn open(&self, lane: LaneKey, socket: OwnedFd) -> Receiver {
+    pub(super) fn open(&self, lane: LaneKey, socket: OwnedFd) -> Box<dyn Mailbox> {
         let _ = sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER);
-        let unread = Arc::new(Mutex::new(Unread { socket: Some(socket), bytes: Vec::new() }));
+        let (inlet, outlet) = mailbox::open();
+        let receiver = Arc::new(Mutex::new(Some(Stream { socket, partial: Vec::new(), inlet })));
         let mut open = lock(&self.open);
-        open.retain(|(_, unread)| unread.strong_count() > 0);
-        open.push((lane, Arc::downgrade(&unread)));
-        Receiver(unread)
+        open.retain(|(_, receiver)| receiver.strong_count() > 0);
+        open.push((lane, Arc::downgrade(&receiver)));
+        outlet.with(receiver)
     }
 
     /// Collects what a lane sent before it ended. The sender's kernel would give up on those bytes
     /// after some minutes, however late the application comes for them.
     pub(super) fn close(&self, lane: LaneKey) {
         let found = lock(&self.open).extract_if(.., |(known, _)| *known == lane).next();
-        let Some(unread) = found.and_then(|(_, unread)| unread.upgrade()) else { return };
+        let Some(mut receiver) = found.and_then(|(_, it)| it.upgrade()) else { return };
         let mut backoff = Backoff::new(self.timeout);
-        while lock(&unread).fill() && backoff.pause() {}
-        lock(&unread).socket = None;
+        while lock(&receiver).is_some() && backoff.pause() {
+            receiver.fetch();
+        }
+        *lock(&receiver) = None;
     }
 }
 
-pub(super) struct Receiver(Arc<Mutex<Unread>>);
-
-struct Unread {
-    /// `None` once no more can arrive.
-    socket: Option<OwnedFd>,
-    bytes: Vec<u8>,
+impl Source for Arc<Receiver> {
+    fn fetch(&mut self) {
+        let mut stream = lock(self);
+        match stream.as_mut().map(Stream::read) {
+            Some(Ok(false)) => *stream = None,
+            Some(Err(failure)) => stream.take().map_or((), |it| it.inlet.fail(failure)),
+            Some(Ok(true)) | None => {}
+        }
+    }
 }
 
-impl Unread {
+impl Stream {
     /// Reads once without blocking, and says whether more can arrive.
-    fn fill(&mut self) -> bool {
-        let Some(socket) = &self.socket else { return false };
-        self.bytes.reserve(SOCKET_BUFFER);
-        let room = rustix::buffer::spare_capacity(&mut self.bytes);
-        let read = net::recv(socket, room, RecvFlags::DONTWAIT);
-        if !matches!(read, Ok((1.., _)) | Err(Errno::AGAIN)) || self.bytes.len() > MAX_UNREAD {
-            self.socket = None;
-        }
-        self.socket.is_some()
+    fn read(&mut self) -> Result<bool> {
+        self.partial.reserve(SOCKET_BUFFER);
+        let room = rustix::buffer::spare_capacity(&mut self.partial);
+        let read = net::recv(&self.socket, room, RecvFlags::DONTWAIT);
+        parse(&mut self.partial, |payload| self.inlet.push(payload))?;
+        Ok(matches!(read, Ok((1.., _)) | Err(Errno::AGAIN)))
     }
 }
 
 /// Delivers the whole notifications in `bytes`, and removes them.
-fn parse(bytes: &mut Vec<u8>, deliver: &mut dyn FnMut(&[u8])) -> Result<()> {
+fn parse(bytes: &mut Vec<u8>, mut deliver: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
     let mut rest = &bytes[..];
     while let Some((length, after)) = rest.split_first_chunk() {
         let len = usize::from(u16::from_le_bytes(*length));
@@ -109,33 +121,11 @@ fn parse(bytes: &mut Vec<u8>, deliver: &mut dyn FnMut(&[u8])) -> Result<()> {
             bail!(PeerLost, "it sent a notification of {len} bytes");
         }
         let Some((payload, after)) = after.split_at_checked(len) else { break };
-        deliver(payload);
+        deliver(payload)?;
         rest = after;
     }
     bytes.drain(..bytes.len() - rest.len());
     Ok(())
-}
-
-impl Mailbox for Receiver {
-    fn drain(&mut self, deliver: &mut dyn FnMut(&[u8])) -> Result<()> {
-        let mut unread = lock(&self.0);
-        let open = unread.fill();
-        parse(&mut unread.bytes, deliver)?;
-        if !open {
-            // What is left was cut short, so its post never completed.
-            unread.bytes.clear();
-        }
-        Ok(())
-    }
-
-    fn is_open(&self) -> bool {
-        lock(&self.0).socket.is_some()
-    }
-
-    fn is_empty(&self) -> bool {
-        let unread = lock(&self.0);
-        unread.socket.is_none() && unread.bytes.is_empty()
-    }
 }
 
 #[cfg(test)]
@@ -157,7 +147,7 @@ mod tests {
             let (mut bytes, mut seen) = (Vec::new(), Vec::new());
             for part in stream.chunks(step) {
                 bytes.extend(part);
-                parse(&mut bytes, &mut |payload| seen.push(payload.to_vec())).unwrap();
+                parse(&mut bytes, |payload| { seen.push(payload.to_vec()); Ok(()) }).unwrap();
             }
             prop_assert_eq!((seen, bytes), (payloads, Vec::new()));
         }
@@ -166,6 +156,6 @@ mod tests {
     #[test]
     fn an_oversized_notification_is_refused_from_its_length() {
         let mut bytes = (MAX_NOTIFICATION_LEN as u16 + 1).to_le_bytes().into();
-        assert!(parse(&mut bytes, &mut |_| panic!("nothing is whole")).is_err());
+        assert!(parse(&mut bytes, |_| panic!("nothing is whole")).is_err());
     }
 }

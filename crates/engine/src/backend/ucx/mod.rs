@@ -1,5 +1,6 @@
 //! Through UCX's protocol layer, UCP: puts and gets over whichever transports it chooses.
 
+mod arrivals;
 mod config;
 mod connection;
 mod context;
@@ -21,10 +22,11 @@ use serde::{Deserialize, Serialize};
 
 use self::config::{RDMA_DEVICES, Scope};
 use self::connection::UcxConnection;
-use self::context::{Context, Mapping};
+use self::context::Context;
 use self::library::Ucp;
 use self::registry::Registry;
-use self::responder::{ResponderId, Responders};
+use self::responder::ResponderId;
+use super::target::Threads;
 use super::{
     Backend, BackendKind, Borrower, Connection, LaneSettings, LoanId, Parcel, PeerLink, Settings,
     Whereabouts,
@@ -33,7 +35,7 @@ use crate::memory::{Result, TryOnce, bail};
 
 pub(super) struct Ucx {
     settings: Settings,
-    responders: Arc<Responders>,
+    threads: Arc<Threads>,
     /// By [`Scope`].
     contexts: [TryOnce<Arc<Context>>; 2],
 }
@@ -54,14 +56,15 @@ impl Call {
 impl Ucx {
     pub(super) fn new(settings: &Settings) -> Self {
         let contexts = [const { TryOnce::new() }; _];
-        Self { settings: settings.clone(), responders: Arc::default(), contexts }
+        let threads = Arc::new(Threads::new(BackendKind::Ucx, settings.timeout));
+        Self { settings: settings.clone(), threads, contexts }
     }
 
     fn registry(&self, peer: Whereabouts) -> Result<Registry> {
         let scope = Scope::from(peer);
         let open = || Context::open(Ucp::get()?, &self.settings, scope);
         let context = self.contexts[scope as usize].get_or_try_init(open)?.clone();
-        Ok(Registry { context, responders: self.responders.clone() })
+        Ok(Registry { context, threads: self.threads.clone() })
     }
 }
 
@@ -84,14 +87,11 @@ impl Backend for Ucx {
     fn serve(&self, request: Parcel, from: Arc<dyn Borrower>) -> Result<Parcel> {
         let registry = self.registry(from.whereabouts())?;
         match request.open()?.0 {
-            Call::Open => Parcel::new(&self.responders.open(&registry.context, &from)?, None),
-            Call::Key(loan) => {
-                Parcel::new(&registry.with_mapping(&*from.loan(loan)?, Mapping::pack_key)?, None)
+            Call::Open => {
+                Parcel::new(&responder::open(&self.threads, &registry.context, &from)?, None)
             }
-            Call::Close(id) => {
-                self.responders.close(id, &from);
-                Parcel::new(&(), None)
-            }
+            Call::Key(loan) => Parcel::new(&registry.lend(&*from.loan(loan)?, &from)?, None),
+            Call::Close(id) => Parcel::new(&self.threads.stop(id, &from)?, None),
         }
     }
 }
