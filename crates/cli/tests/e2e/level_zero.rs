@@ -31,6 +31,8 @@ fn reads_and_writes_directly_under_each_hierarchy_and_mask() {
             ("FLAT", "", 0, false),
             ("FLAT", "1,2", 1, true),
             ("COMBINED", "", 1, false),
+            ("COMPOSITE", "", 0, false),
+            ("COMPOSITE", "", 1, true),
             ("COMPOSITE", "", 4, true),
             ("COMPOSITE", "1", 2, false),
             ("COMPOSITE", "0.1,1", 3, true),
@@ -47,9 +49,10 @@ fn reads_and_writes_directly_under_each_hierarchy_and_mask() {
 }
 
 #[test]
-fn a_whole_card_of_tiles_is_reached_through_the_host() {
+fn a_whole_card_is_staged_on_a_driver_that_cannot_share_it() {
     let Some(loader) = Loader::debian() else { return };
-    let emulation = Emulation::new().level_zero(&loader, &LevelZero::of([Card::two_tiles(1)]));
+    let config = LevelZero { no_extensions: true, ..LevelZero::of([Card::two_tiles(1)]) };
+    let emulation = Emulation::new().level_zero(&loader, &config);
     let drivers = emulation.env("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE").install();
     must_be_staged(&drivers, "--vram_provider level-zero", "spread over its tiles");
 }

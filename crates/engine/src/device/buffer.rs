@@ -46,7 +46,7 @@ impl Buffer {
     /// process nor a peer can touch the memory any more: let it own the allocation.
     ///
     /// Device memory is staged through the host unless `exportable` declares that other processes
-    /// and devices may map it. It must then be neither compressed nor part of a driver's pool.
+    /// and devices may map it. What its driver turns out not to share is staged all the same.
     ///
     /// # Safety
     /// `len` bytes at `address` must be readable and writable memory at `location` until `owner`
@@ -161,6 +161,10 @@ impl Buffer {
     /// descriptor, and the offset of this buffer within it.
     pub(crate) fn dma_buf(&self) -> Result<(OwnedFd, usize)> {
         self.exportable_memory()?.dma_buf()
+    }
+
+    pub(crate) fn check_exportable_by_address(&self) -> Result<()> {
+        self.exportable_memory()?.check_exportable_by_address()
     }
 
     pub(crate) fn export(&self) -> Result<Export> {

@@ -118,6 +118,12 @@ pub(crate) trait Memory: Any + Send + Sync {
     fn dma_buf(&self) -> Result<(OwnedFd, usize)> {
         bail!(Unavailable, "this kind of memory cannot be exported as a dma-buf")
     }
+
+    /// Fails if a library that exports the memory by itself, given its address, would get other
+    /// bytes.
+    fn check_exportable_by_address(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// A handle on memory, on its way to another process.

@@ -133,8 +133,12 @@ pub(super) struct IpcHandle {
     pub(super) process: u32,
     pub(super) pci_address: [u8; 4],
     pub(super) inode: u64,
+    /// Which of the allocation's handles it is. A whole card has one for each tile.
+    pub(super) part: u8,
+    pub(super) parts: u8,
+    pub(super) unused: [u8; 28],
+    /// Where Intel's driver says that the memory is compressed.
     pub(super) scramble: u8,
-    pub(super) unused: [u8; 31],
 }
 
 const _: () = assert!(size_of::<IpcHandle>() == 64);

@@ -15,12 +15,12 @@ pub struct LevelZero {
     /// The pairs that a fabric joins, in both directions. Only they have atomics.
     pub fabric: Vec<(usize, usize)>,
     pub imported_fd: ImportedFd,
-    /// Lacks all that is optional: the PCI and fabric calls, generations and pinning.
+    /// Lacks all that is optional: the PCI and fabric calls, generations, Intel's extensions, and
+    /// putting a handle back.
     pub no_extensions: bool,
     /// As under WSL: it exports no dma-buf, and its handles hold a number that is no descriptor.
     pub windows_handles: bool,
-    /// Puts up with libfabric, which leaves `stype` zero, copies the memory of other contexts, and
-    /// keeps its lists and queues.
+    /// Puts up with libfabric, which leaves `stype` zero, and keeps its lists, queues and handles.
     pub tolerant: bool,
     pub faults: Faults,
 }
@@ -37,6 +37,10 @@ impl LevelZero {
 
     pub(super) fn can_access(&self, from: usize, to: usize) -> bool {
         from == to || !self.denied.contains(&(from, to))
+    }
+
+    pub(super) fn can_map(&self, from: usize, to: usize) -> bool {
+        self.can_access(from, to) && !self.unmappable.contains(&(from, to))
     }
 
     pub(super) fn has_fabric(&self, a: usize, b: usize) -> bool {
@@ -58,7 +62,7 @@ pub struct Card {
     pub name: String,
     /// Domain, bus, device and function. The UUID follows from it, so it must be unique.
     pub pci_address: [u8; 4],
-    /// Architecture and release.
+    /// Architecture and release. From 20 on, memory is compressed unless it is made exportable.
     pub generation: (u32, u32),
     pub integrated: bool,
     pub npu: bool,

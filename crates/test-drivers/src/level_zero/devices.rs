@@ -131,9 +131,7 @@ pub(super) extern "C" fn memories(
     memories: *mut Tagged<abi::DeviceMemory>,
 ) -> Status {
     enter("zeDeviceGetMemoryProperties", |state| {
-        let card = state.card(device)?;
-        let tiles = if state.unit(device)?.tile.is_some() { 1 } else { card.tiles };
-        let sizes = vec![card.tile_memory; tiles.into()];
+        let sizes = vec![state.card(device)?.tile_memory; state.tiles_of(device)?.into()];
         describe((count, memories), stype::DEVICE_MEMORY, sizes, |to, size| to.size = size)
     })
 }

@@ -55,10 +55,9 @@ impl State {
             require(!self.allocations.overlaps(address, size), "a command overruns an allocation")?;
             return Ok(End { address, allocation: None });
         };
-        let same_context = allocation.context == engine.context || CONFIG.tolerant;
-        require(same_context, "a command names the memory of another context")?;
         let reachable = CONFIG.can_access(engine.card, allocation.card);
         require(reachable, "a command names the memory of a device that is not a peer")?;
+        allocation.check_mappable_by(engine.card)?;
         Ok(End { address, allocation: Some(allocation.id) })
     }
 

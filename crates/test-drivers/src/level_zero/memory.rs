@@ -1,8 +1,10 @@
-//! Device memory. Unless it is made exportable it is compressed, and pooled if small.
+//! Device memory. Unless it is made exportable it may be compressed, and is pooled if small.
 
+use std::collections::BTreeSet;
 use std::os::fd::RawFd;
 
 use super::abi::{self, Handle, Outcome, Status, Tagged, stype};
+use super::sharing::Exported;
 use super::state::{CONFIG, State, check_stype, enter, misuse, require};
 use crate::driver::{Pages, Reservation};
 
@@ -12,17 +14,18 @@ const MAX_POOLED: usize = 2 << 20;
 pub(super) struct Allocation {
     /// Tells it from an earlier allocation at the same address.
     pub(super) id: Handle,
-    pub(super) context: Handle,
     pub(super) device: Handle,
     /// The card that holds the bytes.
     pub(super) card: usize,
     pub(super) contents: Contents,
     /// That of every descriptor for it.
     pub(super) inode: u64,
-    /// The descriptor that the driver hands out, and closes with the allocation.
-    pub(super) exported_fd: Option<RawFd>,
-    /// For the memory of another process: the descriptor that it was opened from.
-    pub(super) imported_fd: Option<RawFd>,
+    /// One for each tile that it is spread over.
+    pub(super) exported: Vec<Option<Exported>>,
+    /// For the memory of another process: the descriptors that it was opened from.
+    pub(super) imported_fds: Vec<RawFd>,
+    /// The other cards on which it was made resident.
+    pub(super) mapped_by: BTreeSet<usize>,
     _addresses: Reservation,
 }
 
@@ -38,24 +41,24 @@ impl State {
     /// Gives `contents` an address.
     pub(super) fn map(
         &mut self,
-        (context, device): (Handle, Handle),
-        card: usize,
+        device: Handle,
+        (card, tiles): (usize, u8),
         contents: Contents,
-        imported_fd: Option<RawFd>,
+        imported_fds: Vec<RawFd>,
     ) -> Outcome<usize> {
         let size = contents.pages.size() - contents.pool_offset;
         let _addresses = Reservation::new(size, PAGE).or(Err(abi::OUT_OF_DEVICE_MEMORY))?;
         let inode = rustix::fs::fstat(contents.pages.export().unwrap()).unwrap().st_ino;
-        let (id, address, exported_fd) = (self.new_handle(), _addresses.address(), None);
+        let (id, address) = (self.new_handle(), _addresses.address());
         let allocation = Allocation {
             id,
-            context,
             device,
             card,
             contents,
             inode,
-            exported_fd,
-            imported_fd,
+            exported: vec![None; tiles.into()],
+            imported_fds,
+            mapped_by: BTreeSet::new(),
             _addresses,
         };
         self.allocations.insert(address, size, allocation);
@@ -74,7 +77,7 @@ impl State {
             "memory is released while submitted work names it",
         )?;
         let allocation = self.allocations.remove(address).unwrap();
-        allocation.close_exported_fd().map(|()| allocation)
+        allocation.close_exported_fds().map(|()| allocation)
     }
 }
 
@@ -102,8 +105,10 @@ pub(super) extern "C" fn allocate(
         if size == 0 || size as u64 > if relaxed { total } else { card.max_allocation } {
             return Err(abi::UNSUPPORTED_SIZE);
         }
-        let ours =
-            state.allocations.iter().filter(|it| it.2.card == index && it.2.imported_fd.is_none());
+        let ours = state
+            .allocations
+            .iter()
+            .filter(|it| it.2.card == index && it.2.imported_fds.is_empty());
         let used = size + ours.map(|(_, size, _)| size).sum::<usize>();
         if used as u64 > total || !CONFIG.faults.has_room_for(used) {
             return Err(abi::OUT_OF_DEVICE_MEMORY);
@@ -111,8 +116,10 @@ pub(super) extern "C" fn allocate(
 
         let pool_offset = if exportable || size > MAX_POOLED { 0 } else { PAGE };
         let pages = Pages::new(pool_offset + size).or(Err(abi::OUT_OF_DEVICE_MEMORY))?;
-        let contents = Contents { pages, pool_offset, scramble: if exportable { 0 } else { 0x5c } };
-        *address = state.map((context, device), index, contents, None)?;
+        let scramble = if exportable || card.generation.0 < 20 { 0 } else { 0x5c };
+        let (contents, tiles) =
+            (Contents { pages, pool_offset, scramble }, state.tiles_of(device)?);
+        *address = state.map(device, (index, tiles), contents, Vec::new())?;
         Ok(())
     })
 }
@@ -120,7 +127,7 @@ pub(super) extern "C" fn allocate(
 pub(super) extern "C" fn free(context: Handle, address: usize) -> Status {
     enter("zeMemFree", |state| {
         let allocation = state.unmap(context, address)?;
-        require(allocation.imported_fd.is_none(), "another process's memory is freed, not closed")
+        require(allocation.imported_fds.is_empty(), "another process's memory is freed, not closed")
     })
 }
 
@@ -143,7 +150,7 @@ pub(super) extern "C" fn properties(
         // SAFETY: this is the body of that extension.
         if let Some(export) = unsafe { properties.extension::<abi::ExportFd>(stype::EXPORT_FD) } {
             require(export.flags == abi::DMA_BUF, "only a dma-buf can be exported")?;
-            export.fd = allocation.export_fd()?;
+            export.fd = allocation.export_fd(0)?;
         }
         Ok(())
     })
@@ -161,5 +168,23 @@ pub(super) extern "C" fn address_range(
         *base.unwrap_or(&mut 0) = found.0;
         *size.unwrap_or(&mut 0) = found.1;
         Ok(())
+    })
+}
+
+pub(super) extern "C" fn make_resident(
+    context: Handle,
+    device: Handle,
+    address: usize,
+    size: usize,
+) -> Status {
+    enter("zeContextMakeMemoryResident", |state| {
+        let card = state.check_context(context).and(state.unit(device))?.card;
+        let is_base = state.allocations.find(address, size).is_some_and(|found| found.0 == address);
+        require(is_base, "a peer maps an allocation at the address that it is given")?;
+        let allocation = state.allocations.get_mut(address).unwrap();
+        if !CONFIG.can_map(card, allocation.card) {
+            return Err(abi::INVALID_ARGUMENT);
+        }
+        allocation.check_mappable_by(card).map(|()| _ = allocation.mapped_by.insert(card))
     })
 }

@@ -1,8 +1,9 @@
-//! Intel's extension for pinning host memory.
+//! Intel's extensions, and among them the pinning of host memory.
 
 use std::ffi::{CStr, c_char};
 
 use super::abi::{self, Handle, Status};
+use super::sharing;
 use super::state::{CONFIG, check_driver, enter, misuse, require};
 
 pub(super) extern "C" fn extension_function(
@@ -18,6 +19,8 @@ pub(super) extern "C" fn extension_function(
             b"zexDriverImportExternalPointer" => import as _,
             b"zexDriverReleaseImportedPointer" => release as _,
             b"zexDriverGetHostPointerBaseAddress" => base_address as _,
+            b"zexMemGetIpcHandles" => sharing::get_handles as _,
+            b"zexMemOpenIpcHandles" => sharing::open_handles as _,
             _ => return Err(abi::INVALID_ARGUMENT),
         };
         Ok(())

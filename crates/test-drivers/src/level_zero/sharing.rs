@@ -3,10 +3,17 @@
 use std::os::fd::{BorrowedFd, IntoRawFd, RawFd};
 
 use super::ImportedFd;
-use super::abi::{self, Handle, IpcHandle, Outcome, Status};
+use super::abi::{self, Handle, IpcHandle, Outcome, Status, listing};
 use super::memory::{Allocation, Contents};
-use super::state::{CONFIG, enter, misuse, require};
+use super::state::{CONFIG, State, enter, misuse, require};
 use crate::driver::Pages;
+
+/// The descriptor that the driver hands out, until each handle has been put back.
+#[derive(Clone, Copy)]
+pub(super) struct Exported {
+    fd: RawFd,
+    handles: usize,
+}
 
 /// The inode behind a number, which need not be open.
 fn inode_at(fd: RawFd) -> Option<u64> {
@@ -24,49 +31,153 @@ impl Allocation {
     }
 
     /// The same descriptor each time, which stays the driver's.
-    pub(super) fn export_fd(&mut self) -> Outcome<RawFd> {
+    pub(super) fn export_fd(&mut self, part: usize) -> Outcome<RawFd> {
         require(!CONFIG.windows_handles, "a Windows handle is taken for a descriptor")?;
-        let fd = match self.exported_fd {
-            Some(fd) => fd,
-            None => self.contents.pages.export().or(Err(abi::OUT_OF_DEVICE_MEMORY))?.into_raw_fd(),
+        let Exported { fd, handles } = match self.exported[part] {
+            Some(exported) => exported,
+            None => {
+                let fd = self.contents.pages.export().or(Err(abi::OUT_OF_DEVICE_MEMORY))?;
+                Exported { fd: fd.into_raw_fd(), handles: 0 }
+            }
         };
-        self.exported_fd = Some(fd);
+        self.exported[part] = Some(Exported { fd, handles: handles + 1 });
         self.check_fd(fd).map(|()| fd)
     }
 
-    pub(super) fn close_exported_fd(&self) -> Outcome {
-        self.exported_fd.map_or(Ok(()), |fd| self.close(fd))
+    pub(super) fn close_exported_fds(&self) -> Outcome {
+        self.exported.iter().flatten().try_for_each(|exported| self.close(exported.fd))
+    }
+
+    fn close_imported_fds(&self, now: ImportedFd) -> Outcome {
+        let due = self.imported_fds.iter().filter(|_| CONFIG.imported_fd == now);
+        due.copied().try_for_each(|fd| self.close(fd))
+    }
+
+    /// Intel's driver would close the descriptor now, and its number again with the allocation.
+    pub(super) fn check_mappable_by(&self, card: usize) -> Outcome {
+        let maps = card != self.card && !self.mapped_by.contains(&card);
+        let handle_is_out = self.exported.iter().any(Option::is_some);
+        require(
+            !(maps && handle_is_out) || CONFIG.no_extensions || CONFIG.tolerant,
+            "another card maps memory whose handle has not been put back",
+        )
+    }
+
+    fn handle(&mut self, part: usize) -> Outcome<IpcHandle> {
+        let fd = self.export_fd(part)?;
+        Ok(IpcHandle {
+            fd,
+            original_fd: fd,
+            pool_offset: self.contents.pool_offset,
+            process: std::process::id(),
+            inode: self.inode,
+            pci_address: CONFIG.cards[self.card].pci_address,
+            part: part as u8,
+            parts: self.exported.len() as u8,
+            unused: [0; _],
+            scramble: self.contents.scramble,
+        })
     }
 }
 
-pub(super) extern "C" fn get_handle(
-    context: Handle,
-    base: usize,
-    handle: *mut IpcHandle,
-) -> Status {
-    enter("zeMemGetIpcHandle", |state| {
-        state.check_context(context)?;
+impl State {
+    fn exportable(&mut self, context: Handle, base: usize) -> Outcome<&mut Allocation> {
+        self.check_context(context)?;
         if CONFIG.faults.no_ipc {
             return Err(abi::UNSUPPORTED_FEATURE);
         }
-        let allocation = state.allocations.get_mut(base);
-        let allocation =
-            allocation.ok_or_else(|| misuse("only an allocation's base has a handle"))?;
-        let fd = allocation.export_fd()?;
-        let made = IpcHandle {
-            fd,
-            original_fd: fd,
-            pool_offset: allocation.contents.pool_offset,
-            process: std::process::id(),
-            inode: allocation.inode,
-            pci_address: CONFIG.cards[allocation.card].pci_address,
-            scramble: allocation.contents.scramble,
-            unused: [0; _],
-        };
+        self.allocations
+            .get_mut(base)
+            .ok_or_else(|| misuse("only an allocation's base has a handle"))
+    }
+
+    fn open(&mut self, context: Handle, device: Handle, handles: &[IpcHandle]) -> Outcome<usize> {
+        self.check_context(context)?;
+        for (part, handle) in handles.iter().enumerate() {
+            handle.check_received()?;
+            let in_place = (handle.part, handle.parts) == (part as u8, handles.len() as u8);
+            require(in_place, "the handles do not cover each tile of the memory in turn")?;
+        }
+        let IpcHandle { fd, pci_address, pool_offset, scramble, .. } = handles[0];
+        let card = CONFIG.cards.iter().position(|card| card.pci_address == pci_address);
+        let card = card.ok_or_else(|| misuse("the handle is another driver's"))?;
+        // A process that does not see the exporter's card cannot ask first, so this is no misuse.
+        if !CONFIG.can_map(self.unit(device)?.card, card) {
+            return Err(abi::INVALID_ARGUMENT);
+        }
+        // SAFETY: the descriptor was just seen to be open.
+        let fd = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
+        let pages = fd.and_then(Pages::from_fd).or(Err(abi::OUT_OF_DEVICE_MEMORY))?;
+        let fds = handles.iter().map(|handle| handle.fd).collect();
+        let address =
+            self.map(device, (card, 1), Contents { pages, pool_offset, scramble }, fds)?;
+        let allocation = self.allocations.get_mut(address).unwrap();
+        allocation.close_imported_fds(ImportedFd::ClosedOnOpen).map(|()| address)
+    }
+}
+
+impl IpcHandle {
+    fn check_received(&self) -> Outcome {
+        let changed = self.fd != self.original_fd || CONFIG.tolerant;
+        require(changed, "an unchanged handle needs the right to trace its exporter")?;
+        require(
+            self.process == 0 || CONFIG.tolerant,
+            "some releases look the descriptor up in the process that the handle names",
+        )?;
+        require(inode_at(self.fd) == Some(self.inode), "the handle's descriptor is another file")
+    }
+}
+
+pub(super) extern "C" fn get_handle(context: Handle, base: usize, to: *mut IpcHandle) -> Status {
+    enter("zeMemGetIpcHandle", |state| {
+        let handle = state.exportable(context, base)?.handle(0)?;
         // SAFETY: the API has it point to 64 bytes, of any alignment.
-        unsafe { handle.write_unaligned(made) };
+        unsafe { to.write_unaligned(handle) };
         Ok(())
     })
+}
+
+pub(super) extern "C" fn get_handles(
+    context: Handle,
+    base: usize,
+    count: &mut u32,
+    array: *mut [u8; 64],
+) -> Status {
+    enter("zexMemGetIpcHandles", |state| {
+        let allocation = state.exportable(context, base)?;
+        // SAFETY: the API has the array hold `count` handles.
+        for (part, to) in
+            unsafe { listing(count, array, allocation.exported.len()) }.iter_mut().enumerate()
+        {
+            // SAFETY: it has a handle's size.
+            unsafe {
+                to.as_mut_ptr().cast::<IpcHandle>().write_unaligned(allocation.handle(part)?)
+            };
+        }
+        Ok(())
+    })
+}
+
+pub(super) extern "C" fn put_handle(context: Handle, handle: IpcHandle) -> Status {
+    enter("zeMemPutIpcHandle", |state| {
+        state.check_context(context)?;
+        require(handle.part == 0, "the driver would keep the number of a later tile's descriptor")?;
+        let is_out = |it: &Allocation| it.exported[0].is_some_and(|out| out.fd == handle.fd);
+        let base = state.allocations.iter().find(|found| is_out(found.2)).map(|found| found.0);
+        let base = base.ok_or_else(|| misuse("the handle is not out"))?;
+        let allocation = state.allocations.get_mut(base).unwrap();
+        let last = allocation.exported[0].take_if(|out| {
+            out.handles -= 1;
+            out.handles == 0
+        });
+        last.map_or(Ok(()), |last| allocation.close(last.fd))
+    })
+}
+
+/// Like Intel's, the library exports it by name too, which serves behind an older loader.
+#[unsafe(export_name = "zeMemPutIpcHandle")]
+extern "C" fn put_handle_by_name(context: Handle, handle: IpcHandle) -> Status {
+    put_handle(context, handle)
 }
 
 pub(super) extern "C" fn open_handle(
@@ -77,46 +188,30 @@ pub(super) extern "C" fn open_handle(
     address: &mut usize,
 ) -> Status {
     enter("zeMemOpenIpcHandle", |state| {
-        state.check_context(context)?;
-        let changed = handle.fd != handle.original_fd || CONFIG.tolerant;
-        require(changed, "an unchanged handle needs the right to trace its exporter")?;
-        require(
-            handle.process == 0 || CONFIG.tolerant,
-            "some releases look the descriptor up in the process that the handle names",
-        )?;
-        require(
-            inode_at(handle.fd) == Some(handle.inode),
-            "the handle's descriptor is another file",
-        )?;
-        let card = CONFIG.cards.iter().position(|card| card.pci_address == handle.pci_address);
-        let card = card.ok_or_else(|| misuse("the handle is another driver's"))?;
-        // A process that does not see the exporter's card cannot ask first, so this is no misuse.
-        let importer = state.unit(device)?.card;
-        if !CONFIG.can_access(importer, card) || CONFIG.unmappable.contains(&(importer, card)) {
-            return Err(abi::INVALID_ARGUMENT);
-        }
-        // SAFETY: the descriptor was just seen to be open.
-        let fd = unsafe { BorrowedFd::borrow_raw(handle.fd) }.try_clone_to_owned();
-        let pages = fd.and_then(Pages::from_fd).or(Err(abi::OUT_OF_DEVICE_MEMORY))?;
-        let contents =
-            Contents { pages, pool_offset: handle.pool_offset, scramble: handle.scramble };
-        *address = state.map((context, device), card, contents, Some(handle.fd))?;
-        match CONFIG.imported_fd {
-            ImportedFd::ClosedOnOpen => {
-                state.allocations.get_mut(*address).unwrap().close(handle.fd)
-            }
-            _ => Ok(()),
-        }
+        state.open(context, device, &[handle]).map(|opened| *address = opened)
+    })
+}
+
+pub(super) extern "C" fn open_handles(
+    context: Handle,
+    device: Handle,
+    count: u32,
+    array: *const IpcHandle,
+    _flags: u32,
+    address: &mut usize,
+) -> Status {
+    // SAFETY: the API has the array hold `count` handles, of any alignment.
+    let handles =
+        Vec::from_iter((0..count as usize).map(|at| unsafe { array.add(at).read_unaligned() }));
+    enter("zexMemOpenIpcHandles", |state| {
+        state.open(context, device, &handles).map(|opened| *address = opened)
     })
 }
 
 pub(super) extern "C" fn close_handle(context: Handle, address: usize) -> Status {
     enter("zeMemCloseIpcHandle", |state| {
         let allocation = state.unmap(context, address)?;
-        let fd = allocation.imported_fd.ok_or_else(|| misuse("own memory is closed, not freed"))?;
-        match CONFIG.imported_fd {
-            ImportedFd::ClosedWithTheMemory => allocation.close(fd),
-            _ => Ok(()),
-        }
+        require(!allocation.imported_fds.is_empty(), "own memory is closed, not freed")?;
+        allocation.close_imported_fds(ImportedFd::ClosedWithTheMemory)
     })
 }

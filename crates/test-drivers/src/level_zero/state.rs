@@ -99,6 +99,10 @@ impl State {
         Ok(&CONFIG.cards[self.unit(handle)?.card])
     }
 
+    pub(super) fn tiles_of(&self, handle: Handle) -> Outcome<u8> {
+        Ok(if self.unit(handle)?.tile.is_some() { 1 } else { self.card(handle)?.tiles })
+    }
+
     pub(super) fn check_context(&self, handle: Handle) -> Outcome {
         require(self.contexts.contains(&handle), "the handle is no context of this driver")
     }

@@ -4,17 +4,17 @@ use super::abi::{SUCCESS, Status};
 use super::state::CONFIG;
 use super::{devices, lists, memory, pinning, queues, sharing};
 
-/// Each entry is a slot of a table in `ze_ddi.h`. All lie within version 1.4, the oldest asked for.
-/// Those after `optional` are left empty by a driver without extensions.
+/// Each entry is a slot of a table in `ze_ddi.h`. The one after `optional` is left empty by a driver
+/// without extensions, and for a loader that is older than `since`. The others are in version 1.4.
 macro_rules! tables {
     ($($table:ident {
-        $($slot:literal: $function:path),* $(; optional $extra_slot:literal: $extra:path)?
+        $($slot:literal: $function:path),* $(; optional $extra_slot:literal: $extra:path $(, since $version:literal)?)?
     })*) => {$(
         const _: () = {
             #[unsafe(export_name = concat!(stringify!($table), "ProcAddrTable"))]
             extern "C" fn get(_version: u32, table: *mut *const ()) -> Status {
                 fill(table, &[$(($slot, $function as _)),*]);
-                $(if !CONFIG.no_extensions {
+                $(if !CONFIG.no_extensions $(&& _version >= $version)? {
                     fill(table, &[($extra_slot, $extra as _)]);
                 })?
                 SUCCESS
@@ -43,7 +43,7 @@ tables! {
     }
     zeGetDeviceExp { ; optional 0: devices::fabric_vertex }
     zeGetFabricEdgeExp { ; optional 0: devices::fabric_edges }
-    zeGetContext { 0: devices::create_context, 1: devices::destroy_context }
+    zeGetContext { 0: devices::create_context, 1: devices::destroy_context, 4: memory::make_resident }
     zeGetCommandQueue {
         0: queues::create, 1: queues::destroy, 2: queues::execute, 3: queues::synchronize
     }
@@ -57,7 +57,8 @@ tables! {
     }
     zeGetMem {
         1: memory::allocate, 3: memory::free, 4: memory::properties, 5: memory::address_range,
-        6: sharing::get_handle, 7: sharing::open_handle, 8: sharing::close_handle
+        6: sharing::get_handle, 7: sharing::open_handle, 8: sharing::close_handle;
+        optional 10: sharing::put_handle, since 0x1_0006
     }
 
     // Debian's loader refuses a driver that lacks any of these, even though they stay empty.

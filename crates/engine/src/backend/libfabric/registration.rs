@@ -47,6 +47,7 @@ impl Port {
         {
             return Ok(registration);
         }
+        buffer.check_exportable_by_address()?;
         self.register_range(buffer, attributes, None).map_err(|cause| {
             error!(
                 Unavailable,

@@ -32,6 +32,7 @@ pub(super) fn memory_type(context: &Context, buffer: &Buffer) -> Result<MemoryTy
     }
     // UCX will share it with other processes and devices in the same way.
     buffer.export()?;
+    buffer.check_exportable_by_address()?;
     Ok(memory_type)
 }
 

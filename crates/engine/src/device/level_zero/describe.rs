@@ -36,11 +36,7 @@ pub(super) fn gpu(candidate: &Candidate, id: DeviceId, tiled: bool) -> Result<(D
     };
     let memory_bytes = memories.iter().flatten().map(|memory| memory.totalSize).sum();
     let exports = external.map_or(0, |external| external.memoryAllocationExportTypes);
-    let sharing = match exports & sys::EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF {
-        0 => Sharing::NoDmaBuf,
-        _ if tiled => Sharing::SpreadOverTiles,
-        _ => Sharing::ByDmaBuf,
-    };
+    let exports_dma_bufs = exports & sys::EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF != 0;
     let info = DeviceInfo {
         id,
         name,
@@ -52,19 +48,20 @@ pub(super) fn gpu(candidate: &Candidate, id: DeviceId, tiled: bool) -> Result<(D
         cache_bytes: caches.iter().flatten().map(|cache| cache.cacheSize as u64).max(),
         pci_address: pci_address(api, handle),
         integrated: properties.flags & sys::DEVICE_PROPERTY_FLAG_INTEGRATED != 0,
-        dma_buf: sharing == Sharing::ByDmaBuf,
+        dma_buf: exports_dma_bufs && !tiled,
     };
-    Ok((info, Gpu::new(driver, handle, id, engine, properties.maxMemAllocSize, sharing)))
-}
-
-/// Whether a device's memory can be handed to another process or a NIC.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sharing {
-    ByDmaBuf,
-    /// Under WSL the driver answers with Windows handles, which must not be taken for descriptors.
-    NoDmaBuf,
-    /// On a whole card of several tiles, a handle or dma-buf names only the first tile's share.
-    SpreadOverTiles,
+    let gpu = Gpu {
+        driver,
+        handle,
+        id,
+        card: parent.unwrap_or(id),
+        engine,
+        usual_max_allocation: properties.maxMemAllocSize,
+        exports_dma_bufs,
+        tiled,
+        immediate_list: Default::default(),
+    };
+    Ok((info, gpu))
 }
 
 /// The group of engines that copies for a device.

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ops::Range;
-use std::ptr::null_mut;
 use std::sync::{Mutex, OnceLock};
 
+use super::extensions::Extensions;
 use super::pinning::Pinner;
+use super::sharing::SharingCalls;
 use super::status::{call, list, output};
 use super::sys::{Address, AllocProperties, Api, ContextDesc, Handle};
 use crate::device::PeerAnswer;
@@ -37,6 +38,13 @@ impl Driver {
         devices.ok()?.iter().position(|&listed| listed == device)
     }
 
+    /// The sub-devices of a whole card, over which it spreads each allocation.
+    pub(super) fn tiles_of(&self, device: Handle) -> Vec<Handle> {
+        // SAFETY: `list` passes room for as many handles as it counts.
+        list(|n, to| unsafe { call!(self.api, zeDeviceGetSubDevices(device, n, to)) })
+            .unwrap_or_default()
+    }
+
     pub(super) fn add_device(&self, index: usize, handle: Handle) {
         lock(&self.devices).insert(index, handle);
     }
@@ -59,21 +67,26 @@ impl Driver {
         }
     }
 
-    /// One context spans all devices, so that each can copy its peers' memory. It is not made until
-    /// needed, because making one lets other processes of the user trace this one.
+    /// One context spans all devices, so that each can copy its peers' memory. Intel's driver
+    /// lets it use the memory of the application's contexts too.
     pub(super) fn context(&self) -> Result<Context> {
         let (api, desc) = (self.api, ContextDesc::default());
         let create = || {
             // SAFETY: the handle is a driver, and `output` passes room for the context.
             let handle =
                 output(|to| unsafe { call!(api, zeContextCreate(self.handle, &desc, to)) })?;
-            Ok(Context { api, handle })
+            let sharing = Box::leak(Box::new(SharingCalls::of(self.extensions(), handle)));
+            Ok(Context { api, handle, sharing })
         };
         self.context.get_or_init(create).clone()
     }
 
     pub(super) fn pinner(&self) -> Option<&Pinner> {
-        self.pinner.get_or_init(|| Pinner::of(self.api, self.handle)).as_ref()
+        self.pinner.get_or_init(|| Pinner::of(self.extensions())).as_ref()
+    }
+
+    pub(super) fn extensions(&self) -> Extensions {
+        Extensions { api: self.api, driver: self.handle }
     }
 }
 
@@ -82,16 +95,18 @@ impl Driver {
 pub(super) struct Context {
     pub(super) api: &'static Api,
     pub(super) handle: Handle,
+    pub(super) sharing: &'static SharingCalls,
 }
 
 impl Context {
-    /// The `ze_memory_type_t` of any address.
-    pub(super) fn memory_type(self, address: Address) -> Result<u32> {
-        // SAFETY: the address is only looked up, and `output` passes room for the properties.
+    /// The `ze_memory_type_t` of any address, and the device that holds it, if one does.
+    pub(super) fn memory_at(self, address: Address) -> Result<(u32, Handle)> {
+        let mut device = Handle::default();
+        // SAFETY: the address is only looked up, and both outputs are valid.
         let properties: AllocProperties = output(|to| unsafe {
-            call!(self.api, zeMemGetAllocProperties(self.handle, address, to, null_mut()))
+            call!(self.api, zeMemGetAllocProperties(self.handle, address, to, &mut device))
         })?;
-        Ok(properties.r#type)
+        Ok((properties.r#type, device))
     }
 
     /// The allocation that holds `address`.

@@ -1,9 +1,10 @@
 //! One device or sub-device.
 
+use std::any::Any;
 use std::ptr::null_mut;
 use std::sync::Mutex;
 
-use super::describe::{Engine, Sharing};
+use super::describe::Engine;
 use super::driver::Driver;
 use super::memory::GpuMemory;
 use super::queue::GpuQueue;
@@ -15,40 +16,20 @@ use crate::memory::{DeviceId, Location, Result, Vendor, bail, lock};
 pub(super) struct Gpu {
     pub(super) driver: &'static Driver,
     pub(super) handle: Handle,
+    pub(super) id: DeviceId,
+    /// The device that it is a part of, or else itself.
+    pub(super) card: DeviceId,
     pub(super) engine: Engine,
     /// Larger allocations must ask for relaxed limits.
     pub(super) usual_max_allocation: u64,
-    sharing: Sharing,
-    id: DeviceId,
-    immediate_list: Mutex<Option<Handle>>,
+    /// Under WSL the driver answers with Windows handles, which must not be taken for descriptors.
+    pub(super) exports_dma_bufs: bool,
+    /// Whether it is a whole card, which spreads each allocation over its tiles.
+    pub(super) tiled: bool,
+    pub(super) immediate_list: Mutex<Option<Handle>>,
 }
 
 impl Gpu {
-    pub(super) fn new(
-        driver: &'static Driver,
-        handle: Handle,
-        id: DeviceId,
-        engine: Engine,
-        usual_max_allocation: u64,
-        sharing: Sharing,
-    ) -> Self {
-        let immediate_list = Mutex::default();
-        Self { driver, handle, engine, usual_max_allocation, sharing, id, immediate_list }
-    }
-
-    pub(super) fn check_shareable(&self) -> Result<()> {
-        let id = self.id;
-        match self.sharing {
-            Sharing::ByDmaBuf => Ok(()),
-            Sharing::NoDmaBuf => bail!(Unavailable, "the driver of {id} exports no dma-buf"),
-            Sharing::SpreadOverTiles => bail!(
-                Unavailable,
-                "memory of {id} is spread over its tiles, so no one descriptor covers it; use a \
-                 tile's id, or set ZE_FLAT_DEVICE_HIERARCHY=FLAT"
-            ),
-        }
-    }
-
     /// Fails if the device has hung or been reset. Older drivers cannot tell.
     pub(super) fn check_not_lost(&self) -> Result<()> {
         // SAFETY: the handle is a device.
@@ -153,10 +134,12 @@ impl Device for Gpu {
     ) -> Result<Reach> {
         let address = memory.address();
         if let Location::Device(id) = location {
-            // Within one context, the driver maps a peer's memory when a copy first names it.
-            return self.peer(id).map(|_| Reach { address, _guard: None });
+            return match (memory as &dyn Any).downcast_ref::<GpuMemory>() {
+                Some(memory) => self.peer(id).and_then(|_| memory.reach_from(self, len)),
+                None => bail!(Unavailable, "it is not Level Zero memory"),
+            };
         }
-        let pinner = match self.driver.context()?.memory_type(address)? {
+        let pinner = match self.driver.context()?.memory_at(address)?.0 {
             sys::MEMORY_TYPE_UNKNOWN => self.driver.pinner(),
             _ => None,
         };

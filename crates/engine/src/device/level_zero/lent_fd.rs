@@ -1,9 +1,9 @@
-//! A descriptor that the driver may or may not close.
+//! Descriptors that the driver may or may not close.
 //!
 //! Some versions of Intel's driver close the descriptor that memory was imported from and others
 //! leave it open. None says which, so the only way to tell is to look.
 
-use std::os::fd::{AsFd, IntoRawFd, RawFd};
+use std::os::fd::{IntoRawFd, OwnedFd, RawFd};
 use std::sync::Mutex;
 
 use rustix::io::fcntl_dupfd_cloexec;
@@ -17,36 +17,45 @@ const LOWEST_NUMBER: RawFd = 768;
 /// Held from before the driver may close a number until it has been looked at.
 static LENDING: Mutex<()> = Mutex::new(());
 
-pub(super) struct LentFd {
+/// Those that the driver has left open so far.
+pub(super) struct LentFds(Vec<LentFd>);
+
+struct LentFd {
     number: RawFd,
     file: Option<(u64, u64)>,
 }
 
-impl LentFd {
-    /// Calls `import` with a duplicate of `fd`, if possible numbered above `avoid`. Returns the
-    /// duplicate too if the driver left it open.
+impl LentFds {
+    /// Calls `import` with duplicates of `fds`, if possible numbered above `avoid`.
     pub(super) fn lend<T>(
-        fd: impl AsFd,
+        fds: &[OwnedFd],
         avoid: RawFd,
-        import: impl FnOnce(RawFd) -> Result<T>,
-    ) -> Result<(T, Option<Self>)> {
+        import: impl FnOnce(&[RawFd]) -> Result<T>,
+    ) -> Result<(T, Self)> {
         let _lending = lock(&LENDING);
-        let number = fcntl_dupfd_cloexec(&fd, LOWEST_NUMBER.max(avoid.saturating_add(1)))
-            .or_else(|_| fcntl_dupfd_cloexec(&fd, 0))
-            .context("cannot duplicate the descriptor of device memory")?
-            .into_raw_fd();
-        let lent = Self { number, file: file_at(number) };
-        let imported = import(number).inspect_err(|_| lent.close())?;
-        Ok((imported, lent.is_open().then_some(lent)))
+        let duplicate = |fd| {
+            fcntl_dupfd_cloexec(fd, LOWEST_NUMBER.max(avoid.saturating_add(1)))
+                .or_else(|_| fcntl_dupfd_cloexec(fd, 0))
+                .context("cannot duplicate the descriptor of device memory")
+        };
+        let duplicates = fds.iter().map(duplicate).collect::<Result<Vec<_>>>()?;
+        let numbers = Vec::from_iter(duplicates.into_iter().map(IntoRawFd::into_raw_fd));
+        let mut lent =
+            Vec::from_iter(numbers.iter().map(|&number| LentFd { number, file: file_at(number) }));
+        let imported = import(&numbers).inspect_err(|_| lent.iter().for_each(LentFd::close))?;
+        lent.retain(LentFd::is_open);
+        Ok((imported, Self(lent)))
     }
 
-    /// Closes the descriptor after `release`, unless that did.
+    /// Closes the descriptors after `release`, unless that did.
     pub(super) fn reclaim(self, release: impl FnOnce()) {
         let _lending = lock(&LENDING);
         release();
-        self.close();
+        self.0.iter().for_each(LentFd::close);
     }
+}
 
+impl LentFd {
     fn is_open(&self) -> bool {
         file_at(self.number).is_some_and(|file| self.file == Some(file))
     }

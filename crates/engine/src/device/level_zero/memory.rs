@@ -1,18 +1,17 @@
 //! Device memory: allocated here, by the application, or by another process.
 
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::OwnedFd;
 use std::ptr::null_mut;
 
 use super::driver::Context;
 use super::gpu::Gpu;
-use super::lent_fd::LentFd;
+use super::lent_fd::LentFds;
+use super::sharing::{self, Handles};
 use super::slot::append_copy;
 use super::status::{call, output};
-use super::sys::{self, Address, AllocDesc, AllocProperties, ExportDesc, ExportFd, IpcHandle};
-use crate::device::{BlockCopy, Export, Memory};
-use crate::memory::{Context as _, Result, bail};
-
-const DMA_BUF: u32 = sys::EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+use super::sys::{self, Address, AllocDesc, ExportDesc};
+use crate::device::{BlockCopy, Export, Memory, Reach};
+use crate::memory::{Result, bail};
 
 pub(super) struct GpuMemory {
     gpu: &'static Gpu,
@@ -21,13 +20,15 @@ pub(super) struct GpuMemory {
     base: Address,
     /// Where this memory starts within it.
     offset: usize,
+    /// Whether it is spread over the tiles of a whole card.
+    tiled: bool,
     origin: Origin,
 }
 
 enum Origin {
     Allocated,
     Adopted,
-    Imported(Option<LentFd>),
+    Imported(LentFds),
 }
 
 impl GpuMemory {
@@ -35,9 +36,9 @@ impl GpuMemory {
         let context = gpu.driver.context()?;
         let flags = sys::RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE;
         let mut relaxed = sys::RelaxedLimits { flags, ..Default::default() };
-        // Memory that is not exportable may be compressed, so that a NIC would move compressed
-        // bytes, or pooled, so that its dma-buf would begin with something else.
-        let mut export = ExportDesc { flags: DMA_BUF, ..Default::default() };
+        // Memory that is not exportable may be compressed or pooled.
+        let dma_buf = sys::EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF;
+        let mut export = ExportDesc { flags: dma_buf, ..Default::default() };
         if len as u64 > gpu.usual_max_allocation {
             export.pNext = (&raw mut relaxed).cast();
         }
@@ -46,12 +47,13 @@ impl GpuMemory {
         let base = output(|to| unsafe {
             call!(context.api, zeMemAllocDevice(context.handle, &desc, len, 0, gpu.handle, to))
         })?;
-        Ok(Self { gpu, context, base, offset: 0, origin: Origin::Allocated })
+        Ok(Self { gpu, context, base, offset: 0, tiled: gpu.tiled, origin: Origin::Allocated })
     }
 
     pub(super) fn adopt(gpu: &'static Gpu, address: Address, len: usize) -> Result<Self> {
         let context = gpu.driver.context()?;
-        if context.memory_type(address)? != sys::MEMORY_TYPE_DEVICE {
+        let (kind, holder) = context.memory_at(address)?;
+        if kind != sys::MEMORY_TYPE_DEVICE {
             bail!(InvalidInput, "{address:#x} is not Level Zero device memory");
         }
         let allocation = context.allocation_of(address)?;
@@ -59,26 +61,19 @@ impl GpuMemory {
             bail!(InvalidInput, "{len} bytes at {address:#x} go past the end of their allocation");
         }
         let (base, offset) = (allocation.start, address - allocation.start);
-        Ok(Self { gpu, context, base, offset, origin: Origin::Adopted })
+        if holder != gpu.handle {
+            sharing::map_for_peer(gpu, base)?;
+        }
+        let tiled = gpu.driver.tiles_of(holder).len() > 1;
+        Ok(Self { gpu, context, base, offset, tiled, origin: Origin::Adopted })
     }
 
     pub(super) fn import(gpu: &'static Gpu, export: Export, len: usize) -> Result<Self> {
         let context = gpu.driver.context()?;
-        let (Ok(mut handle), Some(fd)) = (export.handle.try_into().map(IpcHandle), export.fd)
-        else {
-            bail!(PeerLost, "device memory came without a whole handle and its descriptor");
-        };
-        // A recent driver takes an unchanged number to mean that it must fetch the descriptor from
-        // the exporter, which it may have no right to do.
-        let (base, lent) = LentFd::lend(fd, fd_in(&handle), |number| {
-            handle.0[..size_of::<RawFd>()].copy_from_slice(&number.to_ne_bytes());
-            // SAFETY: the context and device are alive, and the driver checks the handle.
-            output(|to| unsafe {
-                call!(context.api, zeMemOpenIpcHandle(context.handle, gpu.handle, handle, 0, to))
-            })
-        })?;
+        let (base, lent) = sharing::open(gpu, &export.handle, export.fd)?;
         let offset = export.offset;
-        let memory = Self { gpu, context, base, offset, origin: Origin::Imported(lent) };
+        let memory =
+            Self { gpu, context, base, offset, tiled: false, origin: Origin::Imported(lent) };
         let size = context.allocation_of(base)?.end.saturating_sub(base);
         if offset.checked_add(len).is_none_or(|end| end > size) {
             bail!(
@@ -87,6 +82,22 @@ impl GpuMemory {
             );
         }
         Ok(memory)
+    }
+
+    /// Lets `peer`, another device of the same driver, use the first `len` bytes.
+    pub(super) fn reach_from(&self, peer: &'static Gpu, len: usize) -> Result<Reach> {
+        if self.tiled && self.gpu.card != peer.card {
+            // The driver's own way would close a descriptor twice, once this memory is exported.
+            let mapped = Self::import(peer, self.export()?, len)?;
+            return Ok(Reach { address: mapped.address(), _guard: Some(Box::new(mapped)) });
+        }
+        sharing::map_for_peer(peer, self.base)?;
+        Ok(Reach { address: self.address(), _guard: None })
+    }
+
+    fn handles(&self) -> Result<Handles> {
+        // SAFETY: the allocation lives as long as this value.
+        unsafe { Handles::of(self.gpu, self.base, self.tiled) }
     }
 
     /// # Safety
@@ -135,71 +146,36 @@ impl Memory for GpuMemory {
     }
 
     fn export(&self) -> Result<Export> {
-        self.gpu.check_shareable()?;
-        let Context { api, handle: context } = self.context;
-        let mut handle = IpcHandle([0; _]);
-        // SAFETY: the allocation is alive. A driver that exports dma-bufs puts a descriptor in
-        // the handle, which lives as long.
-        let fd = unsafe {
-            call!(api, zeMemGetIpcHandle(context, self.base, &mut handle))?;
-            duplicate(fd_in(&handle))?
-        };
-        forget_exporter(&mut handle);
-        Ok(Export { handle: handle.0.into(), offset: self.offset, fd: Some(fd) })
+        self.handles()?.into_export(self.offset)
     }
 
     fn dma_buf(&self) -> Result<(OwnedFd, usize)> {
-        self.gpu.check_shareable()?;
-        let Context { api, handle: context } = self.context;
-        let mut export = ExportFd { flags: DMA_BUF, fd: -1, ..Default::default() };
-        let mut chain = AllocProperties { pNext: (&raw mut export).cast(), ..Default::default() };
-        // SAFETY: the chain outlives the call, and the descriptor lives as long as the allocation.
-        unsafe {
-            call!(api, zeMemGetAllocProperties(context, self.base, &mut chain, null_mut()))?;
-            Ok((duplicate(export.fd)?, self.offset))
+        let (fd, base) = self.handles()?.into_dma_buf()?;
+        Ok((fd, base + self.offset))
+    }
+
+    fn check_exportable_by_address(&self) -> Result<()> {
+        // Libraries take the start of the allocation for the start of its dma-buf.
+        if self.gpu.exports_dma_bufs && self.handles()?.into_dma_buf()?.1 != 0 {
+            bail!(
+                Unavailable,
+                "the memory is part of the driver's pool; allocate it with \
+                 ze_external_memory_export_desc_t"
+            );
         }
+        Ok(())
     }
 }
 
 impl Drop for GpuMemory {
     fn drop(&mut self) {
-        let (Context { api, handle: context }, base) = (self.context, self.base);
+        let (Context { api, handle: context, .. }, base) = (self.context, self.base);
         // SAFETY: each call undoes the one that gave `base`, and no work uses the memory any more.
         let release = |call: unsafe extern "C" fn(_, _) -> _| _ = unsafe { call(context, base) };
         match std::mem::replace(&mut self.origin, Origin::Adopted) {
             Origin::Allocated => release(api.zeMemFree),
             Origin::Adopted => {}
-            Origin::Imported(None) => release(api.zeMemCloseIpcHandle),
-            Origin::Imported(Some(lent)) => lent.reclaim(|| release(api.zeMemCloseIpcHandle)),
+            Origin::Imported(lent) => lent.reclaim(|| release(api.zeMemCloseIpcHandle)),
         }
     }
-}
-
-/// Intel's handles begin with a descriptor of the exporting process.
-fn fd_in(&IpcHandle([a, b, c, d, ..]): &IpcHandle) -> RawFd {
-    RawFd::from_ne_bytes([a, b, c, d])
-}
-
-/// Newer handles name the exporting process. Up to release 26.14, Intel's driver then looks the
-/// importer's number up in that process, where it may be other memory. Given no process, it takes
-/// the number for the importer's own.
-fn forget_exporter(handle: &mut IpcHandle) {
-    let process = &mut handle.0[16..20];
-    if *process == std::process::id().to_ne_bytes() {
-        process.fill(0);
-    }
-}
-
-/// The driver keeps one descriptor for each allocation, hands it out again and again, and closes it
-/// when the allocation is freed.
-///
-/// # Safety
-/// `fd` must be negative, or stay open for the call.
-unsafe fn duplicate(fd: RawFd) -> Result<OwnedFd> {
-    if fd < 0 {
-        bail!(Unavailable, "the driver gave no descriptor for the device memory");
-    }
-    // SAFETY: the caller keeps it open.
-    let fd = unsafe { BorrowedFd::borrow_raw(fd) };
-    fd.try_clone_to_owned().context("cannot duplicate the descriptor of device memory")
 }

@@ -2,11 +2,14 @@
 
 mod describe;
 mod driver;
+mod extensions;
+mod fd_bundle;
 mod gpu;
 mod lent_fd;
 mod memory;
 mod pinning;
 mod queue;
+mod sharing;
 mod slot;
 mod status;
 mod sys;
@@ -84,10 +87,7 @@ fn enumerate(
     let mut gpus = Vec::new();
     while let Some(candidate) = candidates.pop_front() {
         let id = DeviceId { vendor: Vendor::LevelZero, index: gpus.len() };
-        // SAFETY: `list` passes room for as many handles as it counts.
-        let parts =
-            list(|n, to| unsafe { call!(api, zeDeviceGetSubDevices(candidate.handle, n, to)) });
-        let parts = parts.unwrap_or_default();
+        let parts = candidate.driver.tiles_of(candidate.handle);
         match describe::gpu(&candidate, id, parts.len() > 1) {
             Ok(gpu) => {
                 gpus.push(gpu);

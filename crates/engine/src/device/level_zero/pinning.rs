@@ -2,18 +2,16 @@
 //!
 //! A device can copy any host memory, but the driver then pins or stages it anew for each copy.
 
-use std::ffi::{CStr, c_void};
-use std::mem::transmute;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Mutex;
 
-use super::sys::{self, Address, Api, FindPointer, Handle, ImportPointer, ReleasePointer};
+use super::extensions::Extensions;
+use super::sys::{self, Address, FindPointer, Handle, ImportPointer, ReleasePointer};
 use crate::memory::lock;
 
 /// A pin serves all of a driver's devices. The driver neither counts users nor allows an overlap.
 pub(super) struct Pinner {
-    /// The driver's own handle: its extensions are called without the loader in between.
     driver: Handle,
     import: ImportPointer,
     release: ReleasePointer,
@@ -31,28 +29,14 @@ struct Ranges {
 
 impl Pinner {
     /// `None` if the driver lacks the extension.
-    pub(super) fn of(api: &Api, driver: Handle) -> Option<Self> {
-        let function = |name: &CStr| {
-            let mut address = null_mut();
-            // SAFETY: the handle is a driver, and both pointers are valid.
-            let status = unsafe {
-                (api.zeDriverGetExtensionFunctionAddress)(driver, name.as_ptr(), &mut address)
-            };
-            (status == sys::RESULT_SUCCESS && !address.is_null()).then_some(address)
-        };
-        let import = function(c"zexDriverImportExternalPointer")?;
-        let release = function(c"zexDriverReleaseImportedPointer")?;
-        let find = function(c"zexDriverGetHostPointerBaseAddress")?;
-        let mut native = Handle::default();
-        // SAFETY: the handle is a driver, and each type is the one that Intel gives the name.
+    pub(super) fn of(extensions: Extensions) -> Option<Self> {
+        // SAFETY: each type is the one that Intel gives the name.
         unsafe {
-            let status =
-                api.zelLoaderTranslateHandle?(sys::LOADER_HANDLE_DRIVER, driver, &mut native);
-            (status == sys::RESULT_SUCCESS).then(|| Self {
-                driver: native,
-                import: transmute::<*mut c_void, ImportPointer>(import),
-                release: transmute::<*mut c_void, ReleasePointer>(release),
-                find: transmute::<*mut c_void, FindPointer>(find),
+            Some(Self {
+                driver: extensions.native(sys::LOADER_HANDLE_DRIVER, extensions.driver)?,
+                import: extensions.function(c"zexDriverImportExternalPointer")?,
+                release: extensions.function(c"zexDriverReleaseImportedPointer")?,
+                find: extensions.function(c"zexDriverGetHostPointerBaseAddress")?,
                 ranges: Mutex::default(),
             })
         }

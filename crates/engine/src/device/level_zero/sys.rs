@@ -50,8 +50,10 @@ constants! {
     MEMORY_TYPE_DEVICE = 2;
 }
 
-/// `ZEL_HANDLE_DRIVER`
+// `zel_handle_type_t`
 pub(super) const LOADER_HANDLE_DRIVER: u32 = 0;
+pub(super) const LOADER_HANDLE_DEVICE: u32 = 1;
+pub(super) const LOADER_HANDLE_CONTEXT: u32 = 2;
 
 /// Declares the structs that begin with `stype` and `pNext`. Their default is zero but for `stype`,
 /// which outputs need too. For the layout test it lists what the header must say of each.
@@ -165,7 +167,6 @@ structures! {
         pageSize: u64,
     }
     ExportDesc = ze_external_memory_export_desc_t, EXTERNAL_MEMORY_EXPORT_DESC: 0x18 { flags: u32 }
-    ExportFd = ze_external_memory_export_fd_t, EXTERNAL_MEMORY_EXPORT_FD: 0x1a { flags: u32, fd: c_int }
     RelaxedLimits = ze_relaxed_allocation_limits_exp_desc_t, RELAXED_ALLOCATION_LIMITS_EXP_DESC: 0x20001 {
         flags: u32,
     }
@@ -175,6 +176,12 @@ structures! {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct IpcHandle(pub(super) [u8; 64]);
+
+impl Default for IpcHandle {
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
 
 /// `zel_component_version_t`
 #[derive(Clone, Copy)]
@@ -191,6 +198,14 @@ pub(super) type ImportPointer = unsafe extern "C" fn(Handle, Address, usize) -> 
 pub(super) type ReleasePointer = unsafe extern "C" fn(Handle, Address) -> Status;
 /// Intel's `zexDriverGetHostPointerBaseAddress`.
 pub(super) type FindPointer = unsafe extern "C" fn(Handle, Address, *mut Address) -> Status;
+/// Intel's `zexMemGetIpcHandles`.
+pub(super) type GetHandles =
+    unsafe extern "C" fn(Handle, Address, *mut u32, *mut IpcHandle) -> Status;
+/// Intel's `zexMemOpenIpcHandles`.
+pub(super) type OpenHandles =
+    unsafe extern "C" fn(Handle, Handle, u32, *mut IpcHandle, u32, *mut Address) -> Status;
+/// `zeMemPutIpcHandle`
+pub(super) type PutHandle = unsafe extern "C" fn(Handle, IpcHandle) -> Status;
 
 c_table! {
     pub(super) struct Api {
@@ -209,6 +224,7 @@ c_table! {
             fn zeDeviceCanAccessPeer(device: Handle, peer: Handle, access: *mut u8) -> Status;
             fn zeDeviceGetP2PProperties(device: Handle, peer: Handle, properties: *mut PeerProperties) -> Status;
             fn zeContextCreate(driver: Handle, desc: *const ContextDesc, context: *mut Handle) -> Status;
+            fn zeContextMakeMemoryResident(context: Handle, device: Handle, address: Address, size: usize) -> Status;
             fn zeMemAllocDevice(context: Handle, desc: *const AllocDesc, size: usize, alignment: usize, device: Handle, address: *mut Address) -> Status;
             fn zeMemFree(context: Handle, address: Address) -> Status;
             fn zeMemGetAllocProperties(context: Handle, address: Address, properties: *mut AllocProperties, device: *mut Handle) -> Status;
@@ -235,6 +251,7 @@ c_table! {
             fn zeDevicePciGetPropertiesExt(device: Handle, properties: *mut PciProperties) -> Status;
             fn zeDeviceGetFabricVertexExp(device: Handle, vertex: *mut Handle) -> Status;
             fn zeFabricEdgeGetExp(a: Handle, b: Handle, count: *mut u32, edges: *mut Handle) -> Status;
+            fn zeMemPutIpcHandle(context: Handle, handle: IpcHandle) -> Status;
             fn zelLoaderGetVersions(count: *mut usize, versions: *mut ComponentVersion) -> Status;
             fn zelLoaderTranslateHandle(kind: u32, handle: Handle, native: *mut Handle) -> Status;
         }

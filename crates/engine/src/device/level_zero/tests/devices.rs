@@ -1,8 +1,6 @@
 use lanebench_test_drivers::level_zero::LEGACY_DRIVER;
 
 use super::*;
-use crate::device::PlainCopy;
-use crate::memory::{Descriptor, Op};
 
 #[test]
 fn describes_each_device() {
@@ -31,16 +29,13 @@ fn what_a_driver_cannot_tell_is_unknown() {
             assert_eq!((&info.generation, &info.pci_address), (&None, &None));
             let answer = id(0).ask_peer(id(1)).unwrap().unwrap();
             assert_eq!((answer.access, answer.fabric), (true, None));
-            assert_eq!(copy_all(Location::Host, gpu(0)), pattern(100, 1));
+            assert_eq!(copy_pattern(Location::Host, gpu(0)), pattern(100, 1));
         });
     }
 }
 
-fn copy_all(from: Location, to: Location) -> Vec<u8> {
-    let (from, to) = (buffer_of(from, &pattern(100, 1)), buffer_of(to, &[0; 100]));
-    let all = Descriptor { local: 0, remote: 0, len: 100 };
-    PlainCopy::between(&from, &to).unwrap().copy(Op::Write, &[all]).unwrap();
-    contents(&to)
+fn copy_pattern(from: Location, to: Location) -> Vec<u8> {
+    copy_all(&buffer_of(from, &pattern(100, 1)), &buffer_of(to, &[0; 100]))
 }
 
 #[test]
@@ -66,7 +61,7 @@ fn tiles_keep_their_identity_under_each_hierarchy_and_mask() {
             let devices = probe().devices.iter();
             let seen = devices.map(|it| (it.uuid[9], it.uuid[15], it.parent.map(|id| id.index)));
             assert_eq!(seen.collect::<Vec<_>>(), expected);
-            assert_eq!(copy_all(gpu(expected.len() - 1), gpu(0)), pattern(100, 1));
+            assert_eq!(copy_pattern(gpu(expected.len() - 1), gpu(0)), pattern(100, 1));
         });
     }
 }
@@ -104,7 +99,7 @@ fn two_drivers_work_side_by_side_and_never_meet() {
         let drivers: Vec<_> = probe().devices.iter().map(|device| device.driver).collect();
         assert_eq!(drivers, [0, 0, 1]);
         for (from, to) in [(gpu(0), gpu(1)), (gpu(1), Location::Host), (Location::Host, gpu(2))] {
-            assert_eq!(copy_all(from, to), pattern(100, 1));
+            assert_eq!(copy_pattern(from, to), pattern(100, 1));
         }
         assert_eq!(installed.count("unpinned host copy"), 0);
         assert_mentions(device(0).ask_peer(2).unwrap_err(), &["different drivers"]);

@@ -21,6 +21,8 @@ fn constants_and_layouts_match_the_header() {
     let constants = sys::CONSTANTS.iter().map(|&(name, value)| (name, value as usize));
     let others = [
         ("ZEL_HANDLE_DRIVER", sys::LOADER_HANDLE_DRIVER as usize),
+        ("ZEL_HANDLE_DEVICE", sys::LOADER_HANDLE_DEVICE as usize),
+        ("ZEL_HANDLE_CONTEXT", sys::LOADER_HANDLE_CONTEXT as usize),
         ("sizeof(ze_bool_t)", size_of::<u8>()),
         ("sizeof(ze_ipc_mem_handle_t)", size_of::<IpcHandle>()),
         ("sizeof(zel_component_version_t)", size_of::<ComponentVersion>()),

@@ -1,21 +1,9 @@
-use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 
 use lanebench_test_drivers::Faults;
 
 use super::*;
-use crate::device::level_zero::status::{call, list, output};
-use crate::device::level_zero::sys::{AllocDesc, Api, ContextDesc};
 use crate::device::{AllocOptions, GpuCopy};
-use crate::loader::Installation;
-
-fn through_dma_buf(buffer: &Buffer) -> Vec<u8> {
-    let (fd, offset) = buffer.dma_buf().unwrap();
-    let mut bytes = vec![0; buffer.size()];
-    File::from(fd).read_exact_at(&mut bytes, offset as u64).unwrap();
-    bytes
-}
 
 #[test]
 fn writes_fills_and_reads_with_or_without_a_copy_engine() {
@@ -108,36 +96,6 @@ fn the_applications_memory_is_checked_and_left_to_it() {
             &["not Level Zero device memory"],
         );
     });
-}
-
-/// The tests above would prove nothing on a driver that forgave these.
-#[test]
-fn the_emulated_driver_pools_compresses_and_reports_leaks() {
-    let Some(loader) = Loader::debian() else { return };
-    let config = LevelZero { tolerant: true, ..LevelZero::with_cards(1) };
-    let outcome = Emulation::new().level_zero(&loader, &config).output(|_| {
-        prepare();
-        probe();
-        let api = Api::load(&Installation::get().open_loader().unwrap()).unwrap();
-        // SAFETY: each call gets what the one before made, and the memory is never freed.
-        let plain = unsafe {
-            let driver = list(|n, to| call!(api, zeDriverGet(n, to))).unwrap()[0];
-            let device = list(|n, to| call!(api, zeDeviceGet(driver, n, to))).unwrap()[0];
-            let (context, desc) = (ContextDesc::default(), AllocDesc::default());
-            let context = output(|to| call!(api, zeContextCreate(driver, &context, to))).unwrap();
-            let address =
-                output(|to| call!(api, zeMemAllocDevice(context, &desc, 16, 0, device, to)));
-            Buffer::from_raw(gpu(0), address.unwrap(), 16, true, ()).unwrap()
-        };
-        plain.fill(0, 16, 0xa5).unwrap();
-        assert_eq!(contents(&plain), [0xa5; 16]);
-        let mut pool = Vec::new();
-        std::io::Read::read_to_end(&mut File::from(plain.dma_buf().unwrap().0), &mut pool).unwrap();
-        assert!(pool.len() > 16 && !pool.contains(&0xa5));
-    });
-    let Some((output, installed)) = outcome else { return };
-    assert!(output.status.success(), "{output:?}");
-    assert_mentions(installed.take_violations(), &["allocations leaked: 1"]);
 }
 
 #[test]

@@ -2,18 +2,22 @@
 
 mod devices;
 mod discovery;
+mod framework;
 mod layout;
 mod memory;
 mod queue;
 mod routes;
 mod sharing;
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
 use lanebench_test_drivers::level_zero::{Card, LevelZero, Loader};
 use lanebench_test_drivers::{Emulation, Installed};
 
 use crate::device::tests::{buffer_of, contents, pattern};
-use crate::device::{Buffer, Device, ProviderInfo, device_at};
-use crate::memory::{DeviceId, ErrorKind, Location, Vendor};
+use crate::device::{Buffer, Device, Export, PlainCopy, ProviderInfo, device_at};
+use crate::memory::{Descriptor, DeviceId, ErrorKind, Location, MemoryInfo, Op, Vendor};
 
 /// Runs `body` in a prepared process, once for each loader.
 fn emulate(config: &LevelZero, body: impl Fn(&Installed)) {
@@ -48,6 +52,23 @@ fn gpu(index: usize) -> Location {
 
 fn device(index: usize) -> &'static dyn Device {
     device_at(gpu(index)).unwrap()
+}
+
+fn through_dma_buf(buffer: &Buffer) -> Vec<u8> {
+    let (fd, offset) = buffer.dma_buf().unwrap();
+    let mut bytes = vec![0; buffer.size()];
+    File::from(fd).read_exact_at(&mut bytes, offset as u64).unwrap();
+    bytes
+}
+
+fn import(into: DeviceId, export: Export, theirs: &MemoryInfo) -> crate::Result<Buffer> {
+    Buffer::import(device(into.index), export, theirs, Box::new(()))
+}
+
+fn copy_all(from: &Buffer, to: &Buffer) -> Vec<u8> {
+    let all = Descriptor { local: 0, remote: 0, len: from.size() };
+    PlainCopy::between(from, to).unwrap().copy(Op::Write, &[all]).unwrap();
+    contents(to)
 }
 
 #[track_caller]

@@ -5,12 +5,7 @@ use lanebench_test_drivers::level_zero::ImportedFd;
 use lanebench_test_drivers::{Faults, this_test};
 
 use super::*;
-use crate::device::{Export, device_with_uuid};
-use crate::memory::MemoryInfo;
-
-fn import(into: DeviceId, export: Export, theirs: &MemoryInfo) -> crate::Result<Buffer> {
-    Buffer::import(device(into.index), export, theirs, Box::new(()))
-}
+use crate::device::device_with_uuid;
 
 fn open_descriptors() -> usize {
     std::fs::read_dir("/proc/self/fd").unwrap().count()
@@ -83,6 +78,8 @@ fn a_bad_export_is_refused_and_leaves_nothing_open() {
             (0, Export { handle: vec![0; 63], ..good() }, "without a whole handle"),
             (0, Export { offset: 1, ..good() }, "do not hold 4096 at 1"),
             (0, Export { offset: usize::MAX, ..good() }, "do not hold"),
+            (0, Export { handle: vec![0; 128], ..good() }, "without a whole handle"),
+            (0, Export { handle: vec![], ..good() }, "without a whole handle"),
             (1, good(), "zeMemOpenIpcHandle failed"),
         ] {
             assert_mentions(import(id(index), export, buffer.info()).unwrap_err(), &[reason]);
@@ -110,19 +107,52 @@ fn a_windows_handle_is_never_taken_for_a_descriptor() {
     });
 }
 
-#[test]
-fn a_tile_is_shared_but_not_a_whole_card_of_tiles() {
-    let config = LevelZero::of([Card::two_tiles(1)]);
+fn emulate_whole_cards(config: LevelZero, body: impl Fn(&Installed)) {
+    let config = LevelZero { cards: vec![Card::two_tiles(1), Card::two_tiles(2)], ..config };
     let install = |emulation: Emulation, loader: &Loader| {
         emulation.level_zero(loader, &config).env("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE")
     };
-    emulate_with(install, |_| {
-        let [card, tile] = [0, 1].map(|index| Buffer::allocate(gpu(index), 1 << 20).unwrap());
-        assert!(tile.export().is_ok() && tile.dma_buf().is_ok());
-        for refusal in [card.export().err().unwrap(), card.dma_buf().unwrap_err()] {
-            assert_eq!(refusal.kind(), ErrorKind::Unavailable);
-            assert_mentions(refusal, &["level-zero:0", "ZE_FLAT_DEVICE_HIERARCHY=FLAT"]);
+    emulate_with(install, body);
+}
+
+#[test]
+fn a_whole_card_is_shared_tile_by_tile_but_is_no_dma_buf() {
+    emulate_whole_cards(LevelZero::default(), |_| {
+        let [card, tile] = [0, 2].map(|index| buffer_of(gpu(index), &pattern(1 << 20, 1)));
+        drop(card.export().unwrap());
+        let before = open_descriptors();
+        for index in [0, 1, 4] {
+            let imported = import(id(index), card.export().unwrap(), card.info()).unwrap();
+            assert_eq!(contents(&imported), pattern(1 << 20, 1));
         }
-        assert_eq!([0, 1].map(|index| id(index).info().unwrap().dma_buf), [false, true]);
+        assert_eq!(open_descriptors(), before);
+
+        assert!(tile.dma_buf().is_ok() && tile.check_exportable_by_address().is_ok());
+        for refusal in
+            [card.dma_buf().unwrap_err(), card.check_exportable_by_address().unwrap_err()]
+        {
+            assert_eq!(refusal.kind(), ErrorKind::Unavailable);
+            assert_mentions(refusal, &["ZE_FLAT_DEVICE_HIERARCHY=FLAT"]);
+        }
+        assert_eq!([0, 2].map(|index| id(index).info().unwrap().dma_buf), [false, true]);
+    });
+}
+
+#[test]
+fn a_whole_card_is_not_shared_by_a_driver_without_the_extension() {
+    emulate_whole_cards(LevelZero { no_extensions: true, ..LevelZero::default() }, |_| {
+        let refusal = Buffer::allocate(gpu(0), 1).unwrap().export().err().unwrap();
+        assert_mentions(refusal, &["level-zero:0", "ZE_FLAT_DEVICE_HIERARCHY=FLAT"]);
+    });
+}
+
+#[test]
+fn another_card_copies_exported_memory_and_no_descriptor_is_closed_twice() {
+    emulate_whole_cards(LevelZero::default(), |_| {
+        for (ours, theirs) in [(0, 1), (2, 4)] {
+            let (from, to) = (buffer_of(gpu(ours), &[7; 100]), buffer_of(gpu(theirs), &[0; 100]));
+            drop((to.export().unwrap(), to.dma_buf()));
+            assert_eq!(copy_all(&from, &to), [7; 100]);
+        }
     });
 }
