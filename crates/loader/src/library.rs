@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 
 use libloading::os::unix;
 
+use crate::cpp_runtime::{self, settle_cpp_runtime};
+
 /// Why a library or one of its functions is not there.
 #[derive(Debug)]
 pub struct Missing(String);
@@ -42,21 +44,28 @@ impl Library {
         log: &mut Vec<String>,
     ) -> Result<Self, Missing> {
         let earlier = log.len();
-        for candidate in candidates.iter().map(AsRef::as_ref) {
-            // SAFETY: callers name vendor libraries, whose initialisers have no preconditions.
-            match unsafe { unix::Library::open(Some(candidate), unix::RTLD_NOW | unix::RTLD_LOCAL) }
-            {
+        let candidates = || candidates.iter().map(AsRef::as_ref);
+        settle_cpp_runtime(candidates().filter_map(|name| Some(Path::new(name).parent()?.into())));
+        for candidate in candidates() {
+            match Self::load(candidate) {
                 Ok(library) => {
                     log.push(format!("{}: loaded", candidate.display()));
-                    return Ok(Self::keep(library, candidate));
+                    return Ok(library);
                 }
-                Err(failure) => log.push(match std::error::Error::source(&failure) {
-                    Some(reason) => reason.to_string(),
-                    None => failure.to_string(),
-                }),
+                Err(reason) => log.push(format!("{reason}{}", cpp_runtime::remedy(&reason))),
             }
         }
         Err(Missing(log[earlier..].join("; ")))
+    }
+
+    pub(crate) fn load(name: &OsStr) -> Result<Self, String> {
+        // SAFETY: callers name vendor libraries, whose initialisers have no preconditions.
+        match unsafe { unix::Library::open(Some(name), unix::RTLD_NOW | unix::RTLD_LOCAL) } {
+            Ok(library) => Ok(Self::keep(library, name)),
+            Err(failure) => {
+                Err(std::error::Error::source(&failure).unwrap_or(&failure).to_string())
+            }
+        }
     }
 
     /// The library of that soname or path, if the process has loaded it.

@@ -42,6 +42,7 @@ const NO_JOB: &str = "no job is loaded";
 
 impl Member {
     pub(super) fn start(settings: Settings, rank: RankPlan, streams: Vec<Stream>) -> Result<Self> {
+        worker::prepare(&settings);
         let devices = find_devices(&settings, &rank)?;
         let numa = Numa::of_process();
         let of_nics = numa.node_of_nics(&settings.local().nics.names());

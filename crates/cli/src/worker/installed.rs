@@ -9,8 +9,7 @@ use lanebench_loader::Library;
 /// Opens `soname` from the library path, or else from the active Python environment.
 /// `in_wheel` lists the directories that may hold it, below one that holds Python packages.
 pub(super) fn open(soname: &str, in_wheel: &[&str]) -> Result<Library> {
-    let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
-    let lib: Vec<_> = prefixes.map(|prefix| Path::new(&prefix).join("lib")).collect();
+    let lib = environments_lib();
     let python_path = env::var_os("PYTHONPATH").unwrap_or_default();
     let packages = env::split_paths(&python_path).chain(lib.iter().flat_map(site_packages));
     let wheels = packages.flat_map(|root| in_wheel.iter().map(move |below| root.join(below)));
@@ -19,6 +18,12 @@ pub(super) fn open(soname: &str, in_wheel: &[&str]) -> Result<Library> {
     let files = directories.map(|directory| directory.join(soname)).filter(|file| file.exists());
     Library::open(&Vec::from_iter([soname.into()].into_iter().chain(files)))
         .map_err(|cause| anyhow!("{cause} (also searched: VIRTUAL_ENV, CONDA_PREFIX, PYTHONPATH)"))
+}
+
+/// The `lib` of each active Python environment.
+pub(super) fn environments_lib() -> Vec<PathBuf> {
+    let prefixes = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
+    prefixes.map(|prefix| Path::new(&prefix).join("lib")).collect()
 }
 
 fn site_packages(lib: impl AsRef<Path>) -> Vec<PathBuf> {

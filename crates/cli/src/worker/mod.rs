@@ -19,6 +19,17 @@ use crate::result::{Link, Route};
 use crate::settings::{Settings, WorkerType};
 use crate::storage::{DataFile, ObjectNames};
 
+/// Comes before any vendor's library is opened, whose C++ runtime may be too old for the worker's.
+pub(crate) fn prepare(settings: &Settings) {
+    if settings.workload().transport.worker_type != WorkerType::Native {
+        let named = settings.local().nixl.nixl_library.as_deref();
+        let beside = named.and_then(|file| Some(std::path::absolute(file).ok()?.parent()?.into()));
+        lanebench_loader::settle_cpp_runtime(
+            installed::environments_lib().into_iter().chain(beside),
+        );
+    }
+}
+
 /// Starts the library that the settings name, for a rank whose buffers will be at `locations`.
 pub(crate) fn start(
     settings: &Settings,

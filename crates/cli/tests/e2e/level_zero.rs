@@ -58,14 +58,14 @@ fn a_whole_card_is_staged_on_a_driver_that_cannot_share_it() {
 }
 
 /// Builds the program as a packager would. Cargo reuses the dependencies of the test's own build,
-/// and keeps the two engines apart because their profiles differ.
+/// and keeps the two loaders apart because their profiles differ.
 fn relocatable_build() -> PathBuf {
     let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let target = scratch.join("relocatable");
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .args(["build", "--frozen", "--bin", "lanebench"])
-        .args(["--config", "profile.dev.package.lanebench-engine.debug=false"])
+        .args(["--config", "profile.dev.package.lanebench-loader.debug=false"])
         .env("CARGO_BUILD_BUILD_DIR", scratch.parent().unwrap())
         .env("CARGO_TARGET_DIR", &target)
         .env("L0_LOADER_EXTRA_DRIVER_DIR", "$ORIGIN/../lib");
@@ -106,7 +106,8 @@ fn a_relocatable_build_works_in_a_moved_prefix_with_an_empty_environment() {
         let found = provider(&run("lanebench", "devices --json -").succeeded(), "level-zero");
         assert_eq!(found["library"], json!(moved.join("lib").join(LOADER)));
         assert_eq!(found["drivers"], json!([moved.join("lib").join(GPU_DRIVER)]));
-        let vram = format!("run {VRAM} {SMALL} --vram_provider level-zero --json -");
+        // The search for a vendor passes HIP, which asks for the system's older C++ runtime.
+        let vram = format!("run {VRAM} {SMALL} --json -");
         for op in ["READ", "WRITE"] {
             run("lanebench", &format!("{vram} --op_type {op}")).verified_row();
         }

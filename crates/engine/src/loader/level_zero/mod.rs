@@ -3,10 +3,8 @@
 //! The stock loader misses a driver in a relocatable prefix. It also checks for a file in one list
 //! of directories and then opens the bare name, for which the dynamic linker may pick another.
 
-mod ld_conf;
 mod library_file;
 mod search;
-mod search_path;
 #[cfg(test)]
 mod tests;
 
@@ -15,9 +13,10 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use lanebench_loader::SearchPath;
+
 use self::library_file::LibraryFile;
 use self::search::{DRIVER_LIST, GPU_DRIVERS, LOADER, NPU_DRIVERS, Search};
-use self::search_path::SearchPath;
 use super::Library;
 use crate::memory::{Error, Result, bail, error};
 

@@ -5,8 +5,9 @@ use std::io::ErrorKind::{NotADirectory, NotFound};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use lanebench_loader::{BUILT_IN, Place, SearchPath};
+
 use super::library_file::LibraryFile;
-use super::search_path::{BUILT_IN, Place, SearchPath};
 
 /// The unversioned name comes only with development packages.
 pub(super) const LOADER: &str = "libze_loader.so.1";

@@ -2,8 +2,8 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use lanebench_test_drivers::broken;
 use lanebench_test_drivers::level_zero::{GPU_DRIVER, LEGACY_DRIVER, NPU_DRIVER};
+use lanebench_test_drivers::{broken, prerequisite};
 
 use super::*;
 
@@ -87,6 +87,35 @@ fn a_loader_without_layers_does_not_pick_up_those_of_an_older_one() {
         prepare();
         assert_eq!((names().len(), &probe().library), (1, &Some(alone)));
         assert!(!is_mapped("libze_tracing_layer"));
+    });
+}
+
+/// Installs conda-forge's loader beside its C++ runtime, out of the dynamic linker's sight.
+fn in_a_prefix_of_its_own(body: impl FnOnce()) {
+    let [_, current] = &Loader::all_without_drivers()[..] else { return };
+    Emulation::new().driver(GPU_DRIVER, &LevelZero::with_cards(1)).run(|installed| {
+        let path = std::env::join_paths([installed.directory(), &current.directory]).unwrap();
+        set("LD_LIBRARY_PATH", path);
+        prepare();
+        body();
+    });
+}
+
+#[test]
+fn another_vendors_library_does_not_pin_an_older_cpp_runtime() {
+    let Some(_hip) = prerequisite::file("/usr/include/hip") else { return };
+    in_a_prefix_of_its_own(|| {
+        assert!(Vendor::Rocm.probe().library.is_some(), "{:?}", Vendor::Rocm.probe());
+        assert_eq!(names().len(), 1);
+    });
+}
+
+#[test]
+fn an_older_cpp_runtime_of_the_applications_is_named() {
+    in_a_prefix_of_its_own(|| {
+        // SAFETY: the library's initialisers have no preconditions.
+        assert!(!unsafe { libc::dlopen(c"libstdc++.so.6".as_ptr(), libc::RTLD_NOW) }.is_null());
+        assert_mentions(problem(), &["older C++ runtime", "LD_PRELOAD"]);
     });
 }
 

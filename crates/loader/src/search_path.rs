@@ -1,4 +1,4 @@
-//! The directories that may hold the Level Zero loader and its drivers.
+//! The directories that may hold vendors' libraries.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -43,26 +43,32 @@ const fn after_origin(path: &[u8]) -> Option<&[u8]> {
     }
 }
 
-pub(super) const BUILT_IN: &str = "built in";
+/// The [`Place::source`] of the directory that a packager chose.
+pub const BUILT_IN: &str = "built in";
 
 /// One entry of the search path. It is searched only if it is absolute.
-pub(super) struct Place {
-    pub(super) directory: PathBuf,
+pub struct Place {
+    /// With `$ORIGIN` expanded.
+    pub directory: PathBuf,
     /// What put it on the path.
-    pub(super) source: &'static str,
+    pub source: &'static str,
 }
 
 /// All that the search path depends on.
-pub(super) struct SearchPath {
-    pub(super) library_path: OsString,
-    pub(super) built_in: Option<&'static str>,
-    pub(super) executable: Option<PathBuf>,
+pub struct SearchPath {
+    /// The value of `LD_LIBRARY_PATH`.
+    pub library_path: OsString,
+    /// The directory that a packager chose.
+    pub built_in: Option<&'static str>,
+    /// Its directory is `$ORIGIN`.
+    pub executable: Option<PathBuf>,
     /// What the system directories and `etc` lie under.
-    pub(super) root: PathBuf,
+    pub root: PathBuf,
 }
 
 impl SearchPath {
-    pub(super) fn of_this_process() -> Self {
+    /// From the environment and the build.
+    pub fn of_this_process() -> Self {
         Self {
             library_path: std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default(),
             built_in: BUILT_IN_DIRECTORY,
@@ -72,7 +78,7 @@ impl SearchPath {
     }
 
     /// Each directory once, in the order of the search.
-    pub(super) fn places(&self) -> Vec<Place> {
+    pub fn places(&self) -> Vec<Place> {
         let mut places: Vec<Place> = Vec::new();
         let mut add = |source, directory: PathBuf| {
             if places.iter().all(|place| place.directory != directory) {
