@@ -84,6 +84,7 @@ fn check(flags: SeriesFlags, meeting: MeetingFlags) -> Result<(Series, Meeting)>
     if matches!(meeting.way, Way::Here) && launched.is_some_and(|it| it.has_siblings()) {
         warn("each process of the launcher runs a benchmark of its own; --rendezvous joins them");
     }
+    series.kv_cache().iter().flat_map(|cache| &cache.remarks.warnings).for_each(|it| warn(it));
     if workload.op_type == Op::Read && series.runs()[0].local().files.overwrite {
         warn("with --overwrite, a READ first replaces the data that it will read");
     }

@@ -44,7 +44,7 @@ impl SeriesFlags {
         let Self { mut flags, lists, model, has_layout, size_flag, config_file } = self;
         let kv_cache = model.read(size_flag)?;
         if let Some(cache) = &kv_cache {
-            flags.workload.sweep = Sweep::of(cache.shape);
+            flags.workload.sweep = Sweep::of(cache.shape());
             if !has_layout {
                 flags.workload.layout = Layout::Scattered;
             }
@@ -86,7 +86,7 @@ impl Series {
 
     /// The user's files that the runs use, which no result may replace.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
-        let model = self.kv_cache.iter().map(|cache| &cache.model);
+        let model = self.kv_cache.iter().flat_map(KvCache::files);
         model.chain(&self.config_file).chain(&self.runs[0].local.files.filenames)
     }
 

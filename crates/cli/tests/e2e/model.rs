@@ -48,6 +48,28 @@ fn a_model_decides_the_request_and_the_row_counts_tokens() {
 }
 
 #[test]
+fn what_the_size_rests_on_is_told() {
+    let directory = tempfile::tempdir().unwrap();
+    let config = CONFIG.replace("256", r#"256, "kv_stride": 2, "index_head_dim": 8"#);
+    fs::write(directory.path().join("config.json"), config).unwrap();
+    let quantization = r#"{"quantization": {"kv_cache_quant_algo": "FP8"}}"#;
+    fs::write(directory.path().join("hf_quant_config.json"), quantization).unwrap();
+    let flags = "run --model . --tokens 16 --total_buffer_size 1M --duration 4ms --json -";
+    let ended = Ended::of(lanebench(flags).current_dir(&directory));
+    let text = Vec::from_iter(ended.stderr.split_whitespace()).join(" ");
+    for words in [
+        "warning: the cache's size may be wrong",
+        "does not read text_config.kv_stride",
+        "3 x full attention, 2 of 2 KV heads: 1 page of 2 KiB",
+        "Assumed: the quantized cache that the model declares",
+        "Left out: the index of sparse attention",
+    ] {
+        assert!(text.contains(words), "{text}");
+    }
+    assert_eq!(ended.json()["settings"]["kv_dtype"], "fp8");
+}
+
+#[test]
 fn the_flags_of_a_model_may_be_split_between_a_config_file_and_the_command_line() {
     let model = tempfile::NamedTempFile::new().unwrap();
     fs::write(&model, CONFIG).unwrap();

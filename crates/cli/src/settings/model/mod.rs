@@ -1,24 +1,32 @@
 //! Turns a language model and a prompt's length into the request that moves its KV cache.
 
-mod config;
+mod attention;
+mod cache;
+mod dtype;
+mod file;
+mod keys;
+mod known;
+mod layers;
+mod recurrent;
+mod roles;
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use clap::{Args, ValueEnum};
 use serde::Serialize;
 
-use self::config::{Attention, Model};
+use self::cache::Pages;
+use self::dtype::Dtype;
+use self::keys::Remarks;
+use self::layers::Model;
 use super::Shape;
 use super::check::MAX_BATCH;
-use super::read_json_text;
 
 const KV_CACHE: &str = "KV cache";
-/// A quantized model may list each of its many thousand tensors.
-const MAX_BYTES: u64 = 16 << 20;
 /// Tokens in a page, as vLLM has it.
 const PAGE_SIZE: usize = 16;
 
@@ -28,7 +36,7 @@ fn count() -> RangedU64ValueParser<usize> {
 
 #[derive(Args, Clone, Debug)]
 pub(super) struct ModelFlags {
-    /// Move a KV cache of this model: its Hugging Face config.json, or the directory with that
+    /// Move a KV cache of this model: its config.json, the directory with that, or kvbench's YAML
     #[arg(long, help_heading = KV_CACHE, value_name = "PATH")]
     model: Option<PathBuf>,
 
@@ -47,33 +55,9 @@ pub(super) struct ModelFlags {
     #[arg(value_parser = count())]
     page_size: Option<usize>,
 
-    /// Type of the cache's elements [default: the model's]
+    /// Type of the cache's elements [default: what a server would choose]
     #[arg(long, help_heading = KV_CACHE, value_name = "TYPE")]
     kv_dtype: Option<Dtype>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Dtype {
-    #[value(alias = "float32")]
-    Fp32,
-    #[value(alias = "float16", alias = "half")]
-    Fp16,
-    #[value(alias = "bfloat16")]
-    Bf16,
-    #[value(alias = "fp8_e4m3", alias = "fp8_e5m2")]
-    Fp8,
-    Int8,
-}
-
-impl Dtype {
-    fn bytes(self) -> usize {
-        match self {
-            Self::Fp32 => 4,
-            Self::Fp16 | Self::Bf16 => 2,
-            Self::Fp8 | Self::Int8 => 1,
-        }
-    }
 }
 
 /// One rank's share of one prompt's cache. What is saved has the names of the flags.
@@ -86,11 +70,56 @@ pub(crate) struct KvCache {
     pub(crate) kv_dtype: Dtype,
     #[serde(skip)]
     pub(crate) layers: usize,
-    /// What the rank holds of each layer, in words.
+    /// Of those, the layers that read the caches of others.
     #[serde(skip)]
-    pub(crate) share: String,
+    pub(crate) sharing: usize,
+    /// An entry for each tensor that a server would allocate, in the order of the layers.
     #[serde(skip)]
-    pub(crate) shape: Shape,
+    pub(crate) tensors: Vec<Pages>,
+    #[serde(skip)]
+    pub(crate) kinds: Vec<Kind>,
+    #[serde(skip)]
+    pub(crate) remarks: Remarks,
+    #[serde(skip)]
+    quantization: Option<PathBuf>,
+}
+
+/// Layers with the same cache.
+#[derive(Clone, Debug)]
+pub(crate) struct Kind {
+    pub(crate) layers: usize,
+    pub(crate) words: String,
+    /// Of each.
+    pub(crate) pages: Pages,
+}
+
+impl KvCache {
+    pub(crate) fn bytes(&self) -> usize {
+        self.tensors.iter().map(|pages| pages.bytes_each * pages.count).sum()
+    }
+
+    /// Unequal pages are cut into equal blocks.
+    pub(super) fn shape(&self) -> Shape {
+        let common = |mut a: usize, mut b: usize| {
+            while b > 0 {
+                (a, b) = (b, a % b);
+            }
+            a
+        };
+        let block = self.tensors.iter().map(|pages| pages.bytes_each).fold(0, common);
+        Shape { block, batch: self.bytes() / block }
+    }
+
+    /// The user's files that describe the model.
+    pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.model].into_iter().chain(&self.quantization)
+    }
+}
+
+/// Where older ModelOpt checkpoints declare their cache's type.
+fn quantization_beside(model: &Path) -> Option<PathBuf> {
+    let path = model.with_file_name("hf_quant_config.json");
+    (model.ends_with("config.json") && path.exists()).then_some(path)
 }
 
 impl ModelFlags {
@@ -111,38 +140,50 @@ impl ModelFlags {
             bail!("--{flag} conflicts with --model, which decides the sizes; drop one");
         }
         let path = if path.is_dir() { path.join("config.json") } else { path.clone() };
-        let cache = read_json_text(&path, MAX_BYTES)
-            .and_then(|text| self.cache(Model::parse(&text)?, path.clone()));
+        let cache = self.model(&path).and_then(|model| self.cache(model, path.clone()));
         cache.map(Some).with_context(|| format!("cannot use --model {path:?}"))
     }
 
+    fn model(&self, path: &Path) -> Result<Model> {
+        let beside = quantization_beside(path).filter(|_| self.kv_dtype.is_none());
+        let beside = beside.map(|it| file::read(&it).with_context(|| format!("in {it:?}")));
+        Model::of(&file::read(path)?, beside.transpose()?.as_ref(), self.kv_dtype)
+    }
+
     fn cache(&self, model: Model, path: PathBuf) -> Result<KvCache> {
-        let own_dtype = || Dtype::from_str(model.dtype.as_deref()?, true).ok();
-        let kv_dtype = (self.kv_dtype.or_else(own_dtype))
-            .context("it has no known dtype or torch_dtype; give --kv_dtype")?;
+        let Model { layers, sharing, caches, dtype, remarks } = model;
         let tokens = self.tokens.context("give the prompt's length as --tokens")?;
         let (tp, page_size) = (self.tp.unwrap_or(1), self.page_size.unwrap_or(PAGE_SIZE));
-        let (elements, share, is_replicated) = match model.attention {
-            Attention::Latent { elements } => (elements, "the latent vector (MLA)".into(), tp > 1),
-            Attention::Heads { count, elements } => {
-                // A head is never split, so the ranks may hold more than there are.
-                let own = count.div_ceil(tp);
-                (own * elements, format!("{own} of {count} KV heads"), own * tp > count)
+        let (mut tensors, mut kinds) = (Vec::new(), Vec::<Kind>::new());
+        for cache in &caches {
+            let (pages, words) = (cache.pages(tokens, page_size, tp)?, cache.words(tp));
+            tensors.push(pages);
+            match kinds.iter_mut().find(|kind| kind.pages == pages && kind.words == words) {
+                Some(kind) => kind.layers += 1,
+                None => kinds.push(Kind { layers: 1, words, pages }),
             }
-        };
-        let share = if is_replicated { share + ", with replication" } else { share };
+        }
 
-        let Model { layers, .. } = model;
-        ensure!(layers > 0, "none of its layers has a KV cache");
-        let block = (elements * kv_dtype.bytes()).checked_mul(page_size);
-        let block = block.context("a page is too large; lower --page_size")?;
-        let batch = layers * tokens.div_ceil(page_size);
+        let blocks: usize = tensors.iter().map(|pages| pages.count).sum();
         ensure!(
-            batch <= MAX_BATCH,
-            "the cache has {batch} blocks, and the limit is {MAX_BATCH}; lower --tokens, or raise \
+            blocks <= MAX_BATCH,
+            "the cache has {blocks} blocks, and the limit is {MAX_BATCH}; lower --tokens, or raise \
              --page_size"
         );
-        let shape = Shape { block, batch };
-        Ok(KvCache { model: path, tokens, tp, page_size, kv_dtype, layers, share, shape })
+        let bytes: u128 = tensors.iter().map(|it| it.bytes_each as u128 * it.count as u128).sum();
+        ensure!(bytes <= isize::MAX as u128, "the cache is too large; lower --tokens");
+        Ok(KvCache {
+            quantization: quantization_beside(&path),
+            model: path,
+            tokens,
+            tp,
+            page_size,
+            kv_dtype: dtype,
+            layers,
+            sharing,
+            tensors,
+            kinds,
+            remarks,
+        })
     }
 }
