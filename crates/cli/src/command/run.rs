@@ -9,11 +9,12 @@ use lanebench_engine::Op;
 
 use super::{Failure, status_of};
 use crate::group::{Role, Venue, check_host_memory, meet, withdraw};
-use crate::method::{Bench, measure_row};
+use crate::method::{Bench, News, OverBudget, measure_live};
 use crate::plan::Plan;
 use crate::report::{LiveReport, Output, Recording, warn};
+use crate::result::Status;
 use crate::settings::{
-    self, Launched, Meeting, MeetingFlags, OutputOptions, Series, SeriesFlags, Settings, Way,
+    self, Launched, Meeting, MeetingFlags, OutputOptions, Rate, Series, SeriesFlags, Settings, Way,
     Workload,
 };
 use crate::storage::fit_to_user_files;
@@ -112,18 +113,32 @@ fn lead(venue: Venue, series: &Series, output: &OutputOptions) -> Result<(), Fai
         .map_err(Failure::Usage)?;
     let mut report = LiveReport::start(series, &output)?;
     let venues = successors(Some(venue), again);
-    let outcome = (series.runs().iter().zip(venues))
-        .try_for_each(|(settings, venue)| measure(venue, settings, &mut report));
-    let saved = report.finish(status_of(&outcome), &outcome);
+    let mut runs = series.runs().iter().zip(venues).enumerate();
+    let outcome = runs.try_for_each(|(index, (settings, venue))| {
+        measure(venue, settings, index + 1 == series.runs().len(), &mut report)
+    });
+    // A run that missed its budget has still measured all that it was asked to.
+    let is_measured = outcome.as_ref().is_err_and(Error::is::<OverBudget>);
+    let saved = match is_measured {
+        true => report.finish(Status::Complete, &Ok(())),
+        false => report.finish(status_of(&outcome), &outcome),
+    };
     Ok(outcome.and(saved)?)
 }
 
-fn measure(venue: Venue, settings: &Settings, report: &mut LiveReport) -> Result<()> {
+/// The ranks of the last run also share the verdict on the budget.
+fn measure(
+    venue: Venue,
+    settings: &Settings,
+    is_last: bool,
+    report: &mut LiveReport,
+) -> Result<()> {
     let workload = settings.workload();
     let mut bench = Bench::start_at(venue, settings, Plan::for_this_host(workload))?;
     let wrong =
         sweep(&mut bench, workload, report).inspect_err(|failure| bench.abandon(failure))?;
-    bench.conclude(wrong.map_or(Ok(()), Err))
+    let missed = OverBudget::among(report.recording.rows()).filter(|_| is_last);
+    bench.conclude(wrong.or(missed.map(Error::new)).map_or(Ok(()), Err))
 }
 
 /// The venue of a further run, where there can be one.
@@ -147,9 +162,17 @@ pub(super) fn introduce(bench: &Bench, workload: &Workload, recording: &mut Reco
 fn sweep(bench: &mut Bench, workload: &Workload, report: &mut LiveReport) -> Result<Option<Error>> {
     introduce(bench, workload, &mut report.recording);
     let mut first_wrong = None;
-    for (index, shape) in workload.sweep.shapes().enumerate() {
-        let row =
-            measure_row(bench, workload, shape, index).with_context(|| format!("at {shape}"))?;
+    for (index, (shape, rate)) in workload.rows().enumerate() {
+        report.announce(shape, rate);
+        let row = measure_live(bench, workload, (shape, rate), index, &mut |news| match news {
+            News::Trying(rate) => {
+                report.announce(shape, Some(Rate::PerSecond(rate)));
+                Ok(())
+            }
+            News::Interval(interval, so_far) => report.add_interval(interval, so_far),
+            News::CutShort(row) => report.add_row(row.clone()),
+        });
+        let row = row.with_context(|| format!("at {shape}"))?;
         let wrong =
             row.failure.as_ref().map(|why| anyhow!("verification failed at {shape}: {why}"));
         first_wrong = first_wrong.or(wrong);

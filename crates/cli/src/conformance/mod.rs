@@ -7,7 +7,6 @@ use anyhow::{Result, bail};
 pub(crate) use cases::{Case, cases};
 pub(crate) use setups::setups;
 
-use crate::measure::Length;
 use crate::method::Bench;
 use crate::plan::{Plan, mix};
 use crate::rank::Phase;
@@ -33,11 +32,7 @@ pub(crate) fn check(bench: &mut Bench, case: &Case, seed: u64) -> Result<Outcome
     let mut found = None;
     for round in 0..2 {
         bench.paint(mix(seed, round))?;
-        let driven = bench.drive(Phase {
-            length: Length::default(),
-            each_at_least: case.posts,
-            yardstick: false,
-        })?;
+        let driven = bench.drive(Phase { each_at_least: case.posts, ..Phase::default() })?;
         if driven.tallies.iter().any(|tally| tally.requests != case.posts) {
             bail!("a thread did not complete exactly {} requests", case.posts);
         }

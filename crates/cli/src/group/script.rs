@@ -1,12 +1,14 @@
 //! What rank 0 may ask of a rank on another host. It chooses sizes and requests, but neither files,
 //! threads nor peers, which follow from the workload.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail, ensure};
 
 use crate::measure::Job;
 use crate::plan::{End, Plan, RankPlan, Side, Stream};
-use crate::rank::{Command, MAX_MESSAGE_LEN};
-use crate::settings::{Randomize, Shape, Workload};
+use crate::rank::{Command, MAX_MESSAGE_LEN, Phase};
+use crate::settings::{MIN_INTERVAL, RATES, Randomize, Shape, Workload};
 use crate::workload::Requests;
 
 /// Leaves room for the text of a failure.
@@ -62,8 +64,7 @@ impl Script {
             }
             Command::Connect(peers) => (2, peers.iter().all(|(peer, _)| self.leads_to(*peer))),
             Command::Load(job) => (CONNECTED, self.has_room_for(job)),
-            // Its end must be a time that the clock can show.
-            Command::Arm(phase) => (CONNECTED, i64::try_from(phase.length.time.as_nanos()).is_ok()),
+            Command::Arm(phase) => (CONNECTED, is_feasible(phase)),
             _ => (CONNECTED, true),
         };
         ensure!(!is_early && step == self.steps, "it was given a command out of turn");
@@ -110,6 +111,13 @@ impl Script {
             && (1..=walk.count).contains(&job.depth)
             && self.streams.iter().all(|stream| (1..=stream.span).contains(&bytes))
     }
+}
+
+/// Its end must be a time that the clock can show, and its ticks must leave time for requests.
+fn is_feasible(phase: &Phase) -> bool {
+    i64::try_from(phase.length.time.as_nanos()).is_ok()
+        && phase.tick.is_none_or(|tick| (MIN_INTERVAL..=Duration::from_secs(3600)).contains(&tick))
+        && phase.pace.is_none_or(|pace| RATES.contains(&pace.per_second))
 }
 
 #[cfg(test)]

@@ -12,6 +12,7 @@ use super::inbox::{Heard, Inbox, Silence};
 use super::link::Link;
 use super::remote::{Order, RemoteRank};
 use super::{Interrupted, interrupt};
+use crate::measure::Tally;
 use crate::rank::{Command, Event, Host, MAX_MESSAGE_LEN, Reply};
 
 /// A rank's death soon makes its peers fail. It gets this long to show, so that it takes the blame.
@@ -91,12 +92,30 @@ impl Group {
     /// Gives each rank its command, and returns their replies in order. After an error the group
     /// is of no more use.
     pub(crate) fn ask(&mut self, command_for: impl Fn(usize) -> Command) -> Result<Vec<Reply>> {
-        self.members.iter().for_each(|(&rank, member)| member.tell(command_for(rank)));
-        let mut replies = BTreeMap::new();
-        while replies.len() < self.members.len() {
-            replies.extend(self.listen()?);
-        }
+        let mut replies = self.tell(command_for);
+        while self.next_tick(&mut replies)?.is_some() {}
         Ok(replies.into_values().collect())
+    }
+
+    /// The first half of [`Group::ask`]. Returns the place for the replies.
+    pub(crate) fn tell(&self, command_for: impl Fn(usize) -> Command) -> BTreeMap<usize, Reply> {
+        self.members.iter().for_each(|(&rank, member)| member.tell(command_for(rank)));
+        BTreeMap::new()
+    }
+
+    /// Gathers replies until a rank tells of a stream's progress. `None` once all have replied.
+    pub(crate) fn next_tick(
+        &mut self,
+        replies: &mut BTreeMap<usize, Reply>,
+    ) -> Result<Option<(usize, Tally)>> {
+        while replies.len() < self.members.len() {
+            match self.hear()? {
+                Some((rank, Event::Progress(part))) => return Ok(Some((rank, *part))),
+                Some((rank, Event::Reply(reply))) => drop(replies.insert(rank, reply)),
+                _ => {}
+            }
+        }
+        Ok(None)
     }
 
     pub(crate) fn ask_one(&mut self, rank: usize, command: Command) -> Result<Reply> {
@@ -110,11 +129,18 @@ impl Group {
 
     /// Waits a moment for a reply, and fails if any rank has.
     pub(super) fn listen(&mut self) -> Result<Option<(usize, Reply)>> {
+        Ok(match self.hear()? {
+            Some((rank, Event::Reply(reply))) => Some((rank, reply)),
+            _ => None,
+        })
+    }
+
+    /// The same for any event.
+    fn hear(&mut self) -> Result<Option<(usize, Event)>> {
         let failure = match self.next()? {
-            Some((_, Some(Event::Beat))) => return Ok(None),
-            Some((rank, Some(Event::Reply(reply)))) => return Ok(Some((rank, reply))),
             Some((rank, Some(Event::Failed(why)))) => self.blame(rank, &why)?,
             Some((rank, Some(Event::Ended(how)))) => self.death(rank, Some(how)),
+            Some((rank, Some(event))) => return Ok(Some((rank, event))),
             Some((rank, None)) => self.death(rank, None),
             None => return Ok(None),
         };

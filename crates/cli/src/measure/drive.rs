@@ -1,26 +1,47 @@
-//! The timed loop. It allocates nothing, and one reading of the clock ends a request and starts
+//! The timed loop. Between ticks it allocates nothing, and one reading of the clock ends a request and starts
 //! the next.
 
 use std::collections::VecDeque;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
+use super::cadence::Cadence;
 use super::notifications::payload;
-use super::tally::{Recorder, now};
-use super::{Job, Tally, Watch};
+use super::recorder::Recorder;
+use super::{Job, Length, Tally, Ticks, Watch, Window, now};
 use crate::worker::Poster;
-use crate::workload::Ring;
+use crate::workload::{Ring, Schedule};
 
 /// After this many polls a thread yields between them, so that more threads than cores finish.
 const POLLS_BEFORE_YIELDING: u32 = 2048;
+/// A sleeping thread may wake this late, so it yields through the last stretch of a wait.
+const WAKING: Duration = Duration::from_micros(200);
+/// An idle thread shows this often, in nanoseconds, that it has not stalled.
+const NAP: u64 = 20_000_000;
 
-/// A phase goes on until it has both posted its requests and used its time.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Length {
-    pub(crate) requests: u64,
-    pub(crate) time: Duration,
+/// One stream's part in a phase.
+pub(crate) struct Course<'a> {
+    pub(crate) stream: usize,
+    pub(crate) length: Length,
+    pub(crate) window: Window,
+    /// Without one, a request is due whenever there is room for it.
+    pub(crate) schedule: Option<Schedule>,
+    pub(crate) ticks: Option<Ticks<'a>>,
+}
+
+impl Course<'_> {
+    pub(crate) fn plain(stream: usize, length: Length, job: &Job, ring: &Ring) -> Self {
+        Self { stream, length, window: Window::of(job, ring), schedule: None, ticks: None }
+    }
+}
+
+struct Flight {
+    slot: usize,
+    /// Its latency counts from then.
+    since: u64,
+    posted_at: u64,
 }
 
 /// Posts the ring's requests in turn, from the first, and waits for the last. Only the watchdog
@@ -29,48 +50,60 @@ pub(crate) fn drive(
     poster: &mut dyn Poster,
     ring: &Ring,
     job: &Job,
-    stream: usize,
-    length: Length,
+    course: &mut Course,
     watch: &Watch,
 ) -> Result<Tally> {
-    let mut in_flight = VecDeque::with_capacity(job.depth);
-    let mut recorder = Recorder::start(stream)?;
-    let mut time = recorder.started_at();
-    let deadline = time + length.time.as_nanos() as u64;
+    let Course { stream, length, window, schedule, ticks } = course;
+    let mut in_flight = VecDeque::<Flight>::with_capacity(window.most());
+    let mut recorder = Recorder::new(*stream, ring.bytes(), *ticks)?;
+    let mut time = now();
+    let mut cadence = Cadence::new(time, *length, ring.len(), schedule.take());
+    recorder.start(time, cadence.deadline());
     let (mut posted, mut slot) = (0, 0);
     loop {
-        let wants_more = posted < length.requests || time < deadline;
         // Requests that finish at once can lap one that is still in flight.
-        let slot_is_free = in_flight.front().is_none_or(|&(oldest, _)| oldest != slot);
-        let completed = if wants_more && slot_is_free && in_flight.len() < job.depth {
+        let slot_is_free = in_flight.front().is_none_or(|oldest| oldest.slot != slot);
+        let has_room = slot_is_free && in_flight.len() < window.size();
+        let next = if has_room { cadence.next(posted, time) } else { None };
+        let completed = if let Some(due) = next.filter(|&due| due <= time) {
             if job.recreate {
                 rebuild(poster, ring, job, slot)?;
                 let began = std::mem::replace(&mut time, now());
                 recorder.add_preparation(time - began);
             }
-            let notification = job.notify.then(|| payload(stream, posted));
+            let flight = Flight { slot, since: cadence.post(due, time), posted_at: time };
+            let notification = job.notify.then(|| payload(*stream, posted));
             let complete = poster.post(slot, notification.as_ref().map(|bytes| &bytes[..]))?;
-            if !complete {
-                in_flight.push_back((slot, time));
-            }
             posted += 1;
             watch.pulse();
             slot = if slot + 1 == ring.len() { 0 } else { slot + 1 };
-            if in_flight.len() == job.depth {
-                // A wait comes next, and the clock is read after that.
-                continue;
+            if complete {
+                Some(flight)
+            } else {
+                in_flight.push_back(flight);
+                if in_flight.len() == window.size() {
+                    // A wait comes next, and the clock is read after that.
+                    continue;
+                }
+                None
             }
-            complete.then_some(time)
         } else if !in_flight.is_empty() {
-            let position = wait_for_any(poster, &in_flight)?;
+            let position = wait_for_any(poster, &in_flight, next, recorder.next_tick())?;
+            position.and_then(|position| in_flight.remove(position)).inspect(|_| watch.pulse())
+        } else if let Some(until) = next.or(Some(cadence.deadline()).filter(|&end| end > time)) {
+            wait_until(until.min(time + NAP), until);
             watch.pulse();
-            in_flight.remove(position).map(|(_, posted_at)| posted_at)
+            None
         } else {
-            return Ok(recorder.finish(time));
+            let (end, backlog) = cadence.end(time);
+            return Ok(Tally { backlog, ..recorder.finish(end) });
         };
         time = now();
-        if let Some(posted_at) = completed {
-            recorder.add_request(posted_at, time);
+        recorder.advance_to(time);
+        if let Some(Flight { slot, since, posted_at }) = completed {
+            recorder.add_request(ring.bytes_of(slot), since, time);
+            cadence.complete(since, time);
+            window.adapt(time - posted_at, in_flight.len());
         }
     }
 }
@@ -79,26 +112,46 @@ fn rebuild(poster: &mut dyn Poster, ring: &Ring, job: &Job, slot: usize) -> Resu
     if job.reregister {
         poster.reregister()?;
     }
-    poster.prepare(slot, job.op, ring.request(slot))
+    job.prepare(poster, ring, slot)
 }
 
-/// The position of a request that is complete. The oldest is the likeliest, but storage finishes
-/// requests in any order, and waiting for that one alone would let the pipeline drain behind it.
-fn wait_for_any(poster: &mut dyn Poster, in_flight: &VecDeque<(usize, u64)>) -> Result<usize> {
+/// The position of a request that is complete, or `None` once another is `due` or a `tick` is past.
+/// The oldest is the likeliest, but storage finishes requests in any order, and waiting for that one
+/// alone would let the pipeline drain behind it.
+fn wait_for_any(
+    poster: &mut dyn Poster,
+    in_flight: &VecDeque<Flight>,
+    due: Option<u64>,
+    tick: u64,
+) -> Result<Option<usize>> {
     let (mut polls, mut other) = (0, 0);
-    while !poster.poll(in_flight[0].0)? {
+    while !poster.poll(in_flight[0].slot)? {
         other = if other + 1 < in_flight.len() { other + 1 } else { 0 };
-        if other > 0 && poster.poll(in_flight[other].0)? {
-            return Ok(other);
+        if other > 0 && poster.poll(in_flight[other].slot)? {
+            return Ok(Some(other));
+        }
+        if due.is_some_and(|due| now() >= due) {
+            return Ok(None);
         }
         if polls < POLLS_BEFORE_YIELDING {
             polls += 1;
             std::hint::spin_loop();
+        } else if tick != u64::MAX && now() > tick {
+            return Ok(None);
         } else {
-            std::thread::yield_now();
+            thread::yield_now();
         }
     }
-    Ok(0)
+    Ok(Some(0))
+}
+
+/// Returns at `time`, or a little later if nothing is `due` by then.
+pub(crate) fn wait_until(time: u64, due: u64) {
+    let sleep = |until: u64| Duration::from_nanos(until.saturating_sub(now()));
+    thread::sleep(sleep(time).min(sleep(due).saturating_sub(WAKING)));
+    while now() < time {
+        thread::yield_now();
+    }
 }
 
 #[cfg(test)]
@@ -160,7 +213,9 @@ mod tests {
             let mut poster = Counting { slow_slots, ..Counting::default() };
             let (ring, length) =
                 (Ring::new(&job.requests, &stream), Length { requests: 10, ..Length::default() });
-            let tally = drive(&mut poster, &ring, &job, 0, length, &watch).unwrap();
+            let tally =
+                drive(&mut poster, &ring, &job, &mut Course::plain(0, length, &job, &ring), &watch)
+                    .unwrap();
             assert_eq!(poster.posts, [0, 1, 2, 3, 0, 1, 2, 3, 0, 1]);
             assert_eq!((tally.requests, poster.prepares), (10, 10));
             assert_eq!((poster.in_flight.len(), poster.most_in_flight), (0, most_in_flight));
@@ -176,7 +231,9 @@ mod tests {
         let mut poster = Counting { slow_slots, holds_first_for: 8, ..Counting::default() };
         let (ring, length) =
             (Ring::new(&job.requests, &stream), Length { requests: 12, ..Length::default() });
-        let tally = drive(&mut poster, &ring, &job, 0, length, &watch).unwrap();
+        let tally =
+            drive(&mut poster, &ring, &job, &mut Course::plain(0, length, &job, &ring), &watch)
+                .unwrap();
         assert_eq!((tally.requests, poster.most_in_flight), (12, 3));
     }
 }

@@ -1,11 +1,12 @@
 //! What every stream does during one row or one conformance case.
 
+use anyhow::Result;
 use lanebench_engine::Op;
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Workload;
-use crate::worker::Fault;
-use crate::workload::Requests;
+use crate::worker::{Fault, Poster};
+use crate::workload::{Requests, Ring};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Job {
@@ -13,6 +14,8 @@ pub(crate) struct Job {
     /// At least `depth` of them.
     pub(crate) requests: Requests,
     pub(crate) depth: usize,
+    /// More than `depth` may be in flight, as long as the path keeps up with them.
+    pub(crate) is_open: bool,
     pub(crate) notify: bool,
     /// The target looks at a request's bytes as soon as it is notified.
     pub(crate) inspect_on_notify: bool,
@@ -30,6 +33,7 @@ impl Job {
             op,
             requests,
             depth: 1,
+            is_open: false,
             notify: false,
             inspect_on_notify: false,
             recreate: false,
@@ -39,9 +43,15 @@ impl Job {
         }
     }
 
+    /// Builds the request of one slot.
+    pub(crate) fn prepare(&self, poster: &mut dyn Poster, ring: &Ring, slot: usize) -> Result<()> {
+        poster.prepare(slot, self.op, ring.request(slot))
+    }
+
     pub(crate) fn of_workload(workload: &Workload, requests: Requests) -> Self {
         Self {
             depth: workload.pipeline_depth,
+            is_open: !workload.load.rate.is_empty(),
             notify: workload.notify,
             recreate: workload.recreate_xfer,
             reregister: workload.reregister_mem,

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use lanebench_engine::{Buffer, Descriptor, Op, PlainCopy};
 
-use super::{Job, Length, Tally, Watch, drive};
+use super::{Course, Job, Length, Tally, Watch, drive};
 use crate::plan::Stream;
 use crate::settings::{Layout, SegType, Workload};
 use crate::worker::{Lane, Poster};
@@ -51,7 +51,8 @@ impl Yardstick {
         watch: &Watch,
     ) -> Result<Tally> {
         let mut poster = Copier { copy: &mut self.copy, ring: &self.ring, op: self.job.op };
-        drive(&mut poster, &self.ring, &self.job, stream, length, watch)
+        let mut course = Course::plain(stream, length, &self.job, &self.ring);
+        drive(&mut poster, &self.ring, &self.job, &mut course, watch)
     }
 }
 

@@ -59,7 +59,7 @@ pub(crate) fn time_stages(
     };
     let began = now();
     for slot in 0..if job.recreate { 0 } else { job.depth } {
-        stopwatch.prepare(slot, job.op, ring.request(slot))?;
+        job.prepare(&mut stopwatch, ring, slot)?;
     }
     let preparation = now() - began;
     let mut tally = drive(&mut stopwatch)?;
@@ -128,7 +128,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::measure::{Length, Watchdog, drive};
+    use crate::measure::{Course, Length, Watchdog, drive};
     use crate::plan::Plan;
     use crate::settings::Settings;
     use crate::workload::Requests;
@@ -162,7 +162,8 @@ mod tests {
             let job = Job { depth: 2, recreate, ..plain };
             let ring = Ring::new(&job.requests, &stream);
             let length = Length { requests: 5, ..Length::default() };
-            let run = |poster: &mut dyn Poster| drive(poster, &ring, &job, 0, length, &watch);
+            let mut course = Course::plain(0, length, &job, &ring);
+            let run = |poster: &mut dyn Poster| drive(poster, &ring, &job, &mut course, &watch);
             let Stages(stages) = time_stages(&mut Slow, &ring, &job, run).unwrap().stages.unwrap();
             for ((samples, count), least) in stages.iter().zip(counts).zip([3000, 2000, 1000]) {
                 assert_eq!(samples.iter().map(|sample| sample.1).sum::<u64>(), count);

@@ -15,7 +15,8 @@ pub(crate) fn links<'a>(connections: impl Iterator<Item = &'a Link>) -> Vec<Link
     let mut sums = BTreeMap::new();
     for link in connections {
         let ends = (&link.initiator, &link.target);
-        sums.entry(ends).or_insert_with(|| Link { bytes: 0, ..link.clone() }).bytes += link.bytes;
+        let sum = sums.entry(ends).or_insert_with(|| Link { bytes: 0, ..link.clone() });
+        sum.bytes = sum.bytes.saturating_add(link.bytes);
     }
     sums.into_values().collect()
 }

@@ -137,20 +137,39 @@ impl Bench {
         self.group.ask(|_| Command::Paint(seed)).map(drop)
     }
 
+    /// Runs a phase that has no ticks.
     pub(crate) fn drive(&mut self, phase: Phase) -> Result<Driven> {
+        let tallies = self.drive_in_parts(phase, &mut |_, _| Ok(()))?;
+        Ok(Driven { fault: self.settle(&tallies)?, tallies })
+    }
+
+    /// Passes on what each stream did up to each of its ticks, and returns the rest.
+    pub(super) fn drive_in_parts(
+        &mut self,
+        phase: Phase,
+        progress: &mut dyn FnMut(&Self, Tally) -> Result<()>,
+    ) -> Result<Vec<Tally>> {
         self.clocks.refresh(&mut self.group, &self.plan)?;
         let began = Instant::now();
         self.group.ask(|_| Command::Arm(phase))?;
         // The next command should reach every rank in less time than that one took there and back.
         let start = now() + began.elapsed().min(MAX_HEAD_START).as_nanos() as u64;
-        let replies = self.group.ask(|rank| Command::Drive(self.clocks.at_rank(rank, start)))?;
-        let (by_rank, mut tallies) = (expect!(replies, Reply::Tallies), Vec::new());
+        let mut replies = self.group.tell(|rank| Command::Drive(self.clocks.at_rank(rank, start)));
+        while let Some((rank, part)) = self.group.next_tick(&mut replies)? {
+            tallies::check_owner(&self.plan, rank, &part)?;
+            progress(self, self.clocks.in_our_time(rank, part))?;
+        }
+        let (by_rank, mut tallies) = (expect!(replies.into_values(), Reply::Tallies), Vec::new());
         tallies::check(&self.plan, &by_rank, phase.yardstick)?;
         for (rank, own) in by_rank.into_iter().enumerate() {
             tallies.extend(own.into_iter().map(|tally| self.clocks.in_our_time(rank, tally)));
         }
-        let fault = self.check(&tallies, |stream| stream.target, Command::Settle)?;
-        Ok(Driven { tallies, fault })
+        Ok(tallies)
+    }
+
+    /// Ends a phase. Returns what was wrong with its notifications, if anything.
+    pub(super) fn settle(&mut self, tallies: &[Tally]) -> Result<Option<String>> {
+        self.check(tallies, |stream| stream.target, Command::Settle)
     }
 
     /// What is wrong with the destinations, if anything, after the one phase since the painting.

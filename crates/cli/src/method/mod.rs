@@ -7,8 +7,15 @@ mod hosts;
 mod tallies;
 
 // What is made of those steps.
+mod budget;
+mod figures;
 mod pairs;
 mod row;
+mod search;
+mod timeline;
+mod timing;
 
 pub(crate) use bench::Bench;
-pub(crate) use row::{measure_row, measure_stages, measure_without_limit};
+pub(crate) use budget::OverBudget;
+pub(crate) use row::{measure_live, measure_row, measure_stages, measure_without_limit};
+pub(crate) use timing::News;

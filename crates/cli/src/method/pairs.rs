@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::Result;
+
 use super::Bench;
-use crate::measure::{Tally, interval};
+use crate::measure::{Tally, interval, latency};
 use crate::plan::{End, Side, Stream};
 use crate::result::{Pair, Route};
 
@@ -15,9 +17,8 @@ const SLOW_SHARE: f64 = 0.6;
 pub(super) fn of_row(
     bench: &Bench,
     tallies: &[Tally],
-    request_bytes: u64,
     speed: impl Fn(u64, f64) -> Option<f64>,
-) -> Vec<Pair> {
+) -> Result<Vec<Pair>> {
     let (plan, mut grouped) = (&bench.plan, BTreeMap::<_, Vec<_>>::new());
     for tally in tallies {
         let stream = plan.streams[tally.stream];
@@ -25,20 +26,26 @@ pub(super) fn of_row(
         grouped.entry(devices).or_default().push(tally);
     }
     let pair = |((initiator, target), tallies): (_, Vec<&Tally>)| {
-        let bytes = tallies.iter().map(|tally| tally.requests * request_bytes).sum();
+        let bytes = tallies.iter().map(|tally| tally.bytes).sum();
+        let requests = tallies.iter().map(|tally| tally.requests).sum();
         let route = tallies.iter().find_map(|tally| bench.routes.get(&tally.stream));
-        Pair {
+        Ok(Pair {
             initiator,
             target,
             bytes,
+            requests,
+            latency_us: (requests > 0).then(|| latency(tallies.iter().copied())).transpose()?,
             route: route.map(|route| route.name.clone()).unwrap_or_default(),
             bandwidth_gb_s: speed(bytes, interval(tallies)),
             slow: false,
-        }
+        })
     };
-    let mut pairs: Vec<_> = grouped.into_iter().map(pair).collect();
-    mark_slow(&mut pairs);
-    pairs
+    let mut pairs = grouped.into_iter().map(pair).collect::<Result<Vec<_>>>()?;
+    // At a rate, the speed of a pair that keeps up is merely that of its requests.
+    if tallies.iter().any(|tally| tally.backlog.is_none_or(|backlog| backlog.is_overloaded)) {
+        mark_slow(&mut pairs);
+    }
+    Ok(pairs)
 }
 
 fn mark_slow(pairs: &mut [Pair]) {
@@ -71,17 +78,13 @@ fn memory_at(bench: &Bench, end: End) -> Memory<'_> {
 }
 
 /// Whether all that some GPU or host holds for one side fits in its cache.
-pub(super) fn fits_in_a_cache(
-    bench: &Bench,
-    tallies: &[Tally],
-    touched: impl Fn(&Tally) -> u64,
-) -> bool {
+pub(super) fn fits_in_a_cache(bench: &Bench, tallies: &[Tally]) -> bool {
     let mut loads = BTreeMap::new();
     for tally in tallies {
         let Stream { initiator, target, .. } = bench.plan.streams[tally.stream];
         for end in [initiator, target].into_iter().filter(|end| !end.in_storage) {
             let cache = bench.started[end.rank].cache_bytes;
-            loads.entry(memory_at(bench, end)).or_insert((0, cache)).0 += touched(tally);
+            loads.entry(memory_at(bench, end)).or_insert((0, cache)).0 += tally.working_set;
         }
     }
     loads.values().any(|(bytes, cache)| cache.is_some_and(|cache| *bytes <= cache))

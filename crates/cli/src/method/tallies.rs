@@ -21,11 +21,20 @@ pub(super) fn check(plan: &Plan, by_rank: &[Vec<Tally>], is_optional: bool) -> R
     Ok(())
 }
 
+/// Only the rank that posts a stream's requests may tell of them.
+pub(super) fn check_owner(plan: &Plan, rank: usize, tally: &Tally) -> Result<()> {
+    let owner = plan.streams.get(tally.stream).map(|stream| stream.initiator.rank);
+    ensure!(owner == Some(rank), "{} made up a stream", plan.ranks[rank].name());
+    Ok(())
+}
+
 /// After this, no sum over the tallies overflows.
-pub(super) fn check_totals(tallies: &[Tally], request_bytes: u64) -> Result<()> {
+pub(super) fn check_totals(tallies: &[Tally]) -> Result<()> {
     let fits = |part: &dyn Fn(&Tally) -> Option<u64>| total(tallies.iter().map(part)).is_some();
     ensure!(
-        fits(&|tally| tally.requests.checked_mul(request_bytes))
+        fits(&|tally| Some(tally.requests))
+            && fits(&|tally| Some(tally.bytes))
+            && fits(&|tally| Some(tally.working_set))
             && fits(&|tally| Some(tally.preparing_ns))
             && fits(&|tally| total(tally.traffic.iter().map(|link| Some(link.bytes)))),
         "the ranks report more than can be counted"
@@ -71,12 +80,17 @@ mod tests {
         #![proptest_config(crate::plan::seeded())]
 
         #[test]
-        fn totals_pass_exactly_if_they_fit(changes in changes(), request_bytes in 1..4u64) {
+        fn totals_pass_exactly_if_they_fit(changes in changes()) {
             let Some(tallies) = changed(&[0, 1].map(tally), &changes) else { return Ok(()) };
             let sum = |part: fn(&Tally) -> u64| tallies.iter().map(part).map(u128::from).sum::<u128>();
-            let bytes = sum(|tally| tally.requests) * u128::from(request_bytes);
-            let fit = u64::try_from(bytes.max(sum(|tally| tally.preparing_ns))).is_ok();
-            prop_assert_eq!(check_totals(&tallies, request_bytes).is_ok(), fit);
+            let sums = [
+                sum(|tally| tally.requests),
+                sum(|tally| tally.bytes),
+                sum(|tally| tally.working_set),
+                sum(|tally| tally.preparing_ns),
+            ];
+            let fit = sums.into_iter().all(|sum| u64::try_from(sum).is_ok());
+            prop_assert_eq!(check_totals(&tallies).is_ok(), fit);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::Benchmark;
 use super::flags::FLAGS;
@@ -38,6 +38,9 @@ impl Benchmark {
             "--check_consistency cannot know what a READ of existing files or volumes should \
              bring; drop it, or add --overwrite to have them overwritten first"
         );
+        if let Some(flag) = settings.workload().load.given_flag() {
+            bail!("{flag} has no place in nixlbench's table; use `lanebench run`");
+        }
         // Roles follow arrival, whatever a launcher has numbered.
         let meeting = meeting.check(&settings.workload().sides, None)?;
         ensure!(

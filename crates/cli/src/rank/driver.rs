@@ -1,6 +1,6 @@
 //! The threads that post requests.
 
-use std::sync::RwLock;
+use std::sync::{RwLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -10,15 +10,13 @@ use lanebench_engine::Buffer;
 use super::numa::Numa;
 use super::{Node, Phase};
 use crate::measure::{
-    Job, Length, Tally, Watch, Watchdog, Yardstick, drive, now, time_stages, traffic_since,
+    Course, Job, Length, Tally, Ticks, Watch, Watchdog, Window, Yardstick, drive, time_stages,
+    traffic_since, wait_until,
 };
 use crate::plan::Stream;
 use crate::settings::Workload;
 use crate::worker::{Lane, Poster};
-use crate::workload::{Requests, Ring};
-
-/// A sleeping thread may wake this late, so it yields through the last stretch before a start.
-const WAKING: Duration = Duration::from_micros(200);
+use crate::workload::{Requests, Ring, Schedule};
 
 /// A stream that starts at this rank.
 pub(super) struct Driver {
@@ -28,6 +26,8 @@ pub(super) struct Driver {
     /// For the job's fault, if it has one.
     posted: Vec<bool>,
     node: Node,
+    /// As the earlier phases of the job have left it.
+    window: Window,
     armed: Option<Armed>,
 }
 
@@ -35,11 +35,21 @@ pub(super) struct Driver {
 struct Armed {
     length: Length,
     yardstick: Option<Yardstick>,
+    schedule: Option<Schedule>,
+    tick: Option<Duration>,
 }
 
 impl Driver {
     pub(super) fn new(stream: Stream, lane: Box<dyn Lane>, local: Buffer, node: Node) -> Self {
-        Self { stream, lane, local, posted: Vec::new(), node, armed: None }
+        Self {
+            stream,
+            lane,
+            local,
+            posted: Vec::new(),
+            node,
+            window: Window::default(),
+            armed: None,
+        }
     }
 
     fn with_poster<T>(&mut self, job: &Job, work: impl FnOnce(&mut dyn Poster) -> T) -> T {
@@ -51,20 +61,35 @@ impl Driver {
 
     pub(super) fn load(&mut self, job: &Job, ring: &Ring, watch: &Watch) -> Result<()> {
         self.lane.clear();
+        self.window = Window::of(job, ring);
         self.with_poster(job, |poster| {
             (0..ring.len()).try_for_each(|slot| {
                 watch.pulse();
-                poster.prepare(slot, job.op, ring.request(slot))
+                job.prepare(poster, ring, slot)
             })
         })
     }
 
-    fn drive(&mut self, job: &Job, ring: &Ring, length: Length, watch: &Watch) -> Result<Tally> {
-        let (id, before) = (self.stream.id, self.lane.traffic());
-        let run = |poster: &mut dyn Poster| drive(poster, ring, job, id, length, watch);
+    fn drive(
+        &mut self,
+        job: &Job,
+        ring: &Ring,
+        armed: Armed,
+        report: &dyn Fn(Tally),
+        watch: &Watch,
+    ) -> Result<Tally> {
+        let (stream, Armed { length, yardstick, schedule, tick }) = (self.stream.id, armed);
+        if let Some(mut yardstick) = yardstick {
+            return yardstick.measure(stream, length, watch);
+        }
+        let ticks = tick.map(|every| Ticks { every, report });
+        let mut course = Course { stream, length, window: self.window, schedule, ticks };
+        let before = self.lane.traffic();
+        let mut run = |poster: &mut dyn Poster| drive(poster, ring, job, &mut course, watch);
         let mut tally = self.with_poster(job, |poster| {
             if job.stages { time_stages(poster, ring, job, run) } else { run(poster) }
         })?;
+        self.window = course.window;
         tally.traffic = traffic_since(&before, self.lane.traffic());
         Ok(tally)
     }
@@ -88,13 +113,15 @@ impl Driver {
         let (total, threads) = (phase.length.requests, workload.num_threads as u64);
         let share = total / threads + u64::from((self.stream.thread as u64) < total % threads);
         let length = Length { requests: share.max(phase.each_at_least), ..phase.length };
-        self.armed =
-            (phase.yardstick == yardstick.is_some()).then_some(Armed { length, yardstick });
+        let schedule = phase.pace.map(|pace| pace.schedule(&self.stream, workload.num_threads));
+        let armed = Armed { length, yardstick, schedule, tick: phase.tick };
+        self.armed = (phase.yardstick == armed.yardstick.is_some()).then_some(armed);
         Ok(())
     }
 }
 
 /// Runs each armed driver on a thread of its own. All start together, and not before `start`.
+/// Their ticks go to `report` on the calling thread, so that none of them waits for it.
 pub(super) fn run_phase<'a>(
     drivers: impl Iterator<Item = (&'a mut Driver, &'a Ring)>,
     job: &Job,
@@ -102,30 +129,31 @@ pub(super) fn run_phase<'a>(
     numa: &Numa,
     timeout: Duration,
     watchdog: &Watchdog,
+    report: &dyn Fn(Tally),
 ) -> Result<Vec<Tally>> {
     // Unlike a barrier, this also opens if a thread could not be started.
     let gate = RwLock::new(());
-    let run = |driver: &mut Driver, ring: &Ring, Armed { length, yardstick }| {
+    let run = |driver: &mut Driver, ring: &Ring, armed, ticks: mpsc::Sender<Tally>| {
         numa.move_to(&[driver.node]);
         drop(gate.read());
-        wait_until(start);
+        wait_until(start, start);
         let watch = watchdog.watch("a transfer", timeout);
-        let tally = match yardstick {
-            Some(mut yardstick) => yardstick.measure(driver.stream.id, length, &watch),
-            None => driver.drive(job, ring, length, &watch),
-        };
+        let tally = driver.drive(job, ring, armed, &|part| _ = ticks.send(part), &watch);
         tally.inspect_err(|failure| watchdog.report(failure))
     };
     thread::scope(|scope| {
         let closed = gate.write();
+        let (sender, parts) = mpsc::channel();
         let spawn = |(armed, driver, ring)| {
+            let ticks = sender.clone();
             thread::Builder::new()
                 .name("stream".into())
-                .spawn_scoped(scope, move || run(driver, ring, armed))
+                .spawn_scoped(scope, move || run(driver, ring, armed, ticks))
         };
         let ready = drivers.filter_map(|(driver, ring)| Some((driver.armed.take()?, driver, ring)));
         let threads: Vec<_> = ready.map(spawn).collect();
-        drop(closed);
+        drop((closed, sender));
+        parts.into_iter().for_each(report);
         threads
             .into_iter()
             .map(|thread| {
@@ -135,11 +163,4 @@ pub(super) fn run_phase<'a>(
             })
             .collect()
     })
-}
-
-fn wait_until(time: u64) {
-    thread::sleep(Duration::from_nanos(time.saturating_sub(now())).saturating_sub(WAKING));
-    while now() < time {
-        thread::yield_now();
-    }
 }

@@ -164,15 +164,21 @@ impl Member {
         self.drivers.iter_mut().try_for_each(|driver| driver.arm(job, phase, workload, watchdog))
     }
 
-    pub(super) fn drive(&mut self, start: u64, watchdog: &Watchdog) -> Result<Vec<Tally>> {
+    pub(super) fn drive(
+        &mut self,
+        start: u64,
+        watchdog: &Watchdog,
+        report: &dyn Fn(Tally),
+    ) -> Result<Vec<Tally>> {
         let loaded = self.loaded.as_ref().context(NO_JOB)?;
         let drivers = self.drivers.iter_mut().map(|driver| {
             let ring = loaded.ring(&driver.stream);
             (driver, ring)
         });
         let (job, timeout) = (&loaded.job, self.settings.workload().timeout);
-        self.stores
-            .count(&self.settings, || run_phase(drivers, job, start, &self.numa, timeout, watchdog))
+        self.stores.count(&self.settings, || {
+            run_phase(drivers, job, start, &self.numa, timeout, watchdog, report)
+        })
     }
 
     pub(super) fn is_listening(&self) -> bool {

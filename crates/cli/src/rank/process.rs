@@ -55,7 +55,7 @@ pub(crate) fn serve(timeout: Duration) -> Result<()> {
                 rank.settings = Some(settings.reached_at(address));
                 continue;
             }
-            Ok(command) => rank.obey(command),
+            Ok(command) => rank.obey(command, &supervisor),
             Err(failure) => Err(failure),
         };
         supervisor.tell(
@@ -121,7 +121,7 @@ impl Rank {
         commands.recv()?
     }
 
-    fn obey(&mut self, command: Command) -> Result<Reply> {
+    fn obey(&mut self, command: Command, supervisor: &Supervisor) -> Result<Reply> {
         let watch = self.watch();
         let done = |()| Reply::Done;
         match (command, &mut self.member) {
@@ -144,7 +144,8 @@ impl Rank {
             (Command::Drive(start), Some(member)) => {
                 // A phase may be as long as the user likes, and its threads are watched one by one.
                 drop(watch);
-                member.drive(start, &self.watchdog).map(Reply::Tallies)
+                let report = |part| supervisor.tell(&Event::Progress(Box::new(part)));
+                member.drive(start, &self.watchdog, &report).map(Reply::Tallies)
             }
             (Command::Settle(sent), Some(member)) => {
                 member.settle(&sent, &watch).map(Reply::Verdict)

@@ -3,6 +3,7 @@
 
 use std::io::{BufRead, Read, Write};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use lanebench_engine::{BackendKind, DeviceId, DeviceInfo, PeerAccess, ProviderInfo, Vendor};
@@ -16,6 +17,7 @@ use crate::result::FileIo;
 use crate::settings::Settings;
 use crate::storage::ObjectNames;
 use crate::worker::Described;
+use crate::workload::Pace;
 
 pub(crate) const MAX_MESSAGE_LEN: u64 = 64 << 20;
 
@@ -68,7 +70,7 @@ pub(crate) enum Probe {
     PeerAccess(Vec<(DeviceId, DeviceId)>),
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Phase {
     /// Its requests are shared out among the threads of a pair.
     pub(crate) length: Length,
@@ -76,12 +78,18 @@ pub(crate) struct Phase {
     pub(crate) each_at_least: u64,
     /// Runs the plain copy in place of the job.
     pub(crate) yardstick: bool,
+    /// Without one, each request is posted as soon as there is room for it.
+    pub(crate) pace: Option<Pace>,
+    /// How often each stream tells of its progress.
+    pub(crate) tick: Option<Duration>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Event {
     /// A sign of life, sent however long a command takes.
     Beat,
+    /// What a stream has done since its last tick. The reply to `Drive` has only the rest.
+    Progress(Box<Tally>),
     Reply(Reply),
     /// The rank cannot go on.
     Failed(String),

@@ -9,8 +9,11 @@ const HEADINGS: [&str; 7] =
 
 /// Empty unless some size was measured with several settings.
 pub(super) fn summary(rows: &[Row]) -> String {
-    let mut ranked: Vec<_> =
-        rows.iter().filter_map(|row| Some((row.bandwidth_gb_s?, row))).collect();
+    let mut ranked: Vec<_> = rows
+        .iter()
+        .filter(|row| row.service.rate_per_s.is_none())
+        .filter_map(|row| Some((row.bandwidth_gb_s?, row)))
+        .collect();
     let size = |(_, row): &(f64, &Row)| (row.block_size, row.batch_size);
     ranked.sort_by(|a, b| size(a).cmp(&size(b)).then(b.0.total_cmp(&a.0)));
     let contests: Vec<_> =

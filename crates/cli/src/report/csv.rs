@@ -8,9 +8,16 @@ use crate::result::Document;
 
 pub(super) fn render<D: Document>(document: &D) -> Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(D::COLUMNS.iter().map(|(heading, _)| heading))?;
+    writer.write_record(D::COLUMNS.iter().map(|(heading, _)| heading).chain(D::PART_HEADINGS))?;
     for record in document.records() {
-        writer.write_record(D::COLUMNS.iter().map(|(_, value)| cell(value(record))))?;
+        let common = Vec::from_iter(D::COLUMNS.iter().map(|(_, value)| cell(value(record))));
+        let mut parts = D::parts(record);
+        if parts.is_empty() {
+            parts.push(vec![Value::Null; D::PART_HEADINGS.len()]);
+        }
+        for part in parts {
+            writer.write_record(common.iter().cloned().chain(part.into_iter().map(cell)))?;
+        }
     }
     Ok(writer.into_inner()?)
 }

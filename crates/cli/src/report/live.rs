@@ -1,59 +1,103 @@
 //! Reports a run while it goes on.
 
+use std::time::Instant;
+
 use anyhow::Result;
 
-use super::{Output, Progress, Recording, best, kv_cache, table};
-use crate::result::{KvRate, Row, Status};
-use crate::settings::Series;
+use super::{Output, Progress, Recording, best, kv_cache, service, table};
+use crate::result::{Interval, KvRate, Row, Status};
+use crate::settings::{Rate, Series, Shape, Workload};
 
-/// Prints each row as it is recorded.
+/// A growing series is saved so rarely that this many times as long passes in between.
+const PAUSE_PER_SAVE: u32 = 50;
+
+/// Prints each row as it is recorded. Rows come in the order of the runs, each of which gets a table.
 pub(crate) struct LiveReport<'a> {
     pub(crate) recording: Recording<'a>,
     series: &'a Series,
     /// In each of the series' runs.
     rows_per_run: usize,
+    /// How many runs have their heading.
+    introduced: usize,
+    /// What is being measured, until its first interval has said so.
+    subject: Option<String>,
+    next_save: Instant,
     progress: Progress,
 }
 
 impl<'a> LiveReport<'a> {
     pub(crate) fn start(series: &'a Series, output: &'a Output) -> Result<Self> {
-        let rows_per_run = series.runs()[0].workload().sweep.shapes().count();
+        let rows_per_run = series.runs()[0].workload().rows().count();
         let progress = Progress::new(rows_per_run * series.runs().len())?;
         progress.announce("starting".into());
         let recording = Recording::begin(series.to_json()?, output);
-        Ok(Self { recording, series, rows_per_run, progress })
+        let (introduced, subject, next_save) = (0, None, Instant::now());
+        Ok(Self { recording, series, rows_per_run, introduced, subject, next_save, progress })
     }
 
-    /// Rows come in the order of the runs, each of which gets a table.
-    pub(crate) fn add_row(&mut self, mut row: Row) -> Result<()> {
-        let (count, cache) = (self.recording.rows().len(), self.series.kv_cache());
-        let (run, position) = (count / self.rows_per_run, count % self.rows_per_run);
-        let workload = self.series.runs()[run].workload();
-        row.labels.kv_cache = cache.and_then(|cache| KvRate::of(&row, cache));
-        let saved = self.recording.add_row(row);
+    /// Says what is measured next.
+    pub(crate) fn announce(&mut self, shape: Shape, rate: Option<Rate>) {
+        let subject = rate.map_or(shape.to_string(), |rate| format!("{shape}, rate {rate}"));
+        self.progress.announce(subject.clone());
+        self.subject = Some(subject);
+    }
 
-        let Recording { result, output } = &self.recording;
-        let mut text = String::new();
-        if position == 0 {
-            text += &if run == 0 {
-                cache.map(kv_cache::heading).unwrap_or_default()
-            } else {
-                "\n".into()
-            };
-            text += &table::heading(workload, &result.environment);
+    /// The workload of the next row, and the heading of its run unless that has been printed.
+    fn introduce(&mut self) -> (&'a Workload, String) {
+        let run = self.recording.rows().len() / self.rows_per_run;
+        let workload = self.series.runs()[run].workload();
+        if std::mem::replace(&mut self.introduced, run + 1) > run {
+            return (workload, String::new());
         }
-        text += &table::latest(workload, &result.rows[count - position..]);
-        let next = workload.sweep.shapes().nth(position + 1);
-        self.progress.announce(next.map(|shape| shape.to_string()).unwrap_or_default());
-        self.progress.advance(|| output.print(&text)).and(saved)
+        let model = || self.series.kv_cache().map(kv_cache::heading).unwrap_or_default();
+        let before = if run == 0 { model() } else { "\n".into() };
+        (workload, before + &table::heading(workload, &self.recording.result.environment))
+    }
+
+    /// `so_far` makes the row that it is part of.
+    pub(crate) fn add_interval(
+        &mut self,
+        interval: &Interval,
+        so_far: &dyn Fn() -> Result<Option<Row>>,
+    ) -> Result<()> {
+        let (_, mut text) = self.introduce();
+        text.extend(self.subject.take().map(|subject| service::interval_heading(&subject)));
+        text += &service::interval_line(interval);
+        self.progress.make_way(|| self.recording.output.print(&text))?;
+
+        let began = Instant::now();
+        if began >= self.next_save
+            && let Some(row) = so_far()?
+        {
+            self.recording.save_with(self.labelled(row))?;
+            self.next_save = began + began.elapsed() * PAUSE_PER_SAVE;
+        }
+        Ok(())
+    }
+
+    fn labelled(&self, mut row: Row) -> Row {
+        row.labels.kv_cache = self.series.kv_cache().and_then(|cache| KvRate::of(&row, cache));
+        row
+    }
+
+    pub(crate) fn add_row(&mut self, row: Row) -> Result<()> {
+        let (workload, heading) = self.introduce();
+        let first_of_run = self.recording.rows().len() / self.rows_per_run * self.rows_per_run;
+        let saved = self.recording.add_row(self.labelled(row));
+        let text = heading + &table::latest(workload, &self.recording.rows()[first_of_run..]);
+        self.progress.advance(|| self.recording.output.print(&text)).and(saved)
     }
 
     /// Ends the table and the recording.
     pub(crate) fn finish(self, status: Status, outcome: &Result<()>) -> Result<()> {
-        let Self { recording, progress, .. } = self;
+        let Self { recording, progress, series, .. } = self;
         drop(progress);
         let rows = recording.rows();
-        let printed = recording.output.print(&(table::legend(rows) + &best::summary(rows)));
+        let mut text = table::legend(rows) + &best::summary(rows);
+        if outcome.is_ok() {
+            text += &service::verdict(rows, series.runs()[0].workload().load.budget);
+        }
+        let printed = recording.output.print(&text);
         recording.finish(status, outcome).and(printed)
     }
 }

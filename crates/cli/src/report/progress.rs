@@ -3,7 +3,7 @@
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Drawn only on a terminal, and only between rows: no thread competes with a measurement.
+/// Drawn only on a terminal, and only when there is news: no thread competes with a measurement.
 /// Dropping it clears it.
 pub(crate) struct Progress(ProgressBar);
 
@@ -22,6 +22,10 @@ impl Progress {
     /// Counts a step, and makes way for its output.
     pub(crate) fn advance(&self, print: impl FnOnce() -> Result<()>) -> Result<()> {
         self.0.inc(1);
+        self.make_way(print)
+    }
+
+    pub(super) fn make_way(&self, print: impl FnOnce() -> Result<()>) -> Result<()> {
         self.0.suspend(print)
     }
 }

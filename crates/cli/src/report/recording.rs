@@ -43,6 +43,14 @@ impl<'a> Recording<'a> {
         self.output.save(&self.result)
     }
 
+    /// Saves the rows so far, and after them one that is still being measured.
+    pub(super) fn save_with(&mut self, unfinished: Row) -> Result<()> {
+        self.result.rows.push(unfinished);
+        let saved = self.output.save(&self.result);
+        self.result.rows.pop();
+        saved
+    }
+
     /// Writes the final result. The caller prints the error of `outcome`.
     pub(crate) fn finish(mut self, status: Status, outcome: &Result<()>) -> Result<()> {
         self.result.status = status;

@@ -1,6 +1,7 @@
 //! The table that people read, rendered a row at a time.
 
 use super::text::{paragraph, printable};
+use super::{figure, service, share_of_limit};
 use crate::result::{Environment, FileIo, Link, Pair, Route, Row};
 use crate::settings::{Addresses, Sides, Workload, format_size, format_size_roughly, name_of};
 
@@ -12,26 +13,32 @@ struct Column {
 
 /// Shown beside a cell when it applies to the row, and then explained below the table.
 struct Mark {
-    symbol: char,
+    symbol: &'static str,
     applies: fn(&Row) -> bool,
     meaning: &'static str,
 }
 
 const CACHED: Mark = Mark {
-    symbol: '*',
+    symbol: "*",
     applies: |row| row.fits_in_cache,
     meaning: "The working set fits in a cache, so this may not be the speed of the memory.",
 };
 
 const UNSTABLE: Mark = Mark {
-    symbol: '~',
+    symbol: "~",
     applies: |row| row.unstable,
     meaning: "The speed drifted within the row. Try a longer --duration or a quieter machine.",
 };
 
+const FEW: Mark = Mark {
+    symbol: "n=",
+    applies: Row::has_few_samples,
+    meaning: "Only this many requests were timed, too few for a p99. Try a longer --duration.",
+};
+
 impl Mark {
     fn on(&self, row: &Row, cell: String) -> String {
-        format!("{cell}{}", if (self.applies)(row) { self.symbol } else { ' ' })
+        format!("{cell}{}", if (self.applies)(row) { self.symbol } else { " " })
     }
 }
 
@@ -46,13 +53,18 @@ const COLUMNS: [Column; 8] = [
         cell: |row| share_of_limit(row.bandwidth_gb_s, row.limit_gb_s),
     },
     Column { heading: "p50 us", width: 8, cell: |row| figure(row.latency_us.p50) },
-    Column { heading: "p99 us", width: 8, cell: |row| figure(row.latency_us.p99) },
+    Column { heading: "p99 us", width: 8, cell: p99 },
     Column {
         heading: "Working set ",
         width: 12,
         cell: |row| CACHED.on(row, format_size_roughly(row.working_set)),
     },
 ];
+const RATE: Column = Column {
+    heading: "Rate/s",
+    width: 10,
+    cell: |row| row.service.rate_per_s.map(|rate| rate.to_string()).unwrap_or_default(),
+};
 const MERGED: Column = Column { heading: "Descriptors", width: 13, cell: merging };
 const VERIFIED: Column = Column { heading: "Verified", width: 8, cell: verdict };
 
@@ -69,7 +81,10 @@ pub(super) fn heading(workload: &Workload, environment: &Environment) -> String 
         format!("{} from {from} to {to}", name_of(workload.op_type)),
         name_of(workload.layout),
         format!("threads {}", workload.num_threads),
-        format!("depth {}", workload.pipeline_depth),
+        match workload.load.rate.is_empty() {
+            true => format!("depth {}", workload.pipeline_depth),
+            false => format!("{} arrivals", name_of(workload.load.arrivals)),
+        },
     ];
     if workload.sides.pairs() > 1 {
         let Sides { scheme, mode, num_initiator_dev: from, num_target_dev: to } = workload.sides;
@@ -99,22 +114,25 @@ pub(crate) fn hosts(environment: &Environment) -> String {
 /// The lines for the last of `rows`. The earlier ones decide what needs saying again.
 pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
     let Some((row, earlier)) = rows.split_last() else { return String::new() };
-    let merged = (workload.sweep.largest().batch > 1).then_some(&MERGED);
+    let rate = (!workload.load.rate.is_empty()).then_some(&RATE);
+    // A line has no room for both.
+    let merged = (workload.sweep.largest().batch > 1 && rate.is_none()).then_some(&MERGED);
+    let (shape, figures) = COLUMNS.split_at(2);
     let line = |cell: &dyn Fn(&Column) -> String| {
-        let columns = COLUMNS.iter().chain(merged).chain([&VERIFIED]);
+        let columns = shape.iter().chain(rate).chain(figures).chain(merged).chain([&VERIFIED]);
         let cells = columns.map(|column| format!("{:>1$}", cell(column), column.width));
         cells.collect::<Vec<_>>().join(" ") + "\n"
     };
 
-    let mut text = String::new();
+    let mut text = String::from(if row.service.intervals.is_empty() { "" } else { "\n" });
     if earlier.last().is_none_or(|previous| previous.route != row.route) {
         text += &route(&row.route);
     }
     if earlier.last().is_none_or(|previous| storage(previous) != storage(row)) {
         text.extend(storage(row));
     }
-    if earlier.is_empty() {
-        text += "\n";
+    if earlier.is_empty() || workload.load.interval.is_some() {
+        text += if text == "\n" { "" } else { "\n" };
         text += &line(&|column| column.heading.into());
     }
     text += &line(&|column| (column.cell)(row));
@@ -127,13 +145,14 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
     if let Some(failure) = &row.failure {
         text += &paragraph(&format!("Verification failed: {failure}"));
     }
+    text += &service::remark_lines(row);
     text.extend(row.labels.kv_cache.map(|rate| rate.line()));
     text
 }
 
 /// Explains the marks that `rows` used.
 pub(super) fn legend(rows: &[Row]) -> String {
-    let used = [CACHED, UNSTABLE].into_iter().filter(|mark| rows.iter().any(mark.applies));
+    let used = [CACHED, UNSTABLE, FEW].into_iter().filter(|mark| rows.iter().any(mark.applies));
     let lines: String = used.map(|mark| format!("{} {}\n", mark.symbol, mark.meaning)).collect();
     if lines.is_empty() { lines } else { format!("\n{lines}") }
 }
@@ -171,22 +190,11 @@ fn link(Link { initiator, target, bytes }: &Link) -> String {
     format!("{:10}{}", "", paragraph(&share))
 }
 
-/// At least three significant digits, down to a millionth.
-pub(crate) fn figure(value: impl Into<Option<f64>>) -> String {
-    match value.into() {
-        Some(value) if value.is_finite() && value > 0.0 => {
-            let decimals = (2.0 - value.log10().floor()).clamp(0.0, 6.0) as usize;
-            format!("{value:.decimals$}")
-        }
-        Some(0.0) => "0".into(),
-        _ => "-".into(),
-    }
-}
-
-pub(crate) fn share_of_limit(speed: Option<f64>, limit: Option<f64>) -> String {
-    match (speed, limit) {
-        (Some(speed), Some(limit)) if limit > 0.0 => format!("{:.0}%", 100.0 * speed / limit),
-        _ => "-".into(),
+fn p99(row: &Row) -> String {
+    if (FEW.applies)(row) {
+        format!("{}{}", FEW.symbol, row.requests)
+    } else {
+        figure(row.latency_us.p99)
     }
 }
 
@@ -199,6 +207,7 @@ fn verdict(row: &Row) -> String {
     match row.verified {
         Some(true) => "yes".into(),
         Some(false) => "FAILED".into(),
+        None if row.service.cut_short => "no".into(),
         None => "off".into(),
     }
 }

@@ -38,12 +38,15 @@ pub(crate) fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
         route: Route { name: "ipc/memcpy".into(), staged: false, reason: "same host".into() },
         links: Vec::new(),
         storage: None,
+        service: Service::default(),
         labels: Labels::default(),
         pairs: vec![Pair {
             initiator: 0,
             target: 0,
             bytes,
             bandwidth_gb_s: Some(speed),
+            requests: 1000,
+            latency_us: None,
             slow: false,
             route: "ipc/memcpy".into(),
         }],
@@ -221,7 +224,15 @@ fn a_closed_pipe_is_no_failure() {
 fn each_pair_has_a_line_that_points_out_a_slow_one_and_its_route() {
     let mut row = row(4096, 1, 8.0);
     let (bandwidth_gb_s, route) = (Some(1.0), "\ntcp".into());
-    row.pairs.push(Pair { initiator: 1, target: 0, bytes: 1, bandwidth_gb_s, slow: true, route });
+    row.pairs.push(Pair {
+        initiator: 1,
+        target: 0,
+        bytes: 1,
+        bandwidth_gb_s,
+        slow: true,
+        route,
+        ..Pair::default()
+    });
     row.route.name = "ipc/memcpy and tcp".into();
     let table = render_table("--scheme manytoone --num_initiator_dev 2", vec![row]);
     let lines = "      pair 0 to 0     8.00  ipc/memcpy\n      \

@@ -23,5 +23,13 @@ pub(crate) trait Document: Serialize {
 
     const COLUMNS: &[Column<Self::Record>];
 
+    /// Of the columns that follow those, and tell the parts of a record apart.
+    const PART_HEADINGS: &[&str] = &[];
+
     fn records(&self) -> &[Self::Record];
+
+    /// A record that has parts takes a line for each.
+    fn parts(_record: &Self::Record) -> Vec<Vec<Value>> {
+        Vec::new()
+    }
 }

@@ -9,6 +9,8 @@ mod survey;
 
 pub(crate) use document::{Column, Document, SCHEMA, Status};
 pub(crate) use environment::Environment;
-pub(crate) use row::{Descriptors, FileIo, KvRate, Labels, Latency, Link, Pair, Route, Row};
+pub(crate) use row::{
+    Descriptors, FileIo, Interval, KvRate, Labels, Latency, Link, Pair, Route, Row, Service,
+};
 pub(crate) use run::RunResult;
 pub(crate) use survey::{Finding, Setback, backend_of, path_of};

@@ -3,7 +3,7 @@
 use lanebench_engine::Op;
 use serde::{Deserialize, Serialize};
 
-use crate::settings::Layout;
+use crate::settings::{Layout, REQUESTS_FOR_P99};
 
 /// One measurement. GB is 10^9 bytes, and what is unknown is `None`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,7 +47,53 @@ pub(crate) struct Row {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) storage: Option<FileIo>,
     #[serde(flatten)]
+    pub(crate) service: Service,
+    #[serde(flatten)]
     pub(crate) labels: Labels,
+}
+
+impl Row {
+    /// Whether its p99 is merely its slowest request.
+    pub(crate) fn has_few_samples(&self) -> bool {
+        self.requests < REQUESTS_FOR_P99
+    }
+}
+
+/// How a row fared over time, under its load and against its budget.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Service {
+    /// The requests that were due at each pair. `None` if each followed the last.
+    pub(crate) rate_per_s: Option<f64>,
+    /// Whether `--rate max` chose that rate.
+    pub(crate) rate_is_max: bool,
+    /// Whether requests came faster than some pair could serve them.
+    pub(crate) overloaded: bool,
+    /// Those that were still waiting when an overloaded row ended. No latency counts them.
+    pub(crate) dropped_requests: u64,
+    /// Whether it kept its budget. `None` if it had none, or was cut short.
+    pub(crate) passed: Option<bool>,
+    /// What it did not keep.
+    pub(crate) over_budget: Option<String>,
+    /// See [`Row::has_few_samples`], which also knows of older files.
+    pub(crate) few_samples: bool,
+    /// Whether the run ended within it, or has yet to finish it.
+    pub(crate) cut_short: bool,
+    /// How much of a row that was cut short had been verified by then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) verified_seconds: Option<f64>,
+    pub(crate) intervals: Vec<Interval>,
+}
+
+/// A stretch of a row. A request counts where it completed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Interval {
+    pub(crate) start_s: f64,
+    pub(crate) seconds: f64,
+    pub(crate) bytes: u64,
+    pub(crate) bandwidth_gb_s: f64,
+    pub(crate) requests: u64,
+    pub(crate) max_latency_us: Option<f64>,
 }
 
 /// What a command adds to a row that it had measured.
@@ -88,7 +134,16 @@ pub(crate) struct FileIo {
     pub(crate) user_data: bool,
 }
 
-/// From the post of a request until its bytes are at the destination.
+impl FileIo {
+    /// Of this stretch of a row together with a `later` one.
+    pub(crate) fn and(self, later: Self) -> Self {
+        let kernel_bytes =
+            self.kernel_bytes.zip(later.kernel_bytes).map(|(one, other)| one + other);
+        Self { page_cache: self.page_cache || later.page_cache, kernel_bytes, ..later }
+    }
+}
+
+/// From the post of a request, or at a rate from when it was due, until its bytes are at the destination.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Latency {
     pub(crate) p50: f64,
@@ -120,6 +175,8 @@ pub(crate) struct Pair {
     pub(crate) bytes: u64,
     /// Over the time that the pair itself took.
     pub(crate) bandwidth_gb_s: Option<f64>,
+    pub(crate) requests: u64,
+    pub(crate) latency_us: Option<Latency>,
     /// Whether it was much slower than the other pairs.
     pub(crate) slow: bool,
     /// The name of its own route.

@@ -1,8 +1,9 @@
 //! The result of a run, and the columns of its CSV. New columns go last.
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Column, Document, Environment, Row, SCHEMA, Status};
+use super::{Column, Document, Environment, Interval, Row, SCHEMA, Status};
 use crate::settings::name_of;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -11,14 +12,14 @@ pub(crate) struct RunResult {
     pub(crate) status: Status,
     pub(crate) error: Option<String>,
     /// Keyed by flag. Untyped, so that a file opens in a version that has other flags.
-    pub(crate) settings: serde_json::Value,
+    pub(crate) settings: Value,
     pub(crate) environment: Environment,
     pub(crate) rows: Vec<Row>,
 }
 
 impl RunResult {
     /// Has the status that a saved file should show if this process never gets to write another.
-    pub(crate) fn begin(settings: serde_json::Value) -> Self {
+    pub(crate) fn begin(settings: Value) -> Self {
         let (status, environment) = (Status::Interrupted, Environment::of_host());
         Self { schema: SCHEMA, status, error: None, settings, environment, rows: Vec::new() }
     }
@@ -61,7 +62,37 @@ impl Document for RunResult {
         ("layout", |row| row.labels.layout.map(name_of).into()),
         ("kv_cache_ms_per_request", |row| row.labels.kv_cache.map(|it| it.ms_per_request).into()),
         ("kv_cache_tokens_per_s", |row| row.labels.kv_cache.map(|it| it.tokens_per_s).into()),
+        ("rate_per_s", |row| row.service.rate_per_s.into()),
+        ("overloaded", |row| row.service.overloaded.into()),
+        ("dropped_requests", |row| row.service.dropped_requests.into()),
+        ("passed", |row| row.service.passed.into()),
+        ("over_budget", |row| row.service.over_budget.as_deref().into()),
+        ("few_samples", |row| row.has_few_samples().into()),
+        ("cut_short", |row| row.service.cut_short.into()),
     ];
+
+    const PART_HEADINGS: &[&str] = &[
+        "interval_start_s",
+        "interval_seconds",
+        "interval_bytes",
+        "interval_bandwidth_gb_s",
+        "interval_requests",
+        "interval_max_latency_us",
+    ];
+
+    fn parts(row: &Row) -> Vec<Vec<Value>> {
+        let cells = |part: &Interval| {
+            vec![
+                part.start_s.into(),
+                part.seconds.into(),
+                part.bytes.into(),
+                part.bandwidth_gb_s.into(),
+                part.requests.into(),
+                part.max_latency_us.into(),
+            ]
+        };
+        row.service.intervals.iter().map(cells).collect()
+    }
 
     fn records(&self) -> &[Row] {
         &self.rows

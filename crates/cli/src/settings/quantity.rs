@@ -1,10 +1,10 @@
-//! Reads and writes sizes, counts and times.
+//! Reads and writes sizes, counts, times and speeds.
 
 use std::num::{IntErrorKind, ParseIntError};
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 const UNITS: [&str; 7] = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 
@@ -63,6 +63,53 @@ pub(super) mod time_as_text {
     }
 }
 
+pub(super) mod optional_time_as_text {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Serialize, Deserialize)]
+    struct Text(#[serde(with = "super::time_as_text")] Duration);
+
+    pub(crate) fn serialize<S: Serializer>(
+        time: &Option<Duration>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        time.map(Text).serialize(to)
+    }
+
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Duration>, D::Error> {
+        Ok(Option::deserialize(from)?.map(|Text(time)| time))
+    }
+}
+
+/// In GB/s, which a bare number is.
+pub(super) fn parse_bandwidth(text: &str) -> Result<f64> {
+    let hint = "expected a speed such as 12.5 (in GB/s), 800MB/s or 100Gbit";
+    above_zero(text.trim().parse().ok().or_else(|| speed_with_unit(text)).context(hint)?)
+}
+
+/// In GB/s. As on data sheets, `b` is a bit and `B` a byte.
+fn speed_with_unit(text: &str) -> Option<f64> {
+    let text = text.trim();
+    let amount = ["/s", "ps"].iter().find_map(|per| text.strip_suffix(per)).unwrap_or(text);
+    let bits = ["bits", "bit", "Bit", "BIT"].iter().find_map(|bit| amount.strip_suffix(bit));
+    // Whether "gb" means bits or bytes is anyone's guess.
+    let bits = bits.or(amount.strip_suffix('b').filter(|it| it.ends_with(char::is_uppercase)));
+    let (amount, per_byte) =
+        bits.map(|it| (it, 8.0)).or(amount.strip_suffix('B').map(|it| (it, 1.0)))?;
+    let (number, prefix) = amount.split_at(amount.trim_end_matches(char::is_alphabetic).len());
+    let unit = parse_size(&format!("1{prefix}B")).ok()?;
+    Some(number.trim().parse::<f64>().ok()? * unit as f64 / per_byte / 1e9)
+}
+
+fn above_zero(speed: f64) -> Result<f64> {
+    ensure!(speed.is_finite() && speed > 0.0, "the speed must be a number above zero");
+    Ok(speed)
+}
+
 /// An exact size, which a flag would read back: `4 KiB`, `1.5 MiB`, `4000 B`.
 pub(crate) fn format_size(bytes: u64) -> String {
     let is_whole_quarters = |&power: &usize| bytes.is_multiple_of(1 << (10 * power - 2));
@@ -112,6 +159,19 @@ mod tests {
         }
         for text in ["18446744073709551615s 1000ms", "18446744 073709 551615s 1000ms"] {
             assert!(parse_time(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_speed_is_in_bits_or_bytes_as_its_unit_says() {
+        for text in
+            ["12.5", "12.5GB/s", " 12500 MBps", "100Gbit", "100gbit/s", "100 Gb/s", "0.1Tbps"]
+        {
+            assert_eq!(parse_bandwidth(text).unwrap(), 12.5, "{text}");
+        }
+        assert_eq!(parse_bandwidth("1GiB/s").unwrap(), 1.073741824);
+        for text in ["", "100G", "12gb/s", "12,5", "inf", "-1GB/s", "5ms", "Gbit", "1XB/s"] {
+            assert!(parse_bandwidth(text).is_err(), "{text}");
         }
     }
 

@@ -133,9 +133,14 @@ impl Args for SeriesFlags {
 impl FromArgMatches for SeriesFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
         let is_given = |name: &str| matches.value_source(name) == Some(ValueSource::CommandLine);
+        let mut flags = Flags::from_arg_matches(matches)?;
+        if let Some(time) = flags.workload.load.default_duration().filter(|_| !is_given("duration"))
+        {
+            flags.workload.duration = time;
+        }
         Ok(Self {
             config_file: matches.get_one(config::FLAG).cloned(),
-            flags: Flags::from_arg_matches(matches)?,
+            flags,
             lists: LISTS
                 .map(|name| matches.get_many(name).into_iter().flatten().copied().collect()),
             model: ModelFlags::from_arg_matches(matches)?,

@@ -249,7 +249,18 @@ fn help_starts_with_the_common_flags() {
     let help = command_line("run --help").err().unwrap().to_string();
     let unindented = help.lines().filter(|line| !line.starts_with(' '));
     let headings: Vec<_> = unindented.filter_map(|line| line.strip_suffix(':')).collect();
-    let general = ["Options", COMMON, SWEEP, NIXL, REQUESTS, MEMORY, GPUS, "Storage", PROCESSES];
+    let general = [
+        "Options",
+        COMMON,
+        SWEEP,
+        "Load and budget",
+        NIXL,
+        REQUESTS,
+        MEMORY,
+        GPUS,
+        "Storage",
+        PROCESSES,
+    ];
     assert_eq!(headings, [&general[..], &["Network", "NIXL plugins", FILES]].concat());
     assert!(help.starts_with("Measure\n"), "{help}");
 }

@@ -7,10 +7,11 @@ use lanebench_engine::{AllocOptions, GpuCopy, HostMemory, Op, Staging};
 use serde::{Deserialize, Serialize};
 
 use super::choice::one_of;
+use super::load::{Load, Rate};
 use super::quantity::{parse_count, parse_size, parse_time, time_as_text};
 use super::sides::Sides;
 use super::storage::{Medium, Storage};
-use super::sweep::Sweep;
+use super::sweep::{Shape, Sweep};
 use super::transport::Transport;
 use super::{COMMON, GPUS, MEMORY, PROCESSES, REQUESTS};
 
@@ -38,7 +39,7 @@ pub(crate) struct Workload {
     #[arg(long, help_heading = COMMON, default_value = "contiguous")]
     pub(crate) layout: Layout,
 
-    /// Timed length of each row, unless --num_iter is given
+    /// Timed length of each row, unless --num_iter is given; with --rate, 1s to 10s unless given
     #[arg(long, help_heading = COMMON, value_name = "TIME", default_value = "200ms")]
     #[arg(value_parser = parse_time)]
     #[serde(with = "time_as_text")]
@@ -56,13 +57,17 @@ pub(crate) struct Workload {
 
     #[command(flatten)]
     #[serde(flatten)]
+    pub(crate) load: Load,
+
+    #[command(flatten)]
+    #[serde(flatten)]
     pub(crate) transport: Transport,
 
     /// Timed requests in each row, over a pair's threads [default: as many as fill --duration]
     #[arg(long, help_heading = REQUESTS, value_name = "N", value_parser = parse_count::<u64>)]
     pub(crate) num_iter: Option<u64>,
 
-    /// Untimed requests before each row, likewise [default: a quarter of --duration]
+    /// Untimed requests before each row, likewise [default: a quarter of --duration, up to 1s]
     #[arg(long, help_heading = REQUESTS, value_name = "N", value_parser = parse_count::<u64>)]
     pub(crate) warmup_iter: Option<u64>,
 
@@ -147,6 +152,14 @@ impl Workload {
             "OBJ" | "AZURE_BLOB" | "INFINIA" => Some(Medium::Objects),
             _ => None,
         }
+    }
+
+    /// The request and the rate of each row, in order. The rate varies fastest.
+    pub(crate) fn rows(&self) -> impl Iterator<Item = (Shape, Option<Rate>)> {
+        let rates = &self.load.rate;
+        self.sweep.shapes().flat_map(move |shape| {
+            (0..rates.len().max(1)).map(move |index| (shape, rates.get(index).copied()))
+        })
     }
 
     /// Whether either side's memory is of this kind.

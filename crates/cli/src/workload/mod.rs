@@ -1,8 +1,10 @@
-//! What each request holds. Pure: every rank derives the same from the settings and the plan.
+//! What each request holds, and when it is due. Pure: every rank derives the same.
 
 mod ring;
+mod schedule;
 mod storage;
 mod walk;
 
 pub(crate) use ring::{Requests, Ring};
+pub(crate) use schedule::{Pace, Schedule};
 pub(crate) use walk::{Walk, objects_per_stream};

@@ -20,7 +20,7 @@ impl Requests {
             Self::Walk(walk) => (walk.count, walk.count.saturating_mul(walk.shape.batch)),
             Self::Listed(lists) => (lists.len(), lists.iter().map(Vec::len).sum()),
         };
-        let bounds = requests.saturating_mul(size_of::<usize>());
+        let bounds = requests.saturating_mul(size_of::<usize>() + size_of::<u64>());
         descriptors.saturating_mul(size_of::<Descriptor>()).saturating_add(bounds) as u64
     }
 }
@@ -30,11 +30,13 @@ pub(crate) struct Ring {
     descriptors: Vec<Descriptor>,
     /// Where each request starts, and where the last one ends.
     bounds: Vec<usize>,
+    /// The bytes of each request.
+    sizes: Vec<u64>,
 }
 
 impl Ring {
     pub(crate) fn new(requests: &Requests, stream: &Stream) -> Self {
-        let (mut descriptors, bounds) = match requests {
+        let (mut descriptors, bounds): (_, Vec<_>) = match requests {
             Requests::Walk(walk) => (
                 walk.descriptors(stream),
                 (0..=walk.count).map(|index| index * walk.shape.batch).collect(),
@@ -51,7 +53,9 @@ impl Ring {
             descriptor.local += stream.initiator.offset;
             descriptor.remote += stream.target.offset;
         }
-        Self { descriptors, bounds }
+        let size =
+            |ends: &[usize]| descriptors[ends[0]..ends[1]].iter().map(|it| it.len as u64).sum();
+        Self { sizes: bounds.windows(2).map(size).collect(), descriptors, bounds }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -61,6 +65,16 @@ impl Ring {
     #[inline]
     pub(crate) fn request(&self, slot: usize) -> &[Descriptor] {
         &self.descriptors[self.bounds[slot]..self.bounds[slot + 1]]
+    }
+
+    #[inline]
+    pub(crate) fn bytes_of(&self, slot: usize) -> u64 {
+        self.sizes[slot]
+    }
+
+    /// Of all its requests.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.sizes.iter().sum()
     }
 
     /// Derives each block's remote offset from its local one.

@@ -6,6 +6,7 @@ mod cuda;
 mod devices;
 mod faults;
 mod libfabric;
+mod load;
 mod run;
 mod tcp;
 

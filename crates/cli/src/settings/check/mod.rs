@@ -1,6 +1,7 @@
 //! The limits of each setting, and the rules between them.
 
 mod gpus;
+mod load;
 mod storage;
 mod transport;
 
@@ -10,6 +11,7 @@ use anyhow::{Result, bail, ensure};
 use humantime::format_duration;
 use lanebench_engine::{GpuCopy, HostMemory, Staging};
 
+pub(crate) use self::load::MIN_INTERVAL;
 pub(super) use self::storage::named;
 use super::quantity::parse_time;
 use super::{Choice, Local, SegType, Shape, Workload, format_size};
@@ -17,7 +19,7 @@ use super::{Choice, Local, SegType, Shape, Workload, format_size};
 const MAX_THREADS: usize = 1024;
 /// Over all pairs. Each has an entry in the plan, which crosses to the ranks in one message.
 const MAX_STREAMS: usize = 1 << 16;
-const MAX_DEPTH: usize = 4096;
+pub(crate) const MAX_DEPTH: usize = 4096;
 pub(crate) const MAX_BATCH: usize = 1 << 22;
 /// Over all threads and pipeline slots. Each takes memory, however small its block is.
 const MAX_DESCRIPTORS: usize = 1 << 26;
@@ -35,6 +37,7 @@ pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
     storage::check(workload, local)?;
     sizes(workload)?;
     requests(workload)?;
+    load::check(workload)?;
     memory_kinds(workload, local)?;
     transport::check(workload, local)?;
     gpus::check(workload, local)

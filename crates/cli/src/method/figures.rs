@@ -1,0 +1,91 @@
+//! The arithmetic that turns tallies into a row.
+
+use anyhow::Result;
+
+use super::{Bench, pairs, tallies};
+use crate::measure::{Tally, interval, latency, links};
+use crate::result::{Descriptors, Labels, Row, Service};
+use crate::settings::{REQUESTS_FOR_P99, Shape, Workload, name_of};
+use crate::worker::Described;
+
+/// A row whose speed varies by more than this share of itself is marked.
+const UNSTABLE_SPREAD: f64 = 0.1;
+
+/// What is known of a row before it is timed.
+pub(super) struct Basis<'a> {
+    pub(super) workload: &'a Workload,
+    pub(super) shape: Shape,
+    pub(super) described: Described,
+    pub(super) limit_gb_s: Option<f64>,
+}
+
+impl Basis<'_> {
+    /// `failure` is what verification found.
+    pub(super) fn row(
+        &self,
+        bench: &Bench,
+        tallies: &[Tally],
+        failure: Option<String>,
+    ) -> Result<Row> {
+        let Self { workload, shape, described, limit_gb_s } = self;
+        tallies::check_totals(tallies)?;
+        let sum = |part: fn(&Tally) -> u64| tallies.iter().map(part).sum::<u64>();
+        let (requests, bytes) = (sum(|tally| tally.requests), sum(|tally| tally.bytes));
+        let bandwidth = |bytes, seconds| failure.is_none().then(|| gb_s(bytes, seconds));
+        let (seconds, spread) =
+            (interval(tallies), tallies.iter().filter_map(Tally::spread).reduce(f64::max));
+        let preparing_us = sum(|tally| tally.preparing_ns) as f64 / 1e3;
+        let backlogs = || tallies.iter().filter_map(|tally| tally.backlog);
+        Ok(Row {
+            worker: name_of(workload.transport.worker_type),
+            backend: described.backend.clone(),
+            op: workload.op_type,
+            block_size: shape.block,
+            batch_size: shape.batch,
+            threads: workload.num_threads,
+            pipeline_depth: workload.pipeline_depth,
+            requests,
+            bytes,
+            seconds,
+            bandwidth_gb_s: bandwidth(bytes, seconds),
+            limit_gb_s: *limit_gb_s,
+            working_set: sum(|tally| tally.working_set),
+            fits_in_cache: pairs::fits_in_a_cache(bench, tallies),
+            latency_us: latency(tallies)?,
+            prepare_us: workload.recreate_xfer.then(|| preparing_us / requests as f64),
+            descriptors: Descriptors {
+                requested: shape.batch,
+                merged: described.merged_descriptors,
+            },
+            verified: if failure.is_some() {
+                Some(false)
+            } else {
+                workload.check_consistency.then_some(true)
+            },
+            pairs: pairs::of_row(bench, tallies, bandwidth)?,
+            links: links(tallies.iter().flat_map(|tally| &tally.traffic)),
+            storage: None,
+            failure,
+            spread,
+            unstable: spread.is_some_and(|spread| spread > UNSTABLE_SPREAD),
+            route: pairs::all_routes(bench),
+            service: Service {
+                overloaded: backlogs().any(|backlog| backlog.is_overloaded),
+                dropped_requests: backlogs().map(|it| it.missed).fold(0, u64::saturating_add),
+                few_samples: requests < REQUESTS_FOR_P99,
+                ..Service::default()
+            },
+            labels: Labels::default(),
+        })
+    }
+}
+
+/// Of all the streams together.
+pub(super) fn speed(tallies: &[Tally]) -> Result<f64> {
+    tallies::check_totals(tallies)?;
+    Ok(gb_s(tallies.iter().map(|tally| tally.bytes).sum(), interval(tallies)))
+}
+
+fn gb_s(bytes: u64, seconds: f64) -> f64 {
+    bytes as f64 / seconds / 1e9
+}

@@ -1,0 +1,78 @@
+//! The words for a row's load, its budget and its course over time.
+
+use super::text::{indented, paragraph};
+use super::{figure, time_of};
+use crate::result::{Interval, Row};
+use crate::settings::{Budget, Shape};
+
+/// Tells the row apart from the others of its run.
+pub(crate) fn place_of(row: &Row) -> String {
+    let shape = Shape { block: row.block_size, batch: row.batch_size };
+    let rate = row.service.rate_per_s.map(|rate| format!(", rate {rate}"));
+    format!("{shape}{}", rate.unwrap_or_default())
+}
+
+/// Sentences, each with its label, for all that a row's figures do not say.
+pub(super) fn remarks(row: &Row) -> Vec<(&'static str, String)> {
+    let (service, mut remarks) = (&row.service, Vec::new());
+    if service.overloaded {
+        let served = figure(row.requests as f64 / row.seconds / row.pairs.len().max(1) as f64);
+        let mut text =
+            format!("a pair served {served} requests a second, so the queue kept growing");
+        if service.dropped_requests > 0 {
+            text += &format!("; {} were never posted", service.dropped_requests);
+        }
+        remarks.push(("Overloaded", text));
+    }
+    remarks.extend(service.over_budget.clone().map(|why| ("Over budget", why)));
+    if let (true, Some(true), Some(rate)) =
+        (service.rate_is_max, service.passed, service.rate_per_s)
+    {
+        remarks.push(("Highest rate", format!("{rate} requests a second keep the budget")));
+    }
+    if service.cut_short {
+        let verified = match service.verified_seconds.filter(|&seconds| seconds > 0.0) {
+            Some(seconds) => format!("the first {} s were verified", figure(seconds)),
+            None => "it was not verified".into(),
+        };
+        remarks.push(("Cut short", format!("after {} s; {verified}", figure(row.seconds))));
+    }
+    remarks
+}
+
+pub(super) fn remark_lines(row: &Row) -> String {
+    remarks(row).iter().map(|(label, text)| indented(&format!("  {label}: "), text)).collect()
+}
+
+/// Says that all rows kept their budget, if they did. A miss is an error, and told as one.
+pub(super) fn verdict(rows: &[Row], budget: Budget) -> String {
+    if rows.is_empty() || rows.iter().any(|row| row.service.passed != Some(true)) {
+        return String::new();
+    }
+    let terms = [
+        budget.min_bandwidth.map(|least| format!("--min_bandwidth {least}")),
+        budget
+            .max_latency
+            .map(|most| format!("--max_latency {}", humantime::format_duration(most))),
+    ];
+    let terms = Vec::from_iter(terms.into_iter().flatten()).join(" and ");
+    format!("\n{}", paragraph(&format!("Within budget: every pair of every row kept {terms}.")))
+}
+
+fn interval_cells([from, to, speed, requests, slowest]: [&str; 5]) -> String {
+    format!("{from:>9} {to:>9} {speed:>9} {requests:>10} {slowest:>10}\n")
+}
+
+pub(super) fn interval_heading(what: &str) -> String {
+    format!("\nAt {what}:\n{}", interval_cells(["From s", "To s", "GB/s", "Requests", "Slowest"]))
+}
+
+pub(super) fn interval_line(interval: &Interval) -> String {
+    interval_cells([
+        &format!("{:.2}", interval.start_s),
+        &format!("{:.2}", interval.start_s + interval.seconds),
+        &figure(interval.bandwidth_gb_s),
+        &interval.requests.to_string(),
+        &interval.max_latency_us.map_or("-".into(), time_of),
+    ])
+}
