@@ -41,6 +41,8 @@
 //! # }
 //! ```
 //!
+//! One transfer can span many regions: see [`Pages`] for a cache, and [`Part`] for any other list.
+//!
 //! For GPU memory, allocate at [`Location::Device`]; [`Vendor::detect`] finds a vendor. Vendor
 //! libraries are opened at run time, and a missing one is an [`Error`], never a panic.
 
@@ -60,8 +62,8 @@ mod backend;
 mod agent;
 
 pub use agent::{
-    Agent, AgentOptions, Lane, LaneOptions, Notification, Peer, Region, RegionId, RemoteRegion,
-    Route, Staging, Ticket, Transfer,
+    Agent, AgentOptions, Lane, LaneOptions, Notification, PageRow, Pages, Part, Peer, Region,
+    RegionId, RemotePages, RemoteRegion, Route, Staging, Ticket, Transfer,
 };
 pub use backend::{BackendKind, MAX_NOTIFICATION_LEN, Traffic};
 

@@ -1,16 +1,15 @@
 //! The agent's promises about lifetimes, notifications and bad input, on every backend's default.
 //! Whether the right bytes move is the conformance suite's job: see `lanebench selftest`.
 
-use std::io::{BufRead, BufReader, Read, stdin};
-use std::process::Stdio;
 use std::sync::mpsc;
 use std::time::Duration;
 
 use lanebench_engine::{
     Agent, AgentOptions, AllocOptions, BackendKind, Buffer, Descriptor, ErrorKind, HostMemory,
-    Lane, LaneOptions, Location, MAX_NOTIFICATION_LEN, Op, Peer, Region, RemoteRegion, Transfer,
+    Lane, LaneOptions, Location, MAX_NOTIFICATION_LEN, Op, Pages, Peer, Region, RemotePages,
+    RemoteRegion, Transfer,
 };
-use lanebench_test_drivers::{prerequisite, this_test, until};
+use lanebench_test_drivers::{OtherProcess, prerequisite, until};
 
 const SIZE: usize = 8192;
 const WHOLE: Descriptor = Descriptor { local: 0, remote: 0, len: SIZE };
@@ -99,9 +98,6 @@ fn a_slow_receiver_holds_back_the_sender_but_not_the_region_and_loses_nothing() 
     let (target, region) = target_with(buffer);
     let mut initiator = Initiator::to(&target);
     let transfer = initiator.prepare();
-    if transfer.route().staged {
-        return lanebench_test_drivers::prerequisite::skip("process_vm_writev");
-    }
     let lane = &mut initiator.lane;
     let payload = |index: usize| vec![index as u8; MAX_NOTIFICATION_LEN - index];
     let tickets: Vec<_> =
@@ -209,7 +205,7 @@ fn only_whole_metadata_with_the_right_key_connects() {
         agent.connect(&serde_json::to_vec(&json).unwrap()).unwrap_err().to_string()
     };
     assert!(edited("/agent/key/0").contains("the key is wrong"));
-    assert!(edited("/lanebench_protocol").contains("speaks protocol 65"));
+    assert!(edited("/lanebench_protocol").contains("speaks protocol 66"));
     assert_eq!(agent.connect(&metadata).unwrap().name(), "target");
 }
 
@@ -240,19 +236,12 @@ fn things_of_another_lane_or_agent_are_refused_and_the_lane_goes_on() {
 
 #[test]
 fn a_post_is_complete_although_the_peer_exited_right_after_acknowledging_it() {
-    const ROLE: &str = "LANEBENCH_TEST_IS_TARGET";
-    if std::env::var_os(ROLE).is_some() {
-        let (target, _region) = target_with(host_buffer());
-        println!("\n{}", String::from_utf8(target.metadata()).unwrap());
-        stdin().read_to_end(&mut Vec::new()).unwrap();
-        return;
-    }
-    let mut child =
-        this_test().env(ROLE, "1").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines().map(Result::unwrap);
-    let metadata = lines.find(|line| line.starts_with('{')).unwrap();
+    let mut target = OtherProcess::start(|| {
+        let (target, region) = target_with(host_buffer());
+        (target.metadata(), (region, target))
+    });
     let Initiator { lane: mapped, remote, local, peer, .. } =
-        &mut Initiator::with(metadata.as_bytes());
+        &mut Initiator::with(&target.metadata);
 
     // The target acknowledges one write before it receives the next. Another lane watches them
     // arrive, so that this one is not polled.
@@ -271,7 +260,7 @@ fn a_post_is_complete_although_the_peer_exited_right_after_acknowledging_it() {
         });
         ticket
     });
-    child.kill().and_then(|()| child.wait()).unwrap();
+    target.child.kill().and_then(|()| target.child.wait()).unwrap();
     until(PATIENCE, || mapped.post(&look).is_err());
 
     assert!(lane.poll(acknowledged).unwrap());
@@ -280,19 +269,22 @@ fn a_post_is_complete_although_the_peer_exited_right_after_acknowledging_it() {
 
 #[test]
 fn a_failed_post_keeps_its_memory_until_the_lane_has_drained() {
-    let mut private = AllocOptions::default();
-    private.host_memory = HostMemory::Private;
-    let (target, region) =
-        target_with(Buffer::allocate_with(Location::Host, SIZE, &private).unwrap());
-    let (mut initiator, (buffer, watch)) = (Initiator::to(&target), watched_buffer());
+    let target = OtherProcess::start(|| {
+        let mut private = AllocOptions::default();
+        private.host_memory = HostMemory::Private;
+        let (target, region) =
+            target_with(Buffer::allocate_with(Location::Host, SIZE, &private).unwrap());
+        let start = std::ptr::with_exposed_provenance_mut(region.buffer().address());
+        // SAFETY: the buffer is a mapping of its own, which only the kernel accesses from here on.
+        assert_eq!(unsafe { libc::mprotect(start, SIZE, libc::PROT_READ) }, 0);
+        (target.metadata(), (region, target))
+    });
+    let (mut initiator, (buffer, watch)) = (Initiator::with(&target.metadata), watched_buffer());
     initiator.local = initiator.agent.register(&buffer).unwrap();
     let transfer = initiator.prepare();
     if transfer.route().name != "ipc/cross-memory" {
         return prerequisite::skip("process_vm_writev");
     }
-    let start = std::ptr::with_exposed_provenance_mut(region.buffer().address());
-    // SAFETY: the buffer is a mapping of its own, which only the kernel accesses from here on.
-    assert_eq!(unsafe { libc::mprotect(start, SIZE, libc::PROT_READ) }, 0);
     assert_eq!(initiator.lane.post(&transfer).unwrap_err().kind(), ErrorKind::System);
 
     drop((transfer, buffer, initiator.local));
@@ -333,5 +325,6 @@ const _: () = {
     const fn moves_between_threads<T: Send>() {}
     const fn is_shared_by_threads<T: Send + Sync>() {}
     moves_between_threads::<Lane>();
-    is_shared_by_threads::<(Agent, Region, Peer, RemoteRegion, Transfer, Buffer)>();
+    is_shared_by_threads::<(Agent, Region, Peer, RemoteRegion, Transfer, Buffer, Pages, RemotePages)>(
+    );
 };

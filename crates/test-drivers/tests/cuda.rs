@@ -3,49 +3,15 @@
 use std::ffi::CString;
 use std::os::unix::process::ExitStatusExt;
 
-use lanebench_test_drivers::{Emulation, Faults, GpuConfig, Installed, PeerFault, Stall};
+use lanebench_test_drivers::{
+    Emulation, Faults, GpuConfig, Installed, PeerFault, Stall, cu, make, status,
+};
 
 const KERNEL: &str = include_str!("../../engine/src/device/cuda/copy.ptx");
 const NOT_READY: u32 = 600;
 const ILLEGAL_ADDRESS: u32 = 700;
 const THREADS: usize = 64;
-const TILE: usize = 64 * THREADS;
-
-/// Calls a function of the driver. Every argument is an integer or a pointer.
-macro_rules! status {
-    ($name:ident($($argument:expr),*)) => {{
-        let name = CString::new(stringify!($name)).unwrap();
-        let arguments = [$($argument as usize),*];
-        call(&name, &arguments)
-    }};
-}
-
-macro_rules! cu {
-    ($($call:tt)*) => { assert_eq!(status!($($call)*), 0, stringify!($($call)*)) };
-}
-
-/// Calls a function whose first argument receives a handle or an address.
-macro_rules! make {
-    ($name:ident($($argument:expr),*)) => {{
-        let mut made = 0_usize;
-        cu!($name(&raw mut made $(, $argument)*));
-        made
-    }};
-}
-
-fn call(name: &CString, arguments: &[usize]) -> u32 {
-    type U = usize;
-    let [a, b, c, d, e, f, g, h, i, j, k] =
-        std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-    // SAFETY: on both supported targets each integer argument takes one register or stack word, and
-    // spare ones are ignored. The tests pass valid pointers.
-    unsafe {
-        let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW);
-        let function: Option<extern "C" fn(U, U, U, U, U, U, U, U, U, U, U) -> u32> =
-            std::mem::transmute(libc::dlsym(library, name.as_ptr()));
-        function.unwrap()(a, b, c, d, e, f, g, h, i, j, k)
-    }
-}
+const TILE: usize = 4096;
 
 /// Makes device 0 current, and returns a stream.
 fn start() -> usize {
@@ -64,12 +30,11 @@ fn load(source: &str) -> usize {
     make!(cuModuleGetFunction(module, c"copy_blocks".as_ptr()))
 }
 
-/// Launches a copy of one block. A flag needs the block to fit one tile.
+/// Launches a copy of one block, on one thread block.
 fn launch(kernel: usize, stream: usize, [from, to, len]: [usize; 3], flag: usize) {
-    let tiles = len.div_ceil(TILE);
-    let values = [0, from, to, len, 0, 0, 0, flag, 1, tiles];
+    let values = [0, from, to, len, 0, 0, 0, flag, 1, len.div_ceil(TILE), len.div_ceil(TILE), 1];
     let pointers = values.each_ref().map(std::ptr::from_ref);
-    cu!(cuLaunchKernel(kernel, tiles, 1, 1, THREADS, 1, 1, 0, stream, pointers.as_ptr(), 0));
+    cu!(cuLaunchKernel(kernel, 1, 1, 1, THREADS, 1, 1, 0, stream, pointers.as_ptr(), 0));
 }
 
 fn assert_violation(installed: &Installed, expected: &str) {
@@ -129,21 +94,22 @@ fn the_kernel_copies_exactly_its_bytes_at_every_alignment() {
     on_default_machine(|_| {
         let (stream, kernel) = (start(), load(KERNEL));
         let source: Vec<u8> = (0..3 * TILE).map(|index| (index % 251) as u8).collect();
-        let [from, to] = [(); 2].map(|()| make!(cuMemAlloc_v2(source.len())));
+        let [from, to, flag] = [(); 3].map(|()| make!(cuMemAlloc_v2(source.len())));
         cu!(cuMemcpyAsync(from, source.as_ptr(), source.len(), stream));
         for (skip, shift) in (0..16).flat_map(|skip| (0..16).map(move |shift| (skip, shift))) {
             for len in [1, 15, 33, TILE, 2 * TILE + 5] {
                 let (mut expected, mut arrived) = (vec![0xff; source.len()], source.clone());
                 expected[shift..][..len].copy_from_slice(&source[skip..][..len]);
                 cu!(cuMemsetD8Async(to, 0xff, source.len(), stream));
-                launch(kernel, stream, [from + skip, to + shift, len], 0);
+                launch(kernel, stream, [from + skip, to + shift, len], flag);
                 cu!(cuMemcpyAsync(arrived.as_mut_ptr(), to, source.len(), stream));
                 cu!(cuStreamSynchronize(stream));
                 assert!(arrived == expected, "{len} bytes from {skip} to {shift}");
             }
         }
-        cu!(cuMemFree_v2(from));
-        cu!(cuMemFree_v2(to));
+        for memory in [from, to, flag] {
+            cu!(cuMemFree_v2(memory));
+        }
     });
 }
 
@@ -152,13 +118,13 @@ fn a_faulty_kernel_is_caught() {
     let faults = [
         ("bar.sync 0;", "", "after it raised its flag"),
         ("selp.b32 %mask, 15, %mask, %p;", "mov.u32 %mask, 15;", "misaligned"),
-        ("min.u64 %len, %len, %wide;", "mov.u64 %len, %wide;", "not in device or pinned memory"),
+        ("min.u64 %len, %len, 4096;", "mov.u64 %len, 4096;", "not in device or pinned memory"),
     ];
     for (right, wrong, expected) in faults {
         on_default_machine(|installed| {
             let (stream, kernel) = (start(), load(&KERNEL.replace(right, wrong)));
-            let [from, to, flag] = [(); 3].map(|()| make!(cuMemAlloc_v2(TILE)));
-            launch(kernel, stream, [from + 4, to, TILE - 4], flag);
+            let [from, to, flag] = [(); 3].map(|()| make!(cuMemAlloc_v2(2 * TILE)));
+            launch(kernel, stream, [from + 4, to, 2 * TILE - 4], flag);
             assert_eq!(status!(cuStreamSynchronize(stream)), ILLEGAL_ADDRESS);
             assert_violation(installed, expected);
         });
@@ -189,7 +155,7 @@ fn a_stalled_launch_never_completes() {
 fn a_kernel_corrupts_one_byte_in_the_faulty_direction_only() {
     let faults = Faults { peer_copies: vec![(1, 0, PeerFault::Corrupt)], ..Faults::default() };
     Emulation::new().cuda(GpuConfig::with(faults)).run(|installed| {
-        let (stream, near) = (start(), make!(cuMemAlloc_v2(TILE)));
+        let (stream, near) = (start(), make!(cuMemAlloc_v2(2 * TILE)));
         let other = make!(cuDevicePrimaryCtxRetain(1));
         cu!(cuCtxPushCurrent_v2(other));
         let far = make!(cuMemAlloc_v2(TILE));
@@ -198,7 +164,7 @@ fn a_kernel_corrupts_one_byte_in_the_faulty_direction_only() {
         for (from, to, wrong_bytes) in [(near, far, 0), (far, near, 1)] {
             let mut arrived = [0_u8; TILE];
             cu!(cuMemsetD8Async(from, 7, TILE, stream));
-            launch(load(KERNEL), stream, [from, to, TILE], 0);
+            launch(load(KERNEL), stream, [from, to, TILE], near + TILE);
             cu!(cuMemcpyAsync(arrived.as_mut_ptr(), to, TILE, stream));
             cu!(cuStreamSynchronize(stream));
             assert_eq!(arrived.iter().filter(|&&byte| byte != 7).count(), wrong_bytes);

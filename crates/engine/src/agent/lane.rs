@@ -7,14 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::borrowing::Session;
-use super::merge::checked;
-use super::routing::{Known, Router, Way};
-use super::staging::Stager;
-use super::transfer::{LaneId, Prepared, Work};
-use super::window::Window;
-use super::{LaneOptions, Region, RemoteRegion, Ticket, Transfer};
-use crate::backend::{Connection, MAX_NOTIFICATION_LEN, Traffic};
-use crate::device::{PlainCopy, Submitted, Token};
+use super::flight::Flight;
+use super::request::{CheckedParts, Router, Run, runs_of_pages};
+use super::shared::Shared;
+use super::transfer::{LaneId, Prepared, Regions};
+use super::{LaneOptions, Pages, Part, Region, RemotePages, RemoteRegion, Ticket, Transfer};
+use crate::backend::{MAX_NOTIFICATION_LEN, Traffic};
+use crate::device::PlainCopy;
 use crate::memory::{Backoff, Descriptor, Error, Op, Result, bail, error};
 
 /// One thread's path to a [`Peer`](crate::Peer), over one backend.
@@ -28,40 +27,15 @@ use crate::memory::{Backoff, Descriptor, Error, Op, Result, bail, error};
 pub struct Lane {
     id: LaneId,
     router: Router,
-    merged: Vec<Descriptor>,
-    finished: Vec<Token>,
-    failure: Option<Error>,
-    active: ManuallyDrop<Active>,
-}
-
-/// All that running work depends on. Fields drop in order, so the connection has closed by the time
-/// that the window lets go of the memory.
-struct Active {
-    connection: Box<dyn Connection>,
-    stager: Stager,
-    window: Window,
-    session: Arc<Session>,
+    flight: ManuallyDrop<Flight>,
 }
 
 impl Lane {
     pub(super) fn open(session: &Arc<Session>, options: &LaneOptions) -> Result<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (router, connection) = Router::connect(session, options)?;
-        let stager = Stager::new(session.clone(), options.gpu_copy);
-        let window = Window::new(session.add_lane());
-        Ok(Self {
-            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            router,
-            merged: Vec::new(),
-            finished: Vec::new(),
-            failure: None,
-            active: ManuallyDrop::new(Active {
-                connection,
-                stager,
-                window,
-                session: session.clone(),
-            }),
-        })
+        let flight = ManuallyDrop::new(Flight::new(session, connection, options.copy()));
+        Ok(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), router, flight })
     }
 
     /// Checks and merges `descriptors`, and readies them for the route between the two regions. The
@@ -75,27 +49,43 @@ impl Lane {
         remote: &RemoteRegion,
         descriptors: &[Descriptor],
     ) -> Result<Transfer> {
-        self.check_regions(local, remote)?;
-        let merged = checked(descriptors, local.buffer().size(), remote.size(), &mut self.merged)?;
-        let Active { connection, stager, .. } = &mut *self.active;
-        let (backend, local, remote) = (self.router.backend, &local.memory, &remote.memory);
-        let Known { way, reason, .. } =
-            self.router.route(&mut **connection, stager, local, remote)?;
-        let work = match way {
-            Way::Direct(path) => Work::Direct(connection.prepare(&**path, op, merged)?),
-            Way::Staged(path) => {
-                Work::Staged(stager.prepare(&mut **connection, path, op, merged)?)
-            }
-        };
-        Ok(Transfer(Arc::new(Prepared {
-            lane: self.id,
-            work,
-            remote: remote.clone(),
-            _local: local.clone(),
-            descriptors: merged.len(),
-            backend,
-            reason: reason.clone(),
-        })))
+        self.prepare_parts(op, &[Part { local, remote, descriptors }])
+    }
+
+    /// Like [`prepare`](Self::prepare), between any number of regions. Those on the same two devices
+    /// share one launch. Regions that need another route get it, under the same ticket.
+    pub fn prepare_parts(&mut self, op: Op, parts: &[Part<'_>]) -> Result<Transfer> {
+        parts
+            .iter()
+            .try_for_each(|part| self.check_owners(&part.local.shared, &part.remote.session))?;
+        let (checked, regions) = CheckedParts::of(parts)?;
+        self.prepare_runs(op, regions, &checked.runs())
+    }
+
+    /// Like [`prepare_parts`](Self::prepare_parts), for pages: each local index is paired with the
+    /// remote one at its position, and the two pages must be equally long. It is fastest where the
+    /// indices go through one row after another.
+    pub fn prepare_pages(
+        &mut self,
+        op: Op,
+        local: &Pages,
+        local_indices: &[u32],
+        remote: &RemotePages,
+        remote_indices: &[u32],
+    ) -> Result<Transfer> {
+        self.check_owners(&local.0.owner, &remote.0.owner)?;
+        let (runs, regions) = runs_of_pages((local, local_indices), (remote, remote_indices))?;
+        self.prepare_runs(op, regions, &runs)
+    }
+
+    fn prepare_runs(&mut self, op: Op, regions: Regions, runs: &[Run<'_>]) -> Result<Transfer> {
+        self.flight.check_health()?;
+        regions.check_loans()?;
+        let Flight { connection, stager, .. } = &mut *self.flight;
+        let legs = self.router.legs(&mut **connection, stager, op, &regions, runs)?;
+        let descriptors = runs.iter().map(|run| run.blocks.count()).sum();
+        let backend = self.router.backend;
+        Ok(Transfer(Arc::new(Prepared { lane: self.id, legs, regions, descriptors, backend })))
     }
 
     /// Starts a transfer, which moves what its source holds now. It may be in flight already.
@@ -124,11 +114,11 @@ impl Lane {
         if ticket.lane != self.id {
             bail!(InvalidInput, "the ticket belongs to another lane");
         }
-        if !self.active.window.is_complete(ticket.sequence) {
+        if !self.flight.window.is_complete(ticket.sequence) {
             // Asked first: a peer may well exit right after its last acknowledgement.
-            let link = self.active.session.channel.check();
-            self.advance()?;
-            if !self.active.window.is_complete(ticket.sequence) {
+            let link = self.flight.session.channel.check();
+            self.flight.advance()?;
+            if !self.flight.window.is_complete(ticket.sequence) {
                 return link.map(|()| false);
             }
         }
@@ -157,39 +147,27 @@ impl Lane {
         local: &Region,
         remote: &RemoteRegion,
     ) -> Result<Option<PlainCopy>> {
-        self.check_regions(local, remote)?;
-        let Active { connection, stager, .. } = &mut *self.active;
-        let known = self.router.route(&mut **connection, stager, &local.memory, &remote.memory)?;
-        let mapped = match known.way {
-            Way::Direct(_) => connection.mapping(&local.memory, &remote.memory),
-            Way::Staged(_) => None,
-        };
+        if self.prepare(Op::Write, local, remote, &[])?.route().staged {
+            return Ok(None);
+        }
+        let mapped = self.flight.connection.mapping(&local.memory, &remote.memory);
         mapped.map(|mapped| PlainCopy::between(local.buffer(), &mapped)).transpose()
     }
 
     /// The bytes that have arrived through each of the lane's network connections. Only TCP tells.
     pub fn traffic(&self) -> Vec<Traffic> {
-        self.active.connection.traffic()
+        self.flight.connection.traffic()
     }
 
-    fn check_regions(&self, local: &Region, remote: &RemoteRegion) -> Result<()> {
-        let session = &self.active.session;
-        if !Arc::ptr_eq(&local.shared, &session.shared) {
+    fn check_owners(&self, local: &Arc<Shared>, remote: &Arc<Session>) -> Result<()> {
+        let session = &self.flight.session;
+        if !Arc::ptr_eq(local, &session.shared) {
             bail!(InvalidInput, "the local region belongs to another agent");
         }
-        if !Arc::ptr_eq(&remote.session, session) {
+        if !Arc::ptr_eq(remote, session) {
             bail!(InvalidInput, "the remote region came from another connection to a peer");
         }
-        self.check_health()?;
-        remote.memory.loan.check()
-    }
-
-    #[inline]
-    fn check_health(&self) -> Result<()> {
-        match &self.failure {
-            Some(failure) => Err(failure.clone()),
-            None => self.active.session.channel.check(),
-        }
+        Ok(())
     }
 
     fn start(
@@ -207,11 +185,11 @@ impl Lane {
                 "a notification has at most {MAX_NOTIFICATION_LEN} bytes, not {len}"
             );
         }
-        let ticket = Ticket { lane: self.id, sequence: self.active.window.next_sequence() };
-        let timeout = self.active.session.channel.timeout();
+        let ticket = Ticket { lane: self.id, sequence: self.flight.window.next_sequence() };
+        let timeout = self.flight.session.channel.timeout();
         let mut backoff = Backoff::new(timeout);
-        while !self.try_start(transfer, notification)? {
-            self.advance()?;
+        while !self.flight.try_start(transfer, notification)? {
+            self.flight.advance()?;
             if !backoff.pause() {
                 return Err(self.stalled(timeout));
             }
@@ -219,74 +197,10 @@ impl Lane {
         Ok(ticket)
     }
 
-    /// Returns false, having done nothing, if the lane is full.
-    #[inline]
-    fn try_start(
-        &mut self,
-        transfer: Option<&Arc<Prepared>>,
-        mut notification: Option<&[u8]>,
-    ) -> Result<bool> {
-        self.check_health()?;
-        if self.active.window.is_full() {
-            return Ok(false);
-        }
-        self.active.window.announce();
-        let submitted = transfer.map_or(Ok(Submitted::Done), |transfer| self.submit(transfer));
-        let Active { connection, window, .. } = &mut *self.active;
-        match submitted {
-            Ok(Submitted::Queued) => window.push(transfer.cloned(), notification),
-            Ok(Submitted::Done) => {
-                // The common case needs no copy of the payload.
-                notification.take_if(|payload| window.try_notify(&mut **connection, payload));
-                window.push(None, notification);
-            }
-            Ok(Submitted::Full) | Err(_) => {
-                window.withdraw();
-                return submitted.map(|_| false);
-            }
-        }
-        Ok(true)
-    }
-
-    #[inline]
-    fn submit(&mut self, transfer: &Arc<Prepared>) -> Result<Submitted> {
-        transfer.remote.loan.check()?;
-        let Active { connection, stager, window, .. } = &mut *self.active;
-        let token = window.next_sequence();
-        // SAFETY: this lane prepared the work. The post was announced before the loan was checked,
-        // so the loan lasts until the post retires. The window keeps the transfer until then, or
-        // after a failure until the lane has drained.
-        let submitted = unsafe {
-            match &transfer.work {
-                Work::Direct(batch) => connection.post(&**batch, token),
-                Work::Staged(batch) => Ok(stager.post(batch, token)),
-            }
-        };
-        submitted.inspect_err(|failure| {
-            window.push(Some(transfer.clone()), None);
-            self.failure = Some(failure.clone());
-        })
-    }
-
-    fn advance(&mut self) -> Result<()> {
-        if let Some(failure) = &self.failure {
-            return Err(failure.clone());
-        }
-        let (Active { connection, stager, window, .. }, finished) =
-            (&mut *self.active, &mut self.finished);
-        let mut advance = || {
-            connection.progress(finished)?;
-            stager.progress(&mut **connection, finished)?;
-            finished.drain(..).for_each(|sequence| window.mark_arrived(sequence));
-            window.retire(&mut **connection)
-        };
-        advance().inspect_err(|failure| self.failure = Some(failure.clone()))
-    }
-
     #[cold]
     fn stalled(&self, timeout: Duration) -> Error {
-        let peer = self.active.session.channel.name();
-        if self.active.window.is_held_by_receiver() {
+        let peer = self.flight.session.channel.name();
+        if self.flight.window.is_held_by_receiver() {
             error!(
                 TimedOut,
                 "peer {peer:?} did not make room for a notification within {timeout:?}"
@@ -299,11 +213,10 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        let Active { connection, stager, session, .. } = &mut *self.active;
-        let timeout = session.channel.timeout();
-        if connection.drain(timeout) && stager.drain(timeout) {
+        let timeout = self.flight.session.channel.timeout();
+        if self.flight.drain(timeout) {
             // SAFETY: the field is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.active) };
+            unsafe { ManuallyDrop::drop(&mut self.flight) };
         }
     }
 }
@@ -314,7 +227,7 @@ impl fmt::Debug for Lane {
             formatter,
             "Lane({} to {:?})",
             self.router.backend,
-            self.active.session.channel.name()
+            self.flight.session.channel.name()
         )
     }
 }

@@ -7,7 +7,7 @@ use super::control::{Address, Key};
 use crate::memory::{Result, bail, error};
 
 /// Agents that differ in this cannot talk to each other.
-const PROTOCOL: u32 = 1;
+const PROTOCOL: u32 = 2;
 const MAX_LEN: usize = 16 << 20;
 
 #[derive(Serialize, Deserialize)]

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{BackendKind, Settings};
-use crate::device::GpuCopy;
+use crate::device::{CopyOptions, GpuCopy};
 use crate::memory::{Result, bail};
 
 const PARAMETERS: [&str; 4] =
@@ -76,8 +77,17 @@ pub struct LaneOptions {
     pub backend: Option<BackendKind>,
     /// Which part of a GPU moves the bytes.
     pub gpu_copy: GpuCopy,
+    /// The most compute units that a copy kernel may take. Without a cap it takes 4 to 16 across a
+    /// link, which fills the link, and within a card as many as the driver's own copy would.
+    pub gpu_units: Option<NonZeroU32>,
     /// Whether data may pass through host buffers.
     pub staging: Staging,
+}
+
+impl LaneOptions {
+    pub(super) fn copy(&self) -> CopyOptions {
+        CopyOptions { gpu_copy: self.gpu_copy, gpu_units: self.gpu_units }
+    }
 }
 
 /// Whether data may pass through intermediate host buffers.

@@ -8,9 +8,10 @@ use serde::{Deserialize, Serialize};
 use super::staging::StagedBatch;
 use crate::backend::{BackendKind, LocalMemory, RemoteMemory};
 use crate::device::Batch;
+use crate::memory::Result;
 
 /// Checked and merged descriptors, ready to be posted any number of times on the [`Lane`] that
-/// prepared them. It keeps its local buffer alive, and may be dropped while it is in flight.
+/// prepared them. It keeps its local buffers alive, and may be dropped while it is in flight.
 ///
 /// [`Lane`]: crate::Lane
 pub struct Transfer(pub(super) Arc<Prepared>);
@@ -18,11 +19,21 @@ pub struct Transfer(pub(super) Arc<Prepared>);
 // Fields drop in order, so the work goes before the memory that it names.
 pub(super) struct Prepared {
     pub(super) lane: LaneId,
-    pub(super) work: Work,
-    pub(super) remote: Arc<RemoteMemory>,
-    pub(super) _local: Arc<LocalMemory>,
+    pub(super) legs: Vec<Leg>,
+    pub(super) regions: Regions,
     pub(super) descriptors: usize,
     pub(super) backend: BackendKind,
+}
+
+/// The memory that a transfer may touch.
+pub(super) struct Regions {
+    pub(super) local: Arc<[Arc<LocalMemory>]>,
+    pub(super) remote: Arc<[Arc<RemoteMemory>]>,
+}
+
+/// The blocks of a transfer whose routes are alike. Most transfers have one leg.
+pub(super) struct Leg {
+    pub(super) work: Work,
     pub(super) reason: Arc<str>,
 }
 
@@ -33,21 +44,43 @@ pub(super) enum Work {
     Staged(Arc<StagedBatch>),
 }
 
+impl Regions {
+    /// Fails if the peer has deregistered any of its regions.
+    #[inline]
+    pub(super) fn check_loans(&self) -> Result<()> {
+        self.remote.iter().try_for_each(|remote| remote.loan.check())
+    }
+}
+
+impl Leg {
+    fn method(&self) -> String {
+        match &self.work {
+            Work::Direct(batch) => batch.method().into(),
+            Work::Staged(batch) => batch.method(),
+        }
+    }
+}
+
 impl Transfer {
     /// How many descriptors are left after neighbours were merged and empty ones dropped.
     pub fn merged_descriptors(&self) -> usize {
         self.0.descriptors
     }
 
-    /// The way that the bytes take.
+    /// The way that the bytes take. Where some regions need another way than the rest, it lists each.
     pub fn route(&self) -> Route {
-        let Prepared { work, backend, reason, .. } = &*self.0;
-        let (method, staged) = match work {
-            Work::Direct(batch) => (batch.method().into(), false),
-            Work::Staged(batch) => (batch.method(), true),
+        let Prepared { legs, backend, .. } = &*self.0;
+        let list = |of: fn(&Leg) -> String, separator| {
+            let mut all: Vec<_> = legs.iter().map(of).collect();
+            all.dedup();
+            all.join(separator)
         };
-        let name = format!("{}/{method}", backend.name().to_ascii_lowercase());
-        Route { backend: *backend, name, staged, reason: reason.to_string() }
+        Route {
+            backend: *backend,
+            name: format!("{}/{}", backend.name().to_ascii_lowercase(), list(Leg::method, ",")),
+            staged: legs.iter().any(|leg| matches!(leg.work, Work::Staged(_))),
+            reason: list(|leg| leg.reason.to_string(), "; for other regions: "),
+        }
     }
 }
 

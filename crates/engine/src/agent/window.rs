@@ -26,9 +26,15 @@ pub(super) struct Window {
 }
 
 struct Post {
-    /// Keeps the memory alive until the data has arrived.
-    moving: Option<Arc<Prepared>>,
+    moving: Option<Moving>,
     notification: Option<Vec<u8>>,
+}
+
+/// Keeps the memory alive until the data has arrived.
+pub(super) struct Moving {
+    pub(super) _transfer: Arc<Prepared>,
+    /// Those that have not arrived.
+    pub(super) legs: usize,
 }
 
 impl Window {
@@ -65,7 +71,7 @@ impl Window {
 
     /// Records the next post, with what is still to happen for it.
     #[inline]
-    pub(super) fn push(&mut self, moving: Option<Arc<Prepared>>, notification: Option<&[u8]>) {
+    pub(super) fn push(&mut self, moving: Option<Moving>, notification: Option<&[u8]>) {
         if self.posts.is_empty() && moving.is_none() && notification.is_none() {
             self.retired += 1;
             self.arrived += 1;
@@ -80,10 +86,14 @@ impl Window {
         self.publish_arrivals();
     }
 
+    /// One leg of a post has arrived.
     pub(super) fn mark_arrived(&mut self, sequence: u64) {
         let index = sequence.wrapping_sub(self.retired) as usize;
         if let Some(post) = self.posts.get_mut(index) {
-            post.moving = None;
+            post.moving.take_if(|moving| {
+                moving.legs -= 1;
+                moving.legs == 0
+            });
         }
         self.publish_arrivals();
     }

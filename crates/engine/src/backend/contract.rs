@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{BackendKind, LaneSettings, LoanId, LocalMemory, RemoteMemory};
 use crate::device::{Batch, Buffer, Submitted, Token};
-use crate::memory::{Descriptor, Op, Result, bail, error};
+use crate::memory::{Blocks, Op, Result, bail, error};
 
 /// The longest payload of a notification, in bytes.
 pub const MAX_NOTIFICATION_LEN: usize = 4096;
@@ -48,19 +48,15 @@ pub(crate) trait Connection: Send {
     /// makes the agent try staging, and becomes the reason for it.
     fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>>;
 
-    /// `descriptors` are non-empty ranges within the regions of `path`. There may be none.
-    fn prepare(
-        &mut self,
-        path: &dyn Path,
-        op: Op,
-        descriptors: &[Descriptor],
-    ) -> Result<Box<dyn Batch>>;
+    /// Makes one batch of `parts`, of which there is at least one. Their paths join the same two
+    /// devices and are of one [class](Path::class). A part may have no block.
+    fn prepare(&mut self, op: Op, parts: &[Part<'_>]) -> Result<Box<dyn Batch>>;
 
     /// Starts a batch, without allocating. It may be posted again while it runs.
     ///
     /// # Safety
-    /// `batch` must come from this connection. It and its two regions must stay alive, and the
-    /// remote one on loan, until `token` is reported or `drain` succeeds, also if this call fails.
+    /// `batch` must come from this connection. It and its regions must stay alive, and the
+    /// remote ones on loan, until `token` is reported or `drain` succeeds, also if this call fails.
     unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted>;
 
     /// Appends the tokens of `Queued` batches whose bytes are at the destination, in any order.
@@ -94,6 +90,18 @@ pub(crate) trait Connection: Send {
 pub(crate) trait Path: Any + Send {
     /// Why the bytes take this way, for the user.
     fn reason(&self) -> &str;
+
+    /// Tells apart the paths between two devices that cannot share a batch.
+    fn class(&self) -> usize {
+        0
+    }
+}
+
+/// The blocks of a batch that take one path.
+#[derive(Clone, Copy)]
+pub(crate) struct Part<'a> {
+    pub(crate) path: &'a dyn Path,
+    pub(crate) blocks: Blocks<'a>,
 }
 
 impl dyn Path {

@@ -17,7 +17,7 @@ mod ucx;
 use std::sync::Arc;
 
 pub(crate) use contract::{
-    Backend, Borrower, Connection, Mailbox, Parcel, Path, PeerLink, Whereabouts,
+    Backend, Borrower, Connection, Mailbox, Parcel, Part, Path, PeerLink, Whereabouts,
 };
 pub use contract::{MAX_NOTIFICATION_LEN, Traffic};
 pub use kind::BackendKind;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::device::GpuCopy;
+use crate::device::CopyOptions;
 
 /// An agent's choices. The fields mean what those of [`AgentOptions`](crate::AgentOptions) do.
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub(crate) struct Settings {
 /// A lane's choices.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LaneSettings {
-    pub(crate) gpu_copy: GpuCopy,
+    pub(crate) copy: CopyOptions,
     /// If false, a backend that would do no better than TCP refuses as `Unavailable`.
     pub(crate) asked_for_by_name: bool,
 }

@@ -46,7 +46,9 @@ impl Buffer {
     /// process nor a peer can touch the memory any more: let it own the allocation.
     ///
     /// Device memory is staged through the host unless `exportable` declares that other processes
-    /// and devices may map it. What its driver turns out not to share is staged all the same.
+    /// and devices may map it. They then map the whole allocations that it lies in, so a tensor
+    /// within a framework's cache will do, as will a CUDA VMM range of many allocations. What its
+    /// driver turns out not to share is staged all the same.
     ///
     /// # Safety
     /// `len` bytes at `address` must be readable and writable memory at `location` until `owner`
@@ -84,14 +86,15 @@ impl Buffer {
         Ok(Self::new(memory, Location::File, Uuid::default(), len, true, None))
     }
 
-    /// Maps another process's buffer for `device`. `loan` is dropped once it is unmapped.
+    /// Maps another process's buffer for `device`, as [`Device::import_pieces`] does.
+    /// `loan` is dropped once it is unmapped.
     pub(crate) fn import(
         device: &'static dyn Device,
-        export: Export,
+        (first, rest): (Export, &dyn Fn(usize) -> Result<Export>),
         theirs: &MemoryInfo,
         loan: Box<dyn Send + Sync>,
     ) -> Result<Self> {
-        let memory = device.import(export, theirs.len)?;
+        let memory = device.import_pieces(first, theirs.len, rest)?;
         Ok(Self::new(memory, device.location(), theirs.uuid, theirs.len, false, Some(loan)))
     }
 
@@ -169,6 +172,11 @@ impl Buffer {
 
     pub(crate) fn export(&self) -> Result<Export> {
         self.exportable_memory()?.export()
+    }
+
+    pub(crate) fn export_piece(&self, offset: usize) -> Result<Export> {
+        check_range(offset, 1, self.size())?;
+        self.exportable_memory()?.export_piece(offset)
     }
 
     pub(crate) fn exportable_memory(&self) -> Result<&dyn Memory> {

@@ -5,10 +5,11 @@
 //! thread's current device as it found it.
 
 use std::any::Any;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 
-use super::{AllocOptions, DeviceInfo, GpuCopy, ProviderInfo};
-use crate::memory::{Descriptor, Location, Op, Result, bail, check_range};
+use super::{AllocOptions, CopyOptions, DeviceInfo, ProviderInfo};
+use crate::memory::{Blocks, Location, Op, Result, bail, check_range};
 
 /// The outcome of opening a vendor's library. It is made once and lives as long as the process.
 pub(crate) struct Provider {
@@ -62,6 +63,17 @@ pub(crate) trait Device: Send + Sync {
     /// another device of the same vendor.
     fn import(&'static self, export: Export, len: usize) -> Result<Box<dyn Memory>>;
 
+    /// Like [`import`](Self::import), for memory that may consist of several allocations. `rest`
+    /// fetches the one that holds a later byte, so that few descriptors are open at a time.
+    fn import_pieces(
+        &'static self,
+        first: Export,
+        len: usize,
+        _rest: &dyn Fn(usize) -> Result<Export>,
+    ) -> Result<Box<dyn Memory>> {
+        self.import(first, len)
+    }
+
     /// Lets this device's queues copy to and from memory of this process that lives elsewhere: pins
     /// host memory, or maps that of another device for which `ask_peer` said yes.
     ///
@@ -81,7 +93,7 @@ pub(crate) trait Device: Send + Sync {
     }
 
     /// Opens a queue for one thread.
-    fn queue(&'static self, gpu_copy: GpuCopy) -> Result<Box<dyn Queue>>;
+    fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>>;
 }
 
 /// What a driver says of one ordered pair of devices.
@@ -113,6 +125,11 @@ pub(crate) trait Memory: Any + Send + Sync {
 
     /// Describes the memory for [`Device::import`] in another process. May be called many times.
     fn export(&self) -> Result<Export>;
+
+    /// Describes the allocation that holds the byte at `offset`, which lies within the memory.
+    fn export_piece(&self, _offset: usize) -> Result<Export> {
+        bail!(Unavailable, "this kind of memory is shared in one piece")
+    }
 
     /// A new dma-buf descriptor that the caller owns, and the offset of the memory within it.
     fn dma_buf(&self) -> Result<(OwnedFd, usize)> {
@@ -226,24 +243,42 @@ pub(crate) enum Link {
     ToHost,
 }
 
-/// Checked, non-empty descriptors, with the addresses that their offsets count from.
+/// What one batch copies.
 #[derive(Clone, Copy)]
 pub(crate) struct Copies<'a> {
     pub(crate) op: Op,
-    pub(crate) local: usize,
-    pub(crate) remote: usize,
     pub(crate) link: Link,
-    pub(crate) descriptors: &'a [Descriptor],
+    pub(crate) spans: &'a [Span<'a>],
+}
+
+/// The blocks between one pair of buffers, with the addresses of those.
+pub(crate) struct Span<'a> {
+    pub(crate) local: Range<usize>,
+    pub(crate) remote: Range<usize>,
+    pub(crate) blocks: Blocks<'a>,
 }
 
 impl Copies<'_> {
+    pub(crate) fn count(self) -> usize {
+        self.spans.iter().map(|span| span.blocks.count()).sum()
+    }
+
     #[inline]
-    pub(crate) fn iter(self) -> impl ExactSizeIterator<Item = BlockCopy> {
-        self.descriptors.iter().map(move |descriptor| {
-            let (local, remote) = (self.local + descriptor.local, self.remote + descriptor.remote);
-            let (from, to) = self.op.source_and_destination(local, remote);
-            BlockCopy { from, to, len: descriptor.len }
+    pub(crate) fn iter(self) -> impl Iterator<Item = BlockCopy> {
+        self.spans.iter().flat_map(move |span| {
+            span.blocks.iter().map(move |block| {
+                let (local, remote) =
+                    (span.local.start + block.local, span.remote.start + block.remote);
+                let (from, to) = self.op.source_and_destination(local, remote);
+                BlockCopy { from, to, len: block.len }
+            })
         })
+    }
+
+    pub(crate) fn collect(self) -> Box<[BlockCopy]> {
+        let mut blocks = Vec::with_capacity(self.count());
+        self.iter().for_each(|block| blocks.push(block));
+        blocks.into()
     }
 }
 

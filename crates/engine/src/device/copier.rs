@@ -1,17 +1,17 @@
 //! Copies between two buffers of this process.
 
 use std::fmt;
+use std::ops::Range;
 
-use super::{Buffer, Copies, Device, GpuCopy, Link, Queue, device_at};
-use crate::memory::{Descriptor, Location, Op, Result, bail, check_range};
+use super::{Buffer, Copies, Device, GpuCopy, Link, Queue, Span, device_at};
+use crate::memory::{Blocks, Descriptor, Location, Op, Result, bail, check_range};
 
 /// The device that copies between two buffers, and their addresses as it sees them. The addresses
 /// are valid as long as the buffers.
-#[derive(Clone, Copy)]
 pub(crate) struct Bridge {
     pub(crate) device: &'static dyn Device,
-    local: usize,
-    remote: usize,
+    local: Range<usize>,
+    remote: Range<usize>,
     link_of_write: Link,
 }
 
@@ -34,19 +34,35 @@ impl Bridge {
             }
         };
         let device = device_at(copier)?;
-        let (local, remote) = (local.address_for(device)?, remote.address_for(device)?);
-        Ok(Self { device, local, remote, link_of_write })
+        let range = |buffer: &Buffer| buffer.address_for(device).map(|at| at..at + buffer.size());
+        Ok(Self { device, local: range(local)?, remote: range(remote)?, link_of_write })
     }
 
-    /// `descriptors` must be non-empty ranges within the two buffers.
+    /// `blocks` must lie within the two buffers.
     #[inline]
-    pub(crate) fn copies<'a>(&self, op: Op, descriptors: &'a [Descriptor]) -> Copies<'a> {
-        let link = match (op, self.link_of_write) {
+    pub(crate) fn span<'a>(&self, blocks: Blocks<'a>) -> Span<'a> {
+        Span { local: self.local.clone(), remote: self.remote.clone(), blocks }
+    }
+
+    /// `spans` must come from bridges that are [like](Self::is_like) this one.
+    #[inline]
+    pub(crate) fn copies<'a>(&self, op: Op, spans: &'a [Span<'a>]) -> Copies<'a> {
+        Copies { op, link: self.link(op), spans }
+    }
+
+    #[inline]
+    pub(crate) fn link(&self, op: Op) -> Link {
+        match (op, self.link_of_write) {
             (Op::Read, Link::FromHost) => Link::ToHost,
             (Op::Read, Link::ToHost) => Link::FromHost,
             (_, link) => link,
-        };
-        Copies { op, local: self.local, remote: self.remote, link, descriptors }
+        }
+    }
+
+    /// Whether one batch can serve both.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        self.device.location() == other.device.location()
+            && self.link_of_write == other.link_of_write
     }
 }
 
@@ -63,7 +79,7 @@ impl PlainCopy {
     /// Prepares to copy between `local` and `remote`, which may be the same buffer.
     pub fn between(local: &Buffer, remote: &Buffer) -> Result<Self> {
         let bridge = Bridge::between(local, remote)?;
-        let queue = bridge.device.queue(GpuCopy::Engine)?;
+        let queue = bridge.device.queue(GpuCopy::Engine.into())?;
         Ok(Self { queue, bridge, local: local.clone(), remote: remote.clone() })
     }
 
@@ -77,8 +93,9 @@ impl PlainCopy {
                 bail!(InvalidInput, "a plain copy takes no empty descriptor");
             }
         }
+        let spans = [self.bridge.span(Blocks::Listed(descriptors))];
         // SAFETY: the ranges were checked against the buffers, which `self` keeps alive.
-        unsafe { self.queue.copy_plainly(self.bridge.copies(op, descriptors)) }
+        unsafe { self.queue.copy_plainly(self.bridge.copies(op, &spans)) }
     }
 }
 

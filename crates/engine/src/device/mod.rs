@@ -7,6 +7,7 @@ mod info;
 mod options;
 mod pins;
 mod registry;
+mod scatter;
 mod tracked;
 
 mod cuda;
@@ -23,7 +24,7 @@ pub use buffer::Buffer;
 pub(crate) use buffer::WeakBuffer;
 pub(crate) use contract::{
     Batch, BlockCopy, Copies, Device, Export, Link, Memory, PeerAnswer, Provider, Queue, Reach,
-    Submitted,
+    Span, Submitted,
 };
 pub(crate) use copier::Bridge;
 pub use copier::PlainCopy;
@@ -31,6 +32,7 @@ pub(crate) use file::FileAccess;
 pub(crate) use host::HostMapping;
 pub use host::host_cache_bytes;
 pub use info::{DeviceInfo, ProviderInfo};
+pub(crate) use options::CopyOptions;
 pub use options::{AllocOptions, GpuCopy, HostMemory};
 pub(crate) use registry::{device_at, device_with_uuid};
 pub(crate) use tracked::{Queues, Token};

@@ -1,5 +1,7 @@
 //! Choices that a caller makes about memory and copies.
 
+use std::num::NonZeroU32;
+
 use serde::{Deserialize, Serialize};
 
 use crate::memory::{Result, Vendor, bail};
@@ -43,14 +45,27 @@ impl AllocOptions {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum GpuCopy {
-    /// Whichever is faster for the shape of each transfer.
+    /// The copy engines wherever they are as fast, and otherwise the kernel.
     #[default]
     Auto,
-    /// The driver's copy calls, one for each descriptor.
+    /// The driver's copy calls.
     Engine,
     /// One kernel launch for the whole transfer. It takes compute units from the application,
     /// and is refused where the vendor has no kernel.
     Kernel,
+}
+
+/// How a lane's queues copy. The fields mean what those of [`LaneOptions`](crate::LaneOptions) do.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct CopyOptions {
+    pub(crate) gpu_copy: GpuCopy,
+    pub(crate) gpu_units: Option<NonZeroU32>,
+}
+
+impl From<GpuCopy> for CopyOptions {
+    fn from(gpu_copy: GpuCopy) -> Self {
+        Self { gpu_copy, ..Self::default() }
+    }
 }
 
 impl GpuCopy {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Batch, Copies, Device, GpuCopy, Queue, Submitted};
+use super::{Batch, Copies, CopyOptions, Device, Queue, Submitted};
 use crate::memory::{Backoff, Location, Result};
 
 /// Names a submission, for whoever made it.
@@ -52,13 +52,13 @@ impl TrackedQueue {
 
 /// One thread's queues, one for each device that it has used.
 pub(crate) struct Queues {
-    gpu_copy: GpuCopy,
+    options: CopyOptions,
     queues: Vec<TrackedQueue>,
 }
 
 impl Queues {
-    pub(crate) fn new(gpu_copy: GpuCopy) -> Self {
-        Self { gpu_copy, queues: Vec::new() }
+    pub(crate) fn new(options: CopyOptions) -> Self {
+        Self { options, queues: Vec::new() }
     }
 
     /// The index of the device's queue, which the first call opens.
@@ -67,7 +67,7 @@ impl Queues {
         if let Some(index) = self.queues.iter().position(|queue| queue.location == location) {
             return Ok(index);
         }
-        let queue = device.queue(self.gpu_copy)?;
+        let queue = device.queue(self.options)?;
         self.queues.push(TrackedQueue { queue, location, running: VecDeque::new(), failed: false });
         Ok(self.queues.len() - 1)
     }

@@ -37,6 +37,12 @@ pub struct Descriptor {
 }
 
 impl Descriptor {
+    /// Whether `next` starts where this one ends, on both sides.
+    #[inline]
+    pub(crate) fn is_followed_by(&self, next: &Self) -> bool {
+        self.local + self.len == next.local && self.remote + self.len == next.remote
+    }
+
     /// Removes up to `len` bytes from the start, and returns them.
     pub(crate) fn split_off_front(&mut self, len: usize) -> Self {
         let front = Self { len: len.min(self.len), ..*self };

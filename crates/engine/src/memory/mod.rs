@@ -1,5 +1,6 @@
 //! Plain types and small primitives that every layer shares.
 
+mod blocks;
 mod descriptor;
 mod error;
 mod location;
@@ -7,6 +8,7 @@ mod random;
 mod sync;
 mod vector;
 
+pub(crate) use blocks::{Blocks, Paged, Picked};
 pub(crate) use descriptor::check_range;
 pub use descriptor::{Descriptor, Op};
 pub(crate) use error::{Context, bail, error};

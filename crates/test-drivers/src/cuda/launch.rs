@@ -5,7 +5,10 @@ use std::ffi::{CStr, c_char, c_uint};
 use std::sync::Mutex;
 
 use super::ptx::{Kernel, Launch};
+use crate::driver::count;
 use crate::gpu::{CONFIG, Failure, Halt, Handle, Out, Outcome, Stall, c_functions, misuse, refuse};
+
+const FEW_UNITS: c_uint = 4;
 
 /// Each module's card and its one kernel. The handle of the module serves for its function too.
 static MODULES: Mutex<BTreeMap<Handle, (usize, &Kernel)>> = Mutex::new(BTreeMap::new());
@@ -31,7 +34,7 @@ unsafe fn read_arguments(kernel: &Kernel, pointers: *const *const u8) -> Vec<u64
 
 fn stall_of(launch: &Launch) -> Option<Stall> {
     let (threshold, stall) = CONFIG.stall_launches?;
-    let entries = u64::from(launch.blocks).checked_div(launch.argument("tiles_per_entry")?)?;
+    let entries = launch.argument("tiles")?.checked_div(launch.argument("tiles_per_entry")?)?;
     (entries >= threshold as u64).then_some(stall)
 }
 
@@ -75,6 +78,9 @@ c_functions! {
         }
         // SAFETY: the caller passes a pointer for each parameter.
         let arguments = unsafe { read_arguments(kernel, arguments) };
+        if blocks > FEW_UNITS {
+            count("launch on many units");
+        }
         let launch = Launch { kernel, blocks, threads, arguments };
         match stall_of(&launch) {
             None => gpu.enqueue(stream, Box::new(move |gpu, card| launch.run(gpu, card))),

@@ -101,15 +101,20 @@ c_functions! {
         gpu.unregister_host(address)
     }
 
-    fn cuPointerGetAttributes(gpu, count: c_uint, which: *const c_uint, values: *const *mut c_uint, address: usize) {
+    fn cuPointerGetAttributes(gpu, count: c_uint, which: &c_uint, value: &*mut c_uint, address: usize) {
         gpu.current()?;
-        // SAFETY: the caller passes `count` attributes, and a place for the value of each.
-        unsafe {
-            if count != 1 || *which != 2 {
-                misuse!(InvalidValue, "only the memory type is emulated");
-            }
-            **values = gpu.device_pointer_of_host(address).is_ok().into();
+        if count != 1 {
+            misuse!(InvalidValue, "only one attribute at a time is emulated");
         }
+        let answer = match which {
+            2 => gpu.device_pointer_of_host(address).is_ok(), // MEMORY_TYPE
+            8 | 17 => false,                                  // IS_MANAGED, MEMPOOL_HANDLE
+            10 => gpu.is_classic(address),                    // IS_LEGACY_CUDA_IPC_CAPABLE
+            14 => gpu.is_shareable(address),                  // ALLOWED_HANDLE_TYPES
+            _ => misuse!(InvalidValue, "attribute {which} is not emulated"),
+        };
+        // SAFETY: the caller passes a place for the value, which has at least this size.
+        unsafe { value.write(answer.into()) };
         Ok(())
     }
 
@@ -153,6 +158,10 @@ c_functions! {
     fn cuMemCreate(gpu, handle: Out<Handle>, len: usize, properties: &Properties, flags: u64) {
         check_zero("flags", flags)?;
         handle.set(gpu.create_physical(properties.card(gpu)?, len, properties.handle_types != 0)?)
+    }
+
+    fn cuMemRetainAllocationHandle(gpu, handle: Out<Handle>, address: usize) {
+        handle.set(gpu.retain_physical(address)?)
     }
 
     fn cuMemRelease(gpu, handle: Handle) {

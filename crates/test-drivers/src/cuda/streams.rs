@@ -4,10 +4,10 @@ use std::ffi::c_uint;
 
 use crate::gpu::{Gpu, Handle, Out, Outcome, c_functions, misuse};
 
-fn check_ends(gpu: &mut Gpu, stream: Handle, device: usize, host: usize, len: usize) -> Outcome {
+fn check_ends(gpu: &mut Gpu, stream: Handle, device: usize, host: usize) -> Outcome {
     gpu.current()?;
     let on_card =
-        |gpu: &mut Gpu, end| gpu.end_of_copy(stream, end, len).map(|end| end.card.is_some());
+        |gpu: &mut Gpu, end| gpu.end_of_copy(stream, end, 1).map(|end| end.card.is_some());
     if !on_card(gpu, device)? || on_card(gpu, host)? {
         misuse!(InvalidValue, "{device:#x} must be device memory, and {host:#x} host memory");
     }
@@ -54,13 +54,27 @@ c_functions! {
         gpu.copy(to, from, len, stream)
     }
 
+    fn cuMemcpyBatchAsync_v2(
+        gpu, to: *const usize, from: *const usize, lengths: *const usize, count: usize,
+        source_access_order: &c_uint, first_block: &usize, attribute_count: usize, stream: Handle,
+    ) {
+        const STREAM_ORDER: c_uint = 1;
+        gpu.current()?;
+        if count == 0 || (*source_access_order, *first_block, attribute_count) != (STREAM_ORDER, 0, 1) {
+            misuse!(InvalidValue, "a batch needs blocks, all of which are in stream order");
+        }
+        // Backwards, since the blocks of a batch have no order.
+        // SAFETY: the caller passes `count` entries in each column.
+        (0..count).rev().try_for_each(|at| unsafe { gpu.copy(*to.add(at), *from.add(at), *lengths.add(at), stream) })
+    }
+
     fn cuMemcpyHtoDAsync_v2(gpu, to: usize, from: usize, len: usize, stream: Handle) {
-        check_ends(gpu, stream, to, from, len)?;
+        check_ends(gpu, stream, to, from)?;
         gpu.copy(to, from, len, stream)
     }
 
     fn cuMemcpyDtoHAsync_v2(gpu, to: usize, from: usize, len: usize, stream: Handle) {
-        check_ends(gpu, stream, from, to, len)?;
+        check_ends(gpu, stream, from, to)?;
         gpu.copy(to, from, len, stream)
     }
 

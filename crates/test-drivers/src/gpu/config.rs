@@ -11,7 +11,8 @@ pub(crate) static CONFIG: LazyLock<GpuConfig> = LazyLock::new(driver::config);
 /// A machine with NVIDIA or AMD GPUs. The default is two healthy ones that reach each other.
 ///
 /// Besides calls, [`Installed::count`](crate::Installed::count) knows `"peer copy"`: copies and
-/// launches that moved bytes between two devices.
+/// launches that moved bytes between two devices, and `"launch on many units"`: those of more than
+/// four thread blocks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GpuConfig {
     /// May be zero. `CUDA_VISIBLE_DEVICES` or `HIP_VISIBLE_DEVICES` picks and orders them for a

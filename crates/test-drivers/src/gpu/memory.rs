@@ -13,7 +13,7 @@ use crate::driver::{Pages, PagesName, Reservation};
 pub(super) enum Region {
     Allocated { card: usize, pages: Pages, _addresses: Reservation },
     Imported { card: usize, pages: Pages, _addresses: Reservation, by: Importer, opens: usize },
-    Mapped { card: usize, pages: Arc<Pages>, users: Vec<usize> },
+    Mapped { card: usize, pages: Arc<Pages>, users: Vec<usize>, shareable: bool },
     HostAllocated { _pages: Pages },
     HostRegistered,
 }
@@ -158,6 +158,11 @@ impl Gpu {
             Some((.., region)) if region.on_card().is_none() => Ok(address),
             _ => refuse!(InvalidValue),
         }
+    }
+
+    /// Whether `address` is in an ordinary allocation of this process.
+    pub(crate) fn is_classic(&self, address: usize) -> bool {
+        matches!(self.regions.find(address, 1), Some((.., Region::Allocated { .. })))
     }
 
     /// The handle names the whole allocation, wherever in it `address` is.

@@ -174,10 +174,13 @@ impl Gpu {
             .map_err(|why| Failure::Misuse(Status::InvalidValue, why))
     }
 
+    /// It may run on from one virtual mapping into the next.
     pub(crate) fn copy(&mut self, to: usize, from: usize, len: usize, stream: Handle) -> Outcome {
-        self.end_of_copy(stream, to, len)?;
-        self.end_of_copy(stream, from, len)?;
-        self.enqueue(stream, Box::new(move |gpu, card| gpu.run_copy(card, to, from, len)))
+        let first = self.within_one_mapping(to, self.within_one_mapping(from, len));
+        self.end_of_copy(stream, to, first)?;
+        self.end_of_copy(stream, from, first)?;
+        self.enqueue(stream, Box::new(move |gpu, card| gpu.run_copy(card, to, from, first)))?;
+        if first < len { self.copy(to + first, from + first, len - first, stream) } else { Ok(()) }
     }
 
     fn run_copy(&self, card: usize, to: usize, from: usize, len: usize) -> Result<(), Halt> {
@@ -199,7 +202,8 @@ impl Gpu {
         Ok(())
     }
 
-    pub(crate) fn fill(&mut self, to: usize, byte: u8, len: usize, stream: Handle) -> Outcome {
+    pub(crate) fn fill(&mut self, to: usize, byte: u8, whole: usize, stream: Handle) -> Outcome {
+        let len = self.within_one_mapping(to, whole);
         self.end_of_copy(stream, to, len)?;
         let fill = move |gpu: &Self, card| {
             if let Some(to) = gpu.window(card, to, len)?.bytes(to, len) {
@@ -208,6 +212,7 @@ impl Gpu {
             }
             Ok(())
         };
-        self.enqueue(stream, Box::new(fill))
+        self.enqueue(stream, Box::new(fill))?;
+        if len < whole { self.fill(to + len, byte, whole - len, stream) } else { Ok(()) }
     }
 }

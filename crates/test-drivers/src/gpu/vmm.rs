@@ -47,6 +47,27 @@ impl Gpu {
         }
     }
 
+    pub(crate) fn retain_physical(&mut self, address: usize) -> Outcome<Handle> {
+        let Some((.., &Region::Mapped { card, ref pages, shareable, .. })) =
+            self.regions.find(address, 1)
+        else {
+            misuse!(InvalidValue, "{address:#x} is not mapped virtual memory");
+        };
+        Ok(self.keep_physical(Physical { card, pages: pages.clone(), shareable }))
+    }
+
+    pub(crate) fn is_shareable(&self, address: usize) -> bool {
+        matches!(self.regions.find(address, 1), Some((.., Region::Mapped { shareable: true, .. })))
+    }
+
+    /// How many of `len` bytes at `address` lie in one mapping, if they are in any.
+    pub(super) fn within_one_mapping(&self, address: usize, len: usize) -> usize {
+        match self.regions.find(address, 1) {
+            Some((start, size, Region::Mapped { .. })) => len.min(start + size - address),
+            _ => len,
+        }
+    }
+
     pub(crate) fn release_physical(&mut self, handle: Handle) -> Outcome {
         self.physical(handle)?;
         self.physical.remove(&handle);
@@ -90,14 +111,19 @@ impl Gpu {
     }
 
     pub(crate) fn map(&mut self, address: usize, len: usize, handle: Handle) -> Outcome {
-        let Physical { card, pages, .. } = self.physical(handle)?;
+        let Physical { card, pages, shareable } = self.physical(handle)?;
         if len != pages.size() {
             misuse!(InvalidValue, "{len} bytes are not the whole of {}", pages.size());
         }
         if self.reservations.find(address, len).is_none() || self.regions.overlaps(address, len) {
             misuse!(InvalidValue, "{len} bytes at {address:#x} are not reserved and free");
         }
-        let region = Region::Mapped { card: *card, pages: pages.clone(), users: Vec::new() };
+        let region = Region::Mapped {
+            card: *card,
+            pages: pages.clone(),
+            users: Vec::new(),
+            shareable: *shareable,
+        };
         self.regions.insert(address, len, region);
         Ok(())
     }
@@ -109,16 +135,22 @@ impl Gpu {
         )
     }
 
-    pub(crate) fn grant_access(&mut self, address: usize, len: usize, user: usize) -> Outcome {
-        match self.regions.get_mut(address) {
-            Some(Region::Mapped { card, pages, users }) if pages.size() == len => {
-                if user != *card && !CONFIG.can_access(user, *card) {
-                    refuse!(InvalidDevice);
+    pub(crate) fn grant_access(&mut self, mut address: usize, len: usize, user: usize) -> Outcome {
+        let end = address + len;
+        while address < end {
+            match self.regions.get_mut(address) {
+                Some(Region::Mapped { card, pages, users, .. })
+                    if pages.size() <= end - address =>
+                {
+                    if user != *card && !CONFIG.can_access(user, *card) {
+                        refuse!(InvalidDevice);
+                    }
+                    users.push(user);
+                    address += pages.size();
                 }
-                users.push(user);
-                Ok(())
+                _ => misuse!(InvalidValue, "no whole mapping starts at {address:#x}"),
             }
-            _ => misuse!(InvalidValue, "{len} bytes at {address:#x} are not one whole mapping"),
         }
+        Ok(())
     }
 }

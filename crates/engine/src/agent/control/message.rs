@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::agent::RegionId;
 use crate::backend::{BackendKind, LoanId};
-use crate::device::GpuCopy;
+use crate::device::CopyOptions;
 use crate::memory::{Descriptor, Error, Op};
 
 #[derive(Serialize, Deserialize)]
@@ -78,14 +78,12 @@ pub(crate) enum Request {
     },
 }
 
-/// Asks the lender to copy between one of its regions and a staging pool.
+/// Asks the lender to copy between regions of one device and a staging pool.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StageOrder {
-    /// The local side of the descriptors.
-    pub(crate) region: LoanId,
-    /// Their remote side.
     pub(crate) pool: LoanId,
     pub(crate) op: Op,
-    pub(crate) gpu_copy: GpuCopy,
-    pub(crate) descriptors: Vec<Descriptor>,
+    pub(crate) copy: CopyOptions,
+    /// Each region is the local side of its descriptors, and the pool their remote side.
+    pub(crate) parts: Vec<(LoanId, Vec<Descriptor>)>,
 }

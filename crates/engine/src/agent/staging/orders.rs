@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use crate::agent::control::{ClientId, StageOrder};
 use crate::agent::lending::Client;
-use crate::agent::merge::check_and_merge;
+use crate::agent::request::checked;
 use crate::backend::{Borrower, LoanId};
 use crate::device::{Bridge, Queues, Submitted};
-use crate::memory::{Backoff, Result, bail};
+use crate::memory::{Backoff, Blocks, Result, bail};
 
 pub(crate) struct OrderCopier {
     timeout: Duration,
@@ -23,24 +23,30 @@ impl OrderCopier {
 
     /// Returns once the bytes have arrived.
     pub(crate) fn copy(&mut self, client: &Client, order: &StageOrder) -> Result<()> {
-        let (region, pool) = (client.loan(order.region)?, client.loan(order.pool)?);
-        let mut descriptors = Vec::new();
-        check_and_merge(
-            &order.descriptors,
-            region.buffer.size(),
-            pool.buffer.size(),
-            &mut descriptors,
-        )?;
-        let bridge = Bridge::between(&region.buffer, &pool.buffer)?;
+        let pool = client.loan(order.pool)?;
+        let (mut regions, mut parts) = (Vec::new(), Vec::new());
+        for (loan, descriptors) in &order.parts {
+            let region = client.loan(*loan)?;
+            let descriptors = checked(descriptors, region.buffer.size(), pool.buffer.size())?;
+            parts.push((Bridge::between(&region.buffer, &pool.buffer)?, descriptors));
+            regions.push(region);
+        }
+        let first = parts.first().map(|(bridge, _)| bridge);
+        let Some(bridge) = first.filter(|first| parts.iter().all(|part| part.0.is_like(first)))
+        else {
+            bail!(PeerLost, "an order must name regions of one device");
+        };
+        let spans: Vec<_> =
+            parts.iter().map(|(bridge, blocks)| bridge.span(Blocks::Listed(blocks))).collect();
 
         let key = (client.id, order.pool);
-        let queues = self.queues.entry(key).or_insert_with(|| Queues::new(order.gpu_copy));
+        let queues = self.queues.entry(key).or_insert_with(|| Queues::new(order.copy));
         let queue = queues.open(bridge.device)?;
-        let batch = queues.at(queue).prepare(bridge.copies(order.op, &descriptors))?;
+        let batch = queues.at(queue).prepare(bridge.copies(order.op, &spans))?;
 
         let mut backoff = Backoff::new(self.timeout);
         let mut run = || {
-            // SAFETY: this queue made the batch. It and both buffers are held until the copy has
+            // SAFETY: this queue made the batch. It and all buffers are held until the copy has
             // finished, or else leaked below. The queue is idle, so it is not full.
             let mut done = unsafe { queues.at(queue).submit(&*batch, 0)? } == Submitted::Done;
             let mut finished = Vec::new();
@@ -57,7 +63,7 @@ impl OrderCopier {
             }
             Ok(())
         };
-        run().inspect_err(|_| std::mem::forget((self.queues.remove(&key), batch, region, pool)))
+        run().inspect_err(|_| std::mem::forget((self.queues.remove(&key), batch, regions, pool)))
     }
 
     /// Closes the queues of a pool that is being released, or of all the client's pools.

@@ -9,7 +9,7 @@ use super::plan::{StagedBatch, Step};
 use crate::agent::borrowing::Session;
 use crate::agent::control::{Pending, Request};
 use crate::backend::{Connection, LocalMemory, RemoteMemory};
-use crate::device::{GpuCopy, Queues, Submitted, Token};
+use crate::device::{CopyOptions, Queues, Submitted, Token};
 use crate::memory::{Result, TryOnce};
 
 /// Marks the token of a step, whose other bits are its slot. A lane's own tokens never get this high.
@@ -23,7 +23,7 @@ pub(crate) struct Stager {
     pub(super) local_pool: TryOnce<Arc<LocalMemory>>,
     pub(super) remote_pool: TryOnce<Arc<RemoteMemory>>,
     pub(super) session: Arc<Session>,
-    pub(super) gpu_copy: GpuCopy,
+    pub(super) copy: CopyOptions,
     pub(super) next_slot: usize,
 }
 
@@ -50,15 +50,15 @@ enum State {
 }
 
 impl Stager {
-    pub(crate) fn new(session: Arc<Session>, gpu_copy: GpuCopy) -> Self {
+    pub(crate) fn new(session: Arc<Session>, copy: CopyOptions) -> Self {
         Self {
-            queues: Queues::new(gpu_copy),
+            queues: Queues::new(copy),
             jobs: VecDeque::new(),
             slots: Default::default(),
             local_pool: TryOnce::new(),
             remote_pool: TryOnce::new(),
             session,
-            gpu_copy,
+            copy,
             next_slot: 0,
         }
     }
@@ -155,10 +155,10 @@ impl Stager {
                 Submitted::Full => return Ok(()),
             }
         }
-        let token = occupant.token;
-        self.slots[slot] = None;
-        let has_more = self.jobs.front().is_some_and(|job| job.token == token)
-            || self.slots.iter().flatten().any(|other| other.token == token);
+        let Some(Occupant { token, batch, .. }) = self.slots[slot].take() else { return Ok(()) };
+        let is_the_same = |other: Token, its: &Arc<_>| other == token && Arc::ptr_eq(its, &batch);
+        let has_more = self.jobs.front().is_some_and(|job| is_the_same(job.token, &job.batch))
+            || self.slots.iter().flatten().any(|other| is_the_same(other.token, &other.batch));
         finished.extend((!has_more).then_some(token));
         Ok(())
     }

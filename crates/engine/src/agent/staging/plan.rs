@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::chunks::{self, Piece};
 use super::{SLOT_BYTES, SLOTS, Stager, allocate_pool};
 use crate::agent::control::{Request, StageOrder};
-use crate::agent::merge::check_and_merge;
-use crate::backend::{Connection, LoanId, LocalMemory, Path, RemoteMemory};
+use crate::agent::request::merged;
+use crate::backend::{Connection, LoanId, LocalMemory, Part, Path, RemoteMemory};
 use crate::device::{Batch, Bridge};
-use crate::memory::{Descriptor, Op, Result};
+use crate::memory::{Blocks, Descriptor, Op, Result};
 
 /// Which ends of a transfer pass through a pool.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +29,7 @@ impl Sides {
 }
 
 pub(crate) struct StagedPath {
+    pub(crate) sides: Sides,
     /// From the local region to the local pool, with the index of its queue.
     local: Option<(Bridge, usize)>,
     pub(crate) wire: Box<dyn Path>,
@@ -84,31 +85,34 @@ impl Stager {
         let local = match local_pool {
             Some(pool) => {
                 let bridge = Bridge::between(&local.buffer, &pool.buffer)?;
-                Some((bridge, self.queues.open(bridge.device)?))
+                let queue = self.queues.open(bridge.device)?;
+                Some((bridge, queue))
             }
             None => None,
         };
         let remote = remote_pool.map(|pool| (region, pool.loan.id));
-        if let Some(loans) = remote {
+        if let Some((region, pool)) = remote {
             // An empty order makes the peer pin its pool and open its queue, or say why it cannot.
-            let trial = Request::Stage(self.order(loans, Op::Write, Vec::new()));
+            let trial = Request::Stage(self.order(pool, Op::Write, vec![(region, Vec::new())]));
             self.session.channel.request(trial, None)?.wait()?;
         }
-        Ok(StagedPath { local, wire, remote })
+        Ok(StagedPath { sides, local, wire, remote })
     }
 
+    /// As [`Connection::prepare`]. The paths must all stage on the same sides.
     pub(crate) fn prepare(
         &mut self,
         connection: &mut dyn Connection,
-        path: &StagedPath,
         op: Op,
-        descriptors: &[Descriptor],
+        parts: &[(&StagedPath, Blocks<'_>)],
     ) -> Result<Arc<StagedBatch>> {
-        let chunks = chunks::cut(descriptors).into_iter().map(|pieces| {
+        let (paths, lists): (Vec<_>, Vec<_>) = parts.iter().copied().unzip();
+        let chunks = chunks::cut(&lists).into_iter().map(|pieces| {
             // Slots are dealt in turn across transfers, so that small ones overlap too.
             let slot = self.next_slot;
             self.next_slot = (slot + 1) % SLOTS;
-            Ok(Chunk { slot, steps: self.steps(connection, path, op, slot, &pieces)? })
+            let chunk = Packed { paths: &paths, pieces: &pieces, slot };
+            Ok(Chunk { slot, steps: self.steps(connection, op, &chunk)? })
         });
         Ok(Arc::new(StagedBatch { chunks: chunks.collect::<Result<_>>()? }))
     }
@@ -116,37 +120,35 @@ impl Stager {
     fn steps(
         &mut self,
         connection: &mut dyn Connection,
-        path: &StagedPath,
         op: Op,
-        slot: usize,
-        pieces: &[Piece],
+        chunk: &Packed<'_>,
     ) -> Result<Vec<Step>> {
-        // Each piece has three offsets: in the local region, in a pool, and in the remote region.
-        const LOCAL: usize = 0;
-        const POOL: usize = 1;
-        const REMOTE: usize = 2;
-        let between = |near: usize, far: usize| -> Result<Vec<Descriptor>> {
-            let descriptors = pieces.iter().map(|&Piece { block, packed_at }| {
-                let offsets = [block.local, slot * SLOT_BYTES + packed_at, block.remote];
-                Descriptor { local: offsets[near], remote: offsets[far], len: block.len }
+        let (first, mut steps) = (chunk.paths[0], Vec::new());
+        if let Some((bridge, queue)) = &first.local {
+            let lists = chunk.between(End::Local, End::Pool);
+            let spans = lists.iter().filter_map(|(path, list)| {
+                path.local.as_ref().map(|(bridge, _)| bridge.span(Blocks::Listed(list)))
             });
-            let mut merged = Vec::new();
-            check_and_merge(&descriptors.collect::<Vec<_>>(), usize::MAX, usize::MAX, &mut merged)?;
-            Ok(merged)
-        };
-
-        let mut steps = Vec::new();
-        if let Some((bridge, queue)) = path.local {
-            let batch = self.queues.at(queue).prepare(bridge.copies(op, &between(LOCAL, POOL)?))?;
-            steps.push(Step::Local { batch, queue });
+            let batch =
+                self.queues.at(*queue).prepare(bridge.copies(op, &spans.collect::<Vec<_>>()))?;
+            steps.push(Step::Local { batch, queue: *queue });
         }
-        let near = if path.local.is_some() { POOL } else { LOCAL };
-        let far = if path.remote.is_some() { POOL } else { REMOTE };
-        steps.push(Step::Wire(connection.prepare(&*path.wire, op, &between(near, far)?)?));
-        if let Some(loans) = path.remote {
-            // What we write, the peer's region reads from its pool.
+
+        let near = if first.local.is_some() { End::Pool } else { End::Local };
+        let lists =
+            chunk.between(near, if first.remote.is_some() { End::Pool } else { End::Remote });
+        let parts = lists
+            .iter()
+            .map(|(path, list)| Part { path: &*path.wire, blocks: Blocks::Listed(list) });
+        steps.push(Step::Wire(connection.prepare(op, &parts.collect::<Vec<_>>())?));
+
+        if let Some((_, pool)) = first.remote {
+            // What we write, the peer's regions read from its pool.
             let theirs = if op == Op::Write { Op::Read } else { Op::Write };
-            steps.push(Step::Remote(self.order(loans, theirs, between(REMOTE, POOL)?)));
+            let lists = chunk.between(End::Remote, End::Pool).into_iter();
+            let parts =
+                lists.filter_map(|(path, list)| path.remote.map(|(region, _)| (region, list)));
+            steps.push(Step::Remote(self.order(pool, theirs, parts.collect())));
         }
         if op == Op::Read {
             steps.reverse();
@@ -154,12 +156,39 @@ impl Stager {
         Ok(steps)
     }
 
-    fn order(
-        &self,
-        (region, pool): (LoanId, LoanId),
-        op: Op,
-        descriptors: Vec<Descriptor>,
-    ) -> StageOrder {
-        StageOrder { region, pool, op, gpu_copy: self.gpu_copy, descriptors }
+    fn order(&self, pool: LoanId, op: Op, parts: Vec<(LoanId, Vec<Descriptor>)>) -> StageOrder {
+        StageOrder { pool, op, copy: self.copy, parts }
+    }
+}
+
+/// The pieces of one chunk, in their slot.
+struct Packed<'a> {
+    paths: &'a [&'a StagedPath],
+    pieces: &'a [Piece],
+    slot: usize,
+}
+
+/// Each piece has an offset in each of these.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Local,
+    Pool,
+    Remote,
+}
+
+impl<'a> Packed<'a> {
+    /// The descriptors of one step, for each pair of regions in turn.
+    fn between(&self, near: End, far: End) -> Vec<(&'a StagedPath, Vec<Descriptor>)> {
+        let descriptor = |&Piece { block, packed_at, .. }: &Piece| {
+            let offsets = [block.local, self.slot * SLOT_BYTES + packed_at, block.remote];
+            Descriptor {
+                local: offsets[near as usize],
+                remote: offsets[far as usize],
+                len: block.len,
+            }
+        };
+        // From pool to pool, the regions make no difference.
+        let runs = self.pieces.chunk_by(|one, next| near == far || one.part == next.part);
+        runs.map(|run| (self.paths[run[0].part], merged(run.iter().map(descriptor)))).collect()
     }
 }

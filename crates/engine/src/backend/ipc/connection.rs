@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use super::cross_memory::{CrossMemoryBatch, PeerProcess};
 use super::{Request, mapping, ring};
-use crate::backend::{BackendKind, Connection, LocalMemory, Parcel, Path, PeerLink, RemoteMemory};
-use crate::device::{Batch, Bridge, Buffer, GpuCopy, Link, Queues, Submitted, Token};
-use crate::memory::{Descriptor, ErrorKind, Location, Op, Result};
+use crate::backend::{
+    BackendKind, Connection, LocalMemory, Parcel, Part, Path, PeerLink, RemoteMemory,
+};
+use crate::device::{Batch, Bridge, Buffer, CopyOptions, Link, Queues, Submitted, Token};
+use crate::memory::{ErrorKind, Location, Op, Result, bail};
 
 pub(super) struct IpcConnection {
     peer: Arc<dyn PeerLink>,
@@ -29,6 +31,10 @@ impl Path for IpcPath {
     fn reason(&self) -> &str {
         &self.reason
     }
+
+    fn class(&self) -> usize {
+        usize::from(matches!(self.way, Way::CrossMemory { .. }))
+    }
 }
 
 enum IpcBatch {
@@ -46,16 +52,21 @@ impl Batch for IpcBatch {
 }
 
 impl IpcConnection {
-    pub(super) fn open(peer: Arc<dyn PeerLink>, gpu_copy: GpuCopy) -> Result<Self> {
+    pub(super) fn open(peer: Arc<dyn PeerLink>, copy: CopyOptions) -> Result<Self> {
         let (notifications, file) = ring::Sender::create()?;
         peer.call(BackendKind::Ipc, Parcel::new(&Request::Listen, Some(file))?)?;
-        Ok(Self { peer, queues: Queues::new(gpu_copy), notifications })
+        Ok(Self { peer, queues: Queues::new(copy), notifications })
     }
 
     fn mapped_path(&mut self, local: &Buffer, mapped: &Buffer) -> Result<IpcPath> {
         let bridge = Bridge::between(local, mapped)?;
         let copier = bridge.device.location();
-        let mut reason: String = match bridge.copies(Op::Write, &[]).link {
+        let mut reason: String = match bridge.link(Op::Write) {
+            Link::Within | Link::ToHost | Link::FromHost
+                if mapping::is_this_process(&*self.peer) =>
+            {
+                format!("same process; {copier} reaches both buffers")
+            }
             _ if copier == Location::Host => "same host; the peer's shared memory is mapped".into(),
             Link::Within => {
                 format!("same host; both buffers are on {copier}, so no link is crossed")
@@ -91,20 +102,27 @@ impl Connection for IpcConnection {
         }))
     }
 
-    fn prepare(
-        &mut self,
-        path: &dyn Path,
-        op: Op,
-        descriptors: &[Descriptor],
-    ) -> Result<Box<dyn Batch>> {
-        Ok(Box::new(match path.downcast::<IpcPath>()?.way {
-            Way::Mapped { bridge, queue } => {
-                let batch = self.queues.at(queue).prepare(bridge.copies(op, descriptors))?;
+    fn prepare(&mut self, op: Op, parts: &[Part<'_>]) -> Result<Box<dyn Batch>> {
+        let mut spans = Vec::with_capacity(parts.len());
+        let (mut mapped, mut private) = (None, None);
+        for &Part { path, blocks } in parts {
+            match &path.downcast::<IpcPath>()?.way {
+                Way::Mapped { bridge, queue } => {
+                    spans.push(bridge.span(blocks));
+                    mapped = Some((bridge, *queue));
+                }
+                &Way::CrossMemory { process, local, remote } => private
+                    .get_or_insert_with(|| CrossMemoryBatch::new(process, op))
+                    .add(local, remote, blocks),
+            }
+        }
+        Ok(Box::new(match (mapped, private) {
+            (Some((bridge, queue)), None) => {
+                let batch = self.queues.at(queue).prepare(bridge.copies(op, &spans))?;
                 IpcBatch::Mapped { batch, queue }
             }
-            Way::CrossMemory { process, local, remote } => IpcBatch::CrossMemory(
-                CrossMemoryBatch::new(process, op, local, remote, descriptors),
-            ),
+            (None, Some(batch)) => IpcBatch::CrossMemory(batch),
+            _ => bail!(InvalidInput, "a batch takes paths of one class"),
         }))
     }
 

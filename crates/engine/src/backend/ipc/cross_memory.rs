@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustix::process::Pid;
 
-use crate::memory::{Descriptor, Error, Op, Result, bail, error};
+use crate::memory::{Blocks, Error, Op, Result, bail, error};
 
 /// `UIO_MAXIOV`
 const MAX_BLOCKS_PER_CALL: usize = 1024;
@@ -105,22 +105,20 @@ struct Call {
 }
 
 impl CrossMemoryBatch {
-    pub(super) fn new(
-        process: PeerProcess,
-        op: Op,
-        local: usize,
-        remote: usize,
-        descriptors: &[Descriptor],
-    ) -> Self {
-        let list = || Vec::with_capacity(descriptors.len());
-        let mut batch = Self { process, op, local: list(), remote: list(), calls: Vec::new() };
-        for descriptor in descriptors {
-            for done in (0..descriptor.len).step_by(MAX_BYTES_PER_CALL) {
-                let len = MAX_BYTES_PER_CALL.min(descriptor.len - done);
-                batch.push(local + descriptor.local + done, remote + descriptor.remote + done, len);
+    pub(super) fn new(process: PeerProcess, op: Op) -> Self {
+        Self { process, op, local: Vec::new(), remote: Vec::new(), calls: Vec::new() }
+    }
+
+    /// Adds the blocks between the regions at two addresses.
+    pub(super) fn add(&mut self, local: usize, remote: usize, blocks: Blocks<'_>) {
+        self.local.reserve(blocks.count());
+        self.remote.reserve(blocks.count());
+        for block in blocks.iter() {
+            for done in (0..block.len).step_by(MAX_BYTES_PER_CALL) {
+                let len = MAX_BYTES_PER_CALL.min(block.len - done);
+                self.push(local + block.local + done, remote + block.remote + done, len);
             }
         }
-        batch
     }
 
     fn push(&mut self, local: usize, remote: usize, len: usize) {
@@ -140,7 +138,7 @@ impl CrossMemoryBatch {
     }
 
     /// # Safety
-    /// The local region must be alive, and the remote one on loan.
+    /// The local regions must be alive, and the remote ones on loan.
     pub(super) unsafe fn copy(&self) -> Result<()> {
         self.calls.iter().try_for_each(|Call { blocks, bytes }| {
             let (local, remote) = (&self.local[blocks.clone()], &self.remote[blocks.clone()]);
@@ -153,10 +151,12 @@ impl CrossMemoryBatch {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::memory::Descriptor;
 
     fn calls(descriptors: &[Descriptor]) -> Vec<(usize, usize)> {
         let process = PeerProcess(rustix::process::getpid());
-        let batch = CrossMemoryBatch::new(process, Op::Write, 0, 0, descriptors);
+        let mut batch = CrossMemoryBatch::new(process, Op::Write);
+        batch.add(0, 0, Blocks::Listed(descriptors));
         batch.calls.iter().map(|call| (call.blocks.len(), call.bytes)).collect()
     }
 

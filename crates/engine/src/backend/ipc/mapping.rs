@@ -12,7 +12,7 @@ use crate::device::{Buffer, Export, WeakBuffer, device_at, device_with_uuid};
 use crate::memory::{Context, DeviceId, Location, Result, bail, error, lock};
 use crate::topology::Topology;
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 enum Exported {
     Handle {
         handle: Vec<u8>,
@@ -22,19 +22,28 @@ enum Exported {
     InThisProcess(u64),
 }
 
-/// Drivers refuse to import what the same process exported, so such buffers are passed directly.
+/// Within a process nothing needs mapping, and drivers refuse to import what they exported.
 static HANDED_OVER: Mutex<Vec<(u64, WeakBuffer)>> = Mutex::new(Vec::new());
 
 /// The owner's half.
-pub(super) fn export(buffer: &Buffer, borrower: Option<Pid>) -> Result<Parcel> {
-    let Export { handle, offset, fd } = buffer.export()?;
-    if borrower == Some(getpid()) && buffer.location() != Location::Host {
-        static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
-        let key = NEXT_KEY.fetch_add(1, Ordering::Relaxed);
-        lock(&HANDED_OVER).push((key, buffer.downgrade()));
-        return Parcel::new(&Exported::InThisProcess(key), None);
+pub(super) fn export(
+    buffer: &Buffer,
+    offset: usize,
+    user: Location,
+    borrower: Option<Pid>,
+) -> Result<Parcel> {
+    if borrower != Some(getpid()) {
+        let Export { handle, offset, fd } =
+            if offset == 0 { buffer.export()? } else { buffer.export_piece(offset)? };
+        return Parcel::new(&Exported::Handle { handle, offset }, fd);
     }
-    Parcel::new(&Exported::Handle { handle, offset }, fd)
+    if user != buffer.location() {
+        buffer.exportable_memory()?;
+    }
+    static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
+    let key = NEXT_KEY.fetch_add(1, Ordering::Relaxed);
+    lock(&HANDED_OVER).push((key, buffer.downgrade()));
+    Parcel::new(&Exported::InThisProcess(key), None)
 }
 
 /// A peer's region, mapped for the queues of one device.
@@ -48,14 +57,21 @@ struct Mapped {
 /// device does any work.
 pub(super) fn map(peer: &dyn PeerLink, local: Location, remote: &RemoteMemory) -> Result<Buffer> {
     let user = importer(local, remote)?;
+    let ask = |offset| {
+        let request = Request::Export { loan: remote.loan.id, offset, user };
+        peer.call(BackendKind::Ipc, Parcel::new(&request, None)?)?.open()
+    };
+    let fetch = |offset| match ask(offset)? {
+        (Exported::Handle { handle, offset }, fd) => Ok(Export { handle, offset, fd }),
+        (Exported::InThisProcess(_), _) => {
+            bail!(PeerLost, "the peer takes this process for its own")
+        }
+    };
     let import = |claim| {
-        let request = Parcel::new(&Request::Export(remote.loan.id), None)?;
-        let buffer = match peer.call(BackendKind::Ipc, request)?.open()? {
-            (Exported::Handle { handle, offset }, fd) => {
-                let export = Export { handle, offset, fd };
-                Buffer::import(device_at(user)?, export, &remote.info, Box::new(claim))?
-            }
-            (Exported::InThisProcess(key), _) => take_over(key)?,
+        let buffer = if is_this_process(peer) {
+            take_over(ask(0)?.0)?
+        } else {
+            Buffer::import(device_at(user)?, (fetch(0)?, &fetch), &remote.info, Box::new(claim))?
         };
         Ok(Mapped { user, buffer })
     };
@@ -63,9 +79,13 @@ pub(super) fn map(peer: &dyn PeerLink, local: Location, remote: &RemoteMemory) -
     Ok(mapped.context("the peer's memory cannot be mapped")?.buffer)
 }
 
-fn take_over(key: u64) -> Result<Buffer> {
+pub(super) fn is_this_process(peer: &dyn PeerLink) -> bool {
+    peer.pid() == Some(getpid())
+}
+
+fn take_over(exported: Exported) -> Result<Buffer> {
     let mut buffers = lock(&HANDED_OVER);
-    let index = buffers.iter().position(|(known, _)| *known == key);
+    let index = buffers.iter().position(|(known, _)| exported == Exported::InThisProcess(*known));
     index
         .and_then(|index| buffers.swap_remove(index).1.upgrade())
         .ok_or_else(|| error!(PeerLost, "the peer named a buffer that this process does not have"))

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Borrower, Connection, LaneSettings, LoanId, Parcel, PeerLink, Whereabouts};
-use crate::memory::{Result, bail};
+use crate::memory::{Location, Result, bail};
 
 pub(super) struct Ipc;
 
@@ -18,7 +18,8 @@ pub(super) struct Ipc;
 enum Request {
     /// Comes with the file of a notification ring.
     Listen,
-    Export(LoanId),
+    /// Asks for the allocation that holds a byte of a region, to be used by the device at `user`.
+    Export { loan: LoanId, offset: usize, user: Location },
 }
 
 impl Backend for Ipc {
@@ -29,7 +30,7 @@ impl Backend for Ipc {
                 "the peer at {theirs} is on another host or in another network namespace"
             );
         }
-        Ok(Box::new(connection::IpcConnection::open(peer, lane.gpu_copy)?))
+        Ok(Box::new(connection::IpcConnection::open(peer, lane.copy)?))
     }
 
     fn serve(&self, request: Parcel, from: Arc<dyn Borrower>) -> Result<Parcel> {
@@ -41,7 +42,9 @@ impl Backend for Ipc {
                 from.add_mailbox(Box::new(ring::Receiver::open(file)?));
                 Parcel::new(&(), None)
             }
-            (Request::Export(loan), _) => mapping::export(&from.loan(loan)?.buffer, from.pid()),
+            (Request::Export { loan, offset, user }, _) => {
+                mapping::export(&from.loan(loan)?.buffer, offset, user, from.pid())
+            }
         }
     }
 }

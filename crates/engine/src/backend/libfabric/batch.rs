@@ -9,7 +9,7 @@ use super::operations::{Operations, Purpose};
 use super::protocol::Lent;
 use super::sys::{IoVec, RmaIoVec};
 use crate::device::{Batch, Token};
-use crate::memory::{Descriptor, Op, Result};
+use crate::memory::{Blocks, Descriptor, Op, Result};
 
 /// No provider takes more in one operation.
 const MAX_BLOCKS: usize = 4;
@@ -28,11 +28,11 @@ pub(super) struct Ends {
 pub(super) struct RmaBatch {
     /// Its index in the lane.
     pub(super) rail: usize,
-    ends: Ends,
+    ends: Vec<Ends>,
     op: Op,
     blocks: Vec<Descriptor>,
-    /// The number of blocks in each operation.
-    operations: Vec<u8>,
+    /// The number of blocks in each operation, and the index of its ends.
+    operations: Vec<(u8, usize)>,
     method: Arc<str>,
 }
 
@@ -43,31 +43,33 @@ impl Batch for RmaBatch {
 }
 
 impl RmaBatch {
-    pub(super) fn new(
-        (rail, ends): (usize, Ends),
-        op: Op,
-        descriptors: &[Descriptor],
-        limits: Limits,
-        method: Arc<str>,
-    ) -> Self {
+    pub(super) fn new(rail: usize, op: Op, method: Arc<str>) -> Self {
+        Self { rail, ends: Vec::new(), op, blocks: Vec::new(), operations: Vec::new(), method }
+    }
+
+    pub(super) fn add(&mut self, ends: Ends, blocks: Blocks<'_>, limits: Limits) {
         let max_bytes = limits.operation_bytes.clamp(1, MAX_BYTES);
         let max_blocks = limits.operation_blocks.min(MAX_BLOCKS) as u8;
-        let (mut blocks, mut operations, mut bytes) = (Vec::new(), Vec::new(), 0);
-        for &Descriptor { local, remote, len } in descriptors {
+        let (these_ends, mut bytes) = (self.ends.len(), 0);
+        self.ends.push(ends);
+        for Descriptor { local, remote, len } in blocks.iter() {
             for done in (0..len).step_by(max_bytes) {
                 let len = max_bytes.min(len - done);
-                blocks.push(Descriptor { local: local + done, remote: remote + done, len });
+                self.blocks.push(Descriptor { local: local + done, remote: remote + done, len });
                 bytes += len;
-                match operations.last_mut() {
-                    Some(count) if *count < max_blocks && bytes <= max_bytes => *count += 1,
+                match self.operations.last_mut() {
+                    Some((count, ends))
+                        if *ends == these_ends && *count < max_blocks && bytes <= max_bytes =>
+                    {
+                        *count += 1
+                    }
                     _ => {
-                        operations.push(1);
+                        self.operations.push((1, these_ends));
                         bytes = len;
                     }
                 }
             }
         }
-        Self { rail, ends, op, blocks, operations, method }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -126,10 +128,10 @@ impl Running {
             // SAFETY: the caller of `push` keeps the batch alive.
             let batch = unsafe { posted.batch.as_ref() };
             let purpose = Purpose::Batch(self.first + self.started as u64);
-            for &count in &batch.operations[self.next_operation..] {
+            for &(count, ends) in &batch.operations[self.next_operation..] {
                 let blocks = &batch.blocks[self.next_block..][..count.into()];
                 // SAFETY: the caller of `push` keeps the regions alive, and the blocks lie in them.
-                if !unsafe { start(operations, purpose, batch.op, &batch.ends, blocks)? } {
+                if !unsafe { start(operations, purpose, batch.op, &batch.ends[ends], blocks)? } {
                     return Ok(());
                 }
                 posted.in_flight += 1;

@@ -9,9 +9,9 @@ use super::offer::Limits;
 use super::protocol::{Request, Wish};
 use super::rail::Rail;
 use super::selection::Selector;
-use crate::backend::{Connection, LocalMemory, Path, PeerLink, RemoteMemory, Settings};
+use crate::backend::{Connection, LocalMemory, Part, Path, PeerLink, RemoteMemory, Settings};
 use crate::device::{Batch, Submitted, Token};
-use crate::memory::{Context, Descriptor, Error, Location, Op, Result};
+use crate::memory::{Context, Error, Location, Op, Result};
 
 pub(super) struct FabricConnection {
     peer: Arc<dyn PeerLink>,
@@ -39,6 +39,10 @@ struct FabricPath {
 impl Path for FabricPath {
     fn reason(&self) -> &str {
         &self.reason
+    }
+
+    fn class(&self) -> usize {
+        self.rail
     }
 }
 
@@ -125,14 +129,13 @@ impl Connection for FabricConnection {
         }
     }
 
-    fn prepare(
-        &mut self,
-        path: &dyn Path,
-        op: Op,
-        descriptors: &[Descriptor],
-    ) -> Result<Box<dyn Batch>> {
-        let FabricPath { rail, ends, limits, method, .. } = path.downcast()?;
-        Ok(Box::new(RmaBatch::new((*rail, *ends), op, descriptors, *limits, method.clone())))
+    fn prepare(&mut self, op: Op, parts: &[Part<'_>]) -> Result<Box<dyn Batch>> {
+        let FabricPath { rail, limits, method, .. } = parts[0].path.downcast()?;
+        let mut batch = RmaBatch::new(*rail, op, method.clone());
+        for part in parts {
+            batch.add(part.path.downcast::<FabricPath>()?.ends, part.blocks, *limits);
+        }
+        Ok(Box::new(batch))
     }
 
     unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted> {

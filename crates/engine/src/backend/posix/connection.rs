@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use super::flight::Flight;
 use super::kernel::Operation;
-use crate::backend::{BackendKind, Connection, LocalMemory, Parcel, Path, PeerLink, RemoteMemory};
+use crate::backend::{
+    BackendKind, Connection, LocalMemory, Parcel, Part, Path, PeerLink, RemoteMemory,
+};
 use crate::device::{Batch, FileAccess, Submitted, Token};
 use crate::memory::{Descriptor, Location, Op, Result, bail};
 
@@ -67,20 +69,17 @@ impl Connection for PosixConnection {
         Ok(Box::new(FilePath { memory, file: file.as_raw_fd(), access }))
     }
 
-    fn prepare(
-        &mut self,
-        path: &dyn Path,
-        op: Op,
-        descriptors: &[Descriptor],
-    ) -> Result<Box<dyn Batch>> {
-        let &FilePath { memory, file, access } = path.downcast()?;
-        access.check(op, memory, descriptors)?;
-        let mut operations = Vec::with_capacity(descriptors.len());
-        for &(mut rest) in descriptors {
-            while rest.len > 0 {
-                let Descriptor { local, remote, len } = rest.split_off_front(MAX_OPERATION_LEN);
-                let (address, offset, len) = (memory + local, remote as u64, len as u32);
-                operations.push(Operation { op, file, address, offset, len });
+    fn prepare(&mut self, op: Op, parts: &[Part<'_>]) -> Result<Box<dyn Batch>> {
+        let mut operations = Vec::with_capacity(parts.iter().map(|part| part.blocks.count()).sum());
+        for part in parts {
+            let &FilePath { memory, file, access } = part.path.downcast()?;
+            access.check(op, memory, part.blocks)?;
+            for mut rest in part.blocks.iter() {
+                while rest.len > 0 {
+                    let Descriptor { local, remote, len } = rest.split_off_front(MAX_OPERATION_LEN);
+                    let (address, offset, len) = (memory + local, remote as u64, len as u32);
+                    operations.push(Operation { op, file, address, offset, len });
+                }
             }
         }
         Ok(Box::new(FileBatch { api: self.flight.api(), operations: operations.into() }))

@@ -1,10 +1,9 @@
 //! A transfer, worked out as the exact bytes to send and to expect on each connection.
 
-use std::ops::Range;
 use std::sync::atomic::AtomicU8;
 
 use super::flow::Piece;
-use super::frame::{self, MAX_RANGES};
+use super::frame::{self, LentRange, MAX_RANGES};
 use crate::backend::LoanId;
 use crate::device::Batch;
 use crate::memory::{Descriptor, Op};
@@ -14,6 +13,13 @@ const MIN_SHARE_BYTES: usize = 128 << 10;
 
 /// Where acknowledgements are received. Only their arrival matters.
 static SINK: AtomicU8 = AtomicU8::new(0);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Block {
+    pub(super) loan: LoanId,
+    /// The local side is an address, and the remote side an offset into the loan.
+    pub(super) ends: Descriptor,
+}
 
 pub(super) struct TcpBatch {
     pub(super) shares: Vec<Share>,
@@ -36,32 +42,25 @@ impl Batch for TcpBatch {
 }
 
 impl TcpBatch {
-    /// `local` is the address of the local region.
-    pub(super) fn new(
-        op: Op,
-        local: usize,
-        loan: LoanId,
-        descriptors: &[Descriptor],
-        connections: usize,
-    ) -> Self {
-        let share = |descriptors: Vec<Descriptor>| {
+    pub(super) fn new(op: Op, blocks: &[Block], connections: usize) -> Self {
+        let share = |blocks: Vec<Block>| {
             let mut share = Share::default();
-            descriptors.chunks(MAX_RANGES).for_each(|part| share.add_frame(op, local, loan, part));
+            blocks.chunks(MAX_RANGES).for_each(|part| share.add_frame(op, part));
             share
         };
-        Self { shares: divide(descriptors, connections).into_iter().map(share).collect() }
+        Self { shares: divide(blocks, connections).into_iter().map(share).collect() }
     }
 }
 
 impl Share {
-    fn add_frame(&mut self, op: Op, local: usize, loan: LoanId, descriptors: &[Descriptor]) {
-        let frame = frame::encode(op, loan, &runs(descriptors, |block| block.remote));
+    fn add_frame(&mut self, op: Op, blocks: &[Block]) {
+        let frame = frame::encode(op, &runs(blocks, remote_side));
         self.outgoing.push(Piece::to_send(&frame));
         self.frames.push(frame);
-        self.payload_bytes += descriptors.iter().map(|block| block.len as u64).sum::<u64>();
+        self.payload_bytes += blocks.iter().map(|block| block.ends.len as u64).sum::<u64>();
 
-        let payload = runs(descriptors, |block| local + block.local);
-        let payload = payload.iter().map(|run| Piece { address: run.start, len: run.len() });
+        let payload = runs(blocks, local_side);
+        let payload = payload.iter().map(|(_, run)| Piece { address: run.start, len: run.len() });
         match op {
             Op::Read => self.incoming.extend(payload),
             Op::Write => {
@@ -72,32 +71,42 @@ impl Share {
     }
 }
 
-/// One side of the descriptors. A stream lets each side join its neighbours by itself.
-fn runs(descriptors: &[Descriptor], start: impl Fn(&Descriptor) -> usize) -> Vec<Range<usize>> {
-    let mut runs: Vec<Range<usize>> = Vec::with_capacity(descriptors.len());
-    for block in descriptors {
+fn remote_side(block: &Block) -> (LoanId, usize) {
+    (block.loan, block.ends.remote)
+}
+
+/// Addresses are all of one kind, whatever the loan.
+fn local_side(block: &Block) -> (LoanId, usize) {
+    (0, block.ends.local)
+}
+
+/// One side of the blocks. A stream lets each side join its neighbours by itself.
+fn runs(blocks: &[Block], side: impl Fn(&Block) -> (LoanId, usize)) -> Vec<LentRange> {
+    let mut runs: Vec<LentRange> = Vec::with_capacity(blocks.len());
+    for block in blocks {
+        let (loan, start) = side(block);
         match runs.last_mut() {
-            Some(run) if run.end == start(block) => run.end += block.len,
-            _ => runs.push(start(block)..start(block) + block.len),
+            Some((last, run)) if *last == loan && run.end == start => run.end += block.ends.len,
+            _ => runs.push((loan, start..start + block.ends.len)),
         }
     }
     runs
 }
 
-/// Cuts the descriptors into at most `parts` lists of about as many bytes each.
-fn divide(descriptors: &[Descriptor], parts: usize) -> Vec<Vec<Descriptor>> {
-    let total = descriptors.iter().fold(0usize, |sum, block| sum.saturating_add(block.len));
+/// Cuts the blocks into at most `parts` lists of about as many bytes each.
+fn divide(blocks: &[Block], parts: usize) -> Vec<Vec<Block>> {
+    let total = blocks.iter().fold(0usize, |sum, block| sum.saturating_add(block.ends.len));
     let limit = total.div_ceil(parts.min(total / MIN_SHARE_BYTES).max(1));
     let (mut lists, mut room) = (Vec::<Vec<_>>::new(), 0);
-    for &(mut rest) in descriptors {
+    for &Block { loan, ends: mut rest } in blocks {
         while rest.len > 0 {
             if room == 0 {
                 lists.push(Vec::new());
                 room = limit;
             }
-            let (first, last) = (rest.split_off_front(room), lists.len() - 1);
-            room -= first.len;
-            lists[last].push(first);
+            let (ends, last) = (rest.split_off_front(room), lists.len() - 1);
+            room -= ends.len;
+            lists[last].push(Block { loan, ends });
         }
     }
     lists
@@ -117,13 +126,13 @@ mod tests {
             lengths in prop::collection::vec(1..3 * MIN_SHARE_BYTES, 1..12),
             parts in 1..6usize,
         ) {
-            let apart = |(index, len): (usize, usize)| Descriptor { local: index << 24, remote: index << 25, len };
+            let apart = |(index, len): (usize, usize)| Block { loan: index as LoanId / 3, ends: Descriptor { local: index << 24, remote: index << 25, len } };
             let descriptors: Vec<_> = lengths.into_iter().enumerate().map(apart).collect();
             let lists = divide(&descriptors, parts);
-            let sizes: Vec<usize> = lists.iter().map(|list| list.iter().map(|block| block.len).sum()).collect();
+            let sizes: Vec<usize> = lists.iter().map(|list| list.iter().map(|block| block.ends.len).sum()).collect();
             prop_assert_eq!(lists.len(), (sizes.iter().sum::<usize>() / MIN_SHARE_BYTES).clamp(1, parts));
             prop_assert!(sizes.iter().all(|size| size.abs_diff(sizes[0]) < parts));
-            for side in [|block: &Descriptor| block.local, |block: &Descriptor| block.remote] {
+            for side in [local_side, remote_side] {
                 prop_assert_eq!(runs(&lists.concat(), side), runs(&descriptors, side));
             }
         }

@@ -9,11 +9,12 @@ use std::time::Duration;
 
 use rustix::net::sockopt;
 
-use super::batch::{Share, TcpBatch};
+use super::batch::{Block, Share, TcpBatch};
 use super::flow::Flow;
 use super::{LaneKey, Request, Tcp, notifications};
 use crate::backend::{
-    BackendKind, Connection, LoanId, LocalMemory, Parcel, Path, PeerLink, RemoteMemory, Traffic,
+    BackendKind, Connection, LoanId, LocalMemory, Parcel, Part, Path, PeerLink, RemoteMemory,
+    Traffic,
 };
 use crate::device::{Batch, Submitted, Token};
 use crate::memory::{Backoff, Descriptor, Location, Op, Result, bail, error, random};
@@ -123,14 +124,14 @@ impl Connection for TcpConnection {
         Ok(Box::new(TcpPath { reason, local: local.buffer.address(), loan: remote.loan.id }))
     }
 
-    fn prepare(
-        &mut self,
-        path: &dyn Path,
-        op: Op,
-        descriptors: &[Descriptor],
-    ) -> Result<Box<dyn Batch>> {
-        let &TcpPath { local, loan, .. } = path.downcast()?;
-        let batch = TcpBatch::new(op, local, loan, descriptors, self.streams.len());
+    fn prepare(&mut self, op: Op, parts: &[Part<'_>]) -> Result<Box<dyn Batch>> {
+        let mut blocks = Vec::with_capacity(parts.iter().map(|part| part.blocks.count()).sum());
+        for part in parts {
+            let &TcpPath { local, loan, .. } = part.path.downcast()?;
+            let at_address = |block: Descriptor| Descriptor { local: local + block.local, ..block };
+            blocks.extend(part.blocks.iter().map(|block| Block { loan, ends: at_address(block) }));
+        }
+        let batch = TcpBatch::new(op, &blocks, self.streams.len());
         let pieces =
             batch.shares.iter().map(|share| share.outgoing.len().max(share.incoming.len()));
         // Room for two, so that the next post can queue behind one that runs.
@@ -162,7 +163,7 @@ impl Connection for TcpConnection {
                 payload_bytes: share.payload_bytes,
                 token: (index + 1 == shares.len()).then_some(token),
             });
-            // SAFETY: the caller keeps every posted batch, and its local region, alive.
+            // SAFETY: the caller keeps every posted batch, and its local regions, alive.
             blame(&*self.peer, unsafe { outgoing.send(socket.as_fd()) })?;
         }
         self.next_stream = self.stream_for(shares.len());

@@ -15,7 +15,7 @@ use super::skew;
 use super::sys::{self, Handle, MemoryType, RequestParam};
 use super::transports::Transports;
 use super::worker::Worker;
-use crate::backend::{Connection, Loan, LoanId, LocalMemory, Path, PeerLink, RemoteMemory};
+use crate::backend::{Connection, Loan, LoanId, LocalMemory, Part, Path, PeerLink, RemoteMemory};
 use crate::device::{Batch, Submitted, Token};
 use crate::memory::{Context, Descriptor, ErrorKind, Op, Result, error};
 
@@ -55,7 +55,6 @@ struct Ends {
     memh: Handle,
     memory_type: MemoryType,
     remote: Target,
-    method: &'static str,
     avoids_skew: bool,
 }
 
@@ -71,14 +70,15 @@ impl Path for UcxPath {
 }
 
 struct UcxBatch {
-    ends: Ends,
     op: Op,
-    descriptors: Box<[Descriptor]>,
+    /// None is without a block.
+    parts: Vec<(Ends, Box<[Descriptor]>)>,
+    method: &'static str,
 }
 
 impl Batch for UcxBatch {
     fn method(&self) -> &'static str {
-        self.ends.method
+        self.method
     }
 }
 
@@ -131,46 +131,51 @@ impl Connection for UcxConnection {
         let avoids_skew = method == "tcp" && skew::processor_is_affected();
         let ends = self.registry.with_mapping(local, |mapping| {
             let &Mapping { address: local, handle: memh, memory_type, .. } = mapping;
-            Ok(Ends { local, memh, memory_type, remote, method, avoids_skew })
+            Ok(Ends { local, memh, memory_type, remote, avoids_skew })
         })?;
         let reason = format!("{} chose {}", self.endpoint.worker.ucp.version, self.transports);
         Ok(Box::new(UcxPath { ends, reason }))
     }
 
-    fn prepare(
-        &mut self,
-        path: &dyn Path,
-        op: Op,
-        descriptors: &[Descriptor],
-    ) -> Result<Box<dyn Batch>> {
-        let ends = path.downcast::<UcxPath>()?.ends;
-        let descriptors = if ends.avoids_skew && op == Op::Write {
-            descriptors.iter().flat_map(|&block| skew::puts(ends.local, block)).collect()
-        } else {
-            descriptors.into()
+    fn prepare(&mut self, op: Op, parts: &[Part<'_>]) -> Result<Box<dyn Batch>> {
+        let part = |&Part { path, blocks }: &Part<'_>| {
+            let ends = path.downcast::<UcxPath>()?.ends;
+            let descriptors = if ends.avoids_skew && op == Op::Write {
+                blocks.iter().flat_map(|block| skew::puts(ends.local, block)).collect()
+            } else {
+                blocks.iter().collect()
+            };
+            Ok((ends, descriptors))
         };
-        Ok(Box::new(UcxBatch { ends, op, descriptors }))
+        let parts = parts.iter().filter(|part| part.blocks.count() > 0).map(part);
+        Ok(Box::new(UcxBatch {
+            op,
+            parts: parts.collect::<Result<_>>()?,
+            method: self.transports.method(),
+        }))
     }
 
     unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted> {
-        let &UcxBatch { ends, op, ref descriptors } = batch.downcast()?;
-        if descriptors.is_empty() {
+        let &UcxBatch { op, ref parts, .. } = batch.downcast()?;
+        if parts.is_empty() {
             return Ok(Submitted::Done);
         }
         if self.requests.len() >= MAX_REQUESTS {
             return Ok(Submitted::Full);
         }
-        let param = RequestParam {
-            op_attr_mask: sys::UCP_OP_ATTR_FIELD_MEMORY_TYPE | sys::UCP_OP_ATTR_FIELD_MEMH,
-            memory_type: ends.memory_type,
-            memh: ends.memh,
-            ..Default::default()
-        };
-        for &Descriptor { local, remote, len } in descriptors {
-            let (local, remote) = (ends.local + local, (ends.remote, remote));
-            // SAFETY: the ranges lie within the regions, which the caller keeps alive.
-            let request = unsafe { self.endpoint.transfer(op, local, remote, len, &param)? };
-            self.requests.extend(request.map(|request| (Some(request), None)));
+        for (ends, descriptors) in parts {
+            let param = RequestParam {
+                op_attr_mask: sys::UCP_OP_ATTR_FIELD_MEMORY_TYPE | sys::UCP_OP_ATTR_FIELD_MEMH,
+                memory_type: ends.memory_type,
+                memh: ends.memh,
+                ..Default::default()
+            };
+            for &Descriptor { local, remote, len } in descriptors {
+                let (local, remote) = (ends.local + local, (ends.remote, remote));
+                // SAFETY: the ranges lie within the regions, which the caller keeps alive.
+                let request = unsafe { self.endpoint.transfer(op, local, remote, len, &param)? };
+                self.requests.extend(request.map(|request| (Some(request), None)));
+            }
         }
         let flush = if op == Op::Write { self.endpoint.flush()? } else { None };
         self.requests.push_back((flush, Some(token)));

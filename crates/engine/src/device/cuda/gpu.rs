@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ffi::c_int;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::driver::{Driver, call};
@@ -12,7 +13,7 @@ use super::pin;
 use super::queue::CudaQueue;
 use super::sys::{self, Handle, Ordinal};
 use crate::device::{
-    AllocOptions, Device, DeviceInfo, Export, GpuCopy, Memory, PeerAnswer, Queue, Reach,
+    AllocOptions, CopyOptions, Device, DeviceInfo, Export, Memory, PeerAnswer, Queue, Reach,
 };
 use crate::loader::c_text;
 use crate::memory::{DeviceId, Location, Result, TryOnce, Vendor, bail};
@@ -80,6 +81,30 @@ impl Gpu {
         let known =
             unsafe { call!(self.driver, cuDeviceGetAttribute(&mut value, which, self.ordinal)) };
         known.ok().map(|()| value)
+    }
+
+    /// What the driver knows of an address, or zero. Unlike the call for a single attribute, this one
+    /// never fails, which would be an error in the application's compute-sanitizer.
+    pub(super) fn pointer_attribute(
+        &self,
+        _: &Current,
+        which: c_int,
+        address: usize,
+    ) -> Result<u64> {
+        let mut value = 0u64;
+        let place = (&raw mut value).cast();
+        // SAFETY: the call looks the address up without following it, and stores one integer of at
+        // most eight bytes. Every host of a CUDA device is little-endian.
+        unsafe { call!(self.driver, cuPointerGetAttributes(1, &which, &place, address))? };
+        Ok(value)
+    }
+
+    /// The addresses of the allocation, or of the one VMM mapping, that holds `address`.
+    pub(super) fn allocation_at(&self, _: &Current, address: usize) -> Result<Range<usize>> {
+        let (mut base, mut len) = (0, 0);
+        // SAFETY: the call stores two integers.
+        unsafe { call!(self.driver, cuMemGetAddressRange_v2(&mut base, &mut len, address))? };
+        Ok(base..base + len)
     }
 
     fn context(&self) -> Result<Handle> {
@@ -155,6 +180,18 @@ impl Device for Gpu {
         Ok(Box::new(CudaMemory::import(self, export, len)?))
     }
 
+    fn import_pieces(
+        &'static self,
+        first: Export,
+        len: usize,
+        rest: &dyn Fn(usize) -> Result<Export>,
+    ) -> Result<Box<dyn Memory>> {
+        if first.fd.is_none() {
+            return self.import(first, len);
+        }
+        Ok(Box::new(CudaMemory::import_virtual(self, first, len, rest)?))
+    }
+
     unsafe fn reach(&'static self, memory: &dyn Memory, at: Location, len: usize) -> Result<Reach> {
         if at == Location::Host {
             // SAFETY: the caller keeps the memory alive for as long as the result.
@@ -180,8 +217,8 @@ impl Device for Gpu {
         Ok(PeerAnswer { access: access == 1, atomics, fabric: None })
     }
 
-    fn queue(&'static self, gpu_copy: GpuCopy) -> Result<Box<dyn Queue>> {
-        Ok(Box::new(CudaQueue::open(self, gpu_copy)?))
+    fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(CudaQueue::open(self, options)?))
     }
 }
 

@@ -2,16 +2,13 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Arc;
 
 use super::driver::{Driver, call};
-use super::entries::{Format, Survey};
 use super::gpu::Current;
-use super::lists::{List, ListPool};
+use super::lists::List;
 use super::sys::Handle;
-use super::tiling::{Shape, Tiling};
-use crate::device::Copies;
-use crate::memory::{Context, Result, bail};
+use crate::device::scatter::{Grid, Scatter};
+use crate::memory::{Context, Result};
 
 const PTX: &str = concat!(include_str!("copy.ptx"), "\0");
 
@@ -22,65 +19,16 @@ pub(super) struct CopyKernel {
 }
 
 pub(super) struct KernelBatch {
-    /// What the entries' offsets count from.
-    from: usize,
-    to: usize,
-    entries: Entries,
-    pub(super) shape: Shape,
-    pub(super) thread_blocks: u32,
-    threads: u32,
-    tiles_per_entry: u32,
+    pub(super) scatter: Scatter<List>,
+    pub(super) grid: Grid,
 }
 
-enum Entries {
-    /// A block that starts at `from` and `to` travels in the kernel's parameters.
-    One {
-        len: usize,
-    },
-    Many(List),
-}
-
-/// How a launch tells the host that it is done. All zero if it need not.
-#[derive(Clone, Copy, Default)]
+/// How a launch tells the host that it is done.
+#[derive(Clone, Copy)]
 pub(super) struct Signal {
     pub(super) arrivals: usize,
     pub(super) flag: usize,
     pub(super) sequence: u32,
-}
-
-impl KernelBatch {
-    /// `copies` must not be empty.
-    pub(super) fn new(copies: Copies<'_>, lists: &Arc<ListPool>) -> Result<Self> {
-        let Copies { op, mut local, mut remote, descriptors: blocks, .. } = copies;
-        let (mut entries, shape) = if let [only] = blocks {
-            (local, remote) = (local + only.local, remote + only.remote);
-            (Entries::One { len: only.len }, Survey::of(blocks).shape())
-        } else {
-            let list = lists.store(op, blocks)?;
-            let shape = list.survey.shape();
-            (Entries::Many(list), shape)
-        };
-        let tiling = Tiling::of(shape);
-        // Cutting at most doubles the list.
-        let mut count = shape.count * (1 + usize::from(tiling.needs_cutting));
-        if count.saturating_mul(tiling.tiles_per_entry) > i32::MAX as usize {
-            bail!(InvalidInput, "the transfer is too large for one kernel launch; split it");
-        }
-        if tiling.needs_cutting {
-            let pieces: Vec<_> = blocks.iter().flat_map(|&block| tiling.cut(block)).collect();
-            (entries, count) = (Entries::Many(lists.store(op, &pieces)?), pieces.len());
-        }
-        let (from, to) = op.source_and_destination(local, remote);
-        Ok(Self {
-            from,
-            to,
-            entries,
-            shape,
-            thread_blocks: (count * tiling.tiles_per_entry) as u32,
-            threads: tiling.threads as u32,
-            tiles_per_entry: tiling.tiles_per_entry as u32,
-        })
-    }
 }
 
 impl CopyKernel {
@@ -106,29 +54,27 @@ impl CopyKernel {
         batch: &KernelBatch,
         signal: Signal,
     ) -> Result<()> {
-        let ((list, keep), only_len, unit) = match &batch.entries {
-            Entries::One { len } => ((0, 0), *len, 0u64),
-            Entries::Many(list) => match list.survey.format() {
-                Format::Wide => (list.source_and_keep(), 0, 0),
-                Format::Packed { unit_bits } => (list.source_and_keep(), 0, 1 << unit_bits),
-            },
-        };
+        let KernelBatch { scatter, grid: Grid { groups, threads, paced } } = batch;
+        let (list, keep) = scatter.list.as_ref().map_or((0, 0), List::source_and_keep);
+        let paced = u32::from(*paced);
         fn parameter<T>(value: &T) -> *mut c_void {
             ptr::from_ref(value).cast_mut().cast()
         }
         let mut parameters = [
             parameter(&list),
-            parameter(&batch.from),
-            parameter(&batch.to),
-            parameter(&only_len),
-            parameter(&unit),
+            parameter(&scatter.from),
+            parameter(&scatter.to),
+            parameter(&scatter.len),
+            parameter(&scatter.unit),
             parameter(&keep),
             parameter(&signal.arrivals),
             parameter(&signal.flag),
             parameter(&signal.sequence),
-            parameter(&batch.tiles_per_entry),
+            parameter(&scatter.tiles_per_entry),
+            parameter(&scatter.tiles),
+            parameter(&paced),
         ];
-        let (grid, block) = (batch.thread_blocks, batch.threads);
+        let (grid, block) = (*groups, *threads);
         let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the parameters match those of copy.ptx in order and size, and the call only reads
         // them. The caller keeps alive what they point to.
@@ -150,7 +96,7 @@ impl CopyKernel {
                 )
             )?;
         }
-        if let Entries::Many(list) = &batch.entries {
+        if let Some(list) = &scatter.list {
             list.mark_launched();
         }
         Ok(())

@@ -7,16 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{ptr, slice};
 
-use super::entries::{Format, Survey};
 use super::gpu::Gpu;
 use super::scratch::{Addresses, Scratch};
-use crate::memory::{Descriptor, Op, Result, lock};
+use crate::memory::{Result, lock};
 
 /// Pinning is slow, so small lists are cut from slabs of this size.
 const SLAB_BYTES: usize = 1 << 20;
-
-/// How many blocks a list's format is guessed from.
-const SAMPLE: usize = 16;
 
 /// One queue's lists. Space is reused, and returned to the driver when the last list is gone.
 pub(super) struct ListPool {
@@ -36,7 +32,6 @@ pub(super) struct List {
     place: Addresses,
     size_class: usize,
     on_device: AtomicBool,
-    pub(super) survey: Survey,
 }
 
 impl ListPool {
@@ -44,33 +39,10 @@ impl ListPool {
         Arc::new(Self { gpu, space: Mutex::default() })
     }
 
-    /// Stores an entry for each of `blocks`, of which there must be one.
-    pub(super) fn store(self: &Arc<Self>, op: Op, blocks: &[Descriptor]) -> Result<List> {
-        let guess = Survey::of(&blocks[..blocks.len().min(SAMPLE)]).format();
-        let list = self.store_as(guess, op, blocks)?;
-        match list.survey.format() {
-            needed if needed == guess => Ok(list),
-            needed => self.store_as(needed, op, blocks),
-        }
-    }
-
-    fn store_as(self: &Arc<Self>, format: Format, op: Op, blocks: &[Descriptor]) -> Result<List> {
-        let words = blocks.len() * format.words_per_entry();
+    pub(super) fn allocate(self: &Arc<Self>, words: usize) -> Result<List> {
         let size_class = words.next_power_of_two().ilog2() as usize;
         let place = self.take(size_class)?;
-        // SAFETY: the place is ours alone, aligned and large enough, and the driver's pages always
-        // hold some value.
-        let list = unsafe {
-            slice::from_raw_parts_mut(ptr::with_exposed_provenance_mut(place.host), words)
-        };
-        let survey = format.write(op, blocks, list);
-        Ok(List {
-            pool: self.clone(),
-            place,
-            size_class,
-            on_device: AtomicBool::new(false),
-            survey,
-        })
+        Ok(List { pool: self.clone(), place, size_class, on_device: AtomicBool::new(false) })
     }
 
     fn take(&self, size_class: usize) -> Result<Addresses> {
@@ -88,6 +60,15 @@ impl ListPool {
         space.free[size_class].extend((1..count).rev().map(|index| first.at(index * bytes)));
         space.slabs.push(slab);
         Ok(first)
+    }
+}
+
+impl AsMut<[u64]> for List {
+    fn as_mut(&mut self) -> &mut [u64] {
+        let start = ptr::with_exposed_provenance_mut(self.place.host);
+        // SAFETY: the place is this list's alone, aligned and that large, and the driver's pages
+        // always hold some value.
+        unsafe { slice::from_raw_parts_mut(start, 1 << self.size_class) }
     }
 }
 

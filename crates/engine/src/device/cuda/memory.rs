@@ -6,7 +6,7 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use super::driver::call;
 use super::gpu::{Current, Gpu};
 use super::sys::{self, IpcHandle};
-use super::vmm::VirtualMapping;
+use super::vmm::{self, VirtualMapping};
 use crate::device::{Export, Memory};
 use crate::memory::{Result, bail};
 
@@ -24,14 +24,22 @@ enum Origin {
     Allocated,
     Adopted,
     Imported { base: usize },
-    Virtual(VirtualMapping),
+    Virtual { _mapping: VirtualMapping },
+}
+
+/// How the driver lets other processes and devices map memory.
+enum Sharing {
+    /// By an IPC handle, or by peer access between two contexts.
+    Classic,
+    /// By a descriptor for each allocation, or by a grant for each range.
+    Virtual,
 }
 
 impl CudaMemory {
     pub(super) fn allocate(gpu: &'static Gpu, len: usize, vmm: bool) -> Result<Self> {
         let current = gpu.enter()?;
         if vmm {
-            return Ok(Self::mapped(gpu, VirtualMapping::create(gpu, &current, len)?, len));
+            return Ok(Self::mapped(gpu, VirtualMapping::create(gpu, &current, len)?, 0, len));
         }
         let mut address = 0;
         // SAFETY: the call stores one address.
@@ -47,10 +55,6 @@ impl CudaMemory {
 
     pub(super) fn import(gpu: &'static Gpu, export: Export, len: usize) -> Result<Self> {
         let current = gpu.enter()?;
-        if let Some(fd) = &export.fd {
-            let mapping = VirtualMapping::import(gpu, &current, fd, &export.handle, len)?;
-            return Ok(Self::mapped(gpu, mapping, len));
-        }
         let Ok(handle) = export.handle[..].try_into().map(IpcHandle) else {
             bail!(PeerLost, "the peer sent a malformed CUDA IPC handle");
         };
@@ -58,29 +62,56 @@ impl CudaMemory {
         // SAFETY: the call stores one address, and checks the handle.
         unsafe { call!(gpu.driver, cuIpcOpenMemHandle_v2(&mut base, handle, flags))? };
         let mut memory = Self { gpu, address: base, len, origin: Origin::Imported { base } };
-        memory.address = export.address_in(memory.allocation(&current)?, len)?;
+        let allocation = gpu.allocation_at(&current, base)?;
+        memory.address = export.address_in((allocation.start, allocation.len()), len)?;
         Ok(memory)
     }
 
-    /// The start and length of the allocation that holds the memory.
-    fn allocation(&self, _: &Current) -> Result<(usize, usize)> {
-        let (mut base, mut len) = (0, 0);
-        // SAFETY: the call stores two integers.
-        unsafe {
-            call!(self.gpu.driver, cuMemGetAddressRange_v2(&mut base, &mut len, self.address))?
-        };
-        Ok((base, len))
+    pub(super) fn import_virtual(
+        gpu: &'static Gpu,
+        first: Export,
+        len: usize,
+        rest: &dyn Fn(usize) -> Result<Export>,
+    ) -> Result<Self> {
+        let offset = first.offset;
+        Ok(Self::mapped(gpu, VirtualMapping::import(gpu, first, len, rest)?, offset, len))
     }
 
-    fn mapped(gpu: &'static Gpu, mapping: VirtualMapping, len: usize) -> Self {
-        Self { gpu, address: mapping.address(), len, origin: Origin::Virtual(mapping) }
+    fn mapped(gpu: &'static Gpu, mapping: VirtualMapping, offset: usize, len: usize) -> Self {
+        let address = mapping.address() + offset;
+        Self { gpu, address, len, origin: Origin::Virtual { _mapping: mapping } }
+    }
+
+    fn sharing(&self, current: &Current) -> Result<Sharing> {
+        let is = |which| self.gpu.pointer_attribute(current, which, self.address).map(|it| it != 0);
+        match self.origin {
+            Origin::Allocated | Origin::Imported { .. } => Ok(Sharing::Classic),
+            Origin::Virtual { .. } => Ok(Sharing::Virtual),
+            Origin::Adopted if is(sys::POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE)? => {
+                Ok(Sharing::Classic)
+            }
+            Origin::Adopted if is(sys::POINTER_ATTRIBUTE_IS_MANAGED)? => {
+                bail!(Unavailable, "CUDA cannot share managed memory; allocate with cudaMalloc")
+            }
+            Origin::Adopted if is(sys::POINTER_ATTRIBUTE_MEMPOOL_HANDLE)? => bail!(
+                Unavailable,
+                "the memory is from a stream-ordered pool, such as cudaMallocAsync's; allocate \
+                 with cudaMalloc, or with PyTorch's native allocator"
+            ),
+            Origin::Adopted => Ok(Sharing::Virtual),
+        }
     }
 
     /// Lets another GPU of this process access the memory.
     pub(super) fn open_to(&self, user: &Gpu) -> Result<()> {
-        match &self.origin {
-            Origin::Virtual(mapping) => mapping.grant(user, &user.enter()?),
-            _ => user.enable_peer_access(self.gpu),
+        let current = self.gpu.enter()?;
+        match self.sharing(&current)? {
+            Sharing::Classic => user.enable_peer_access(self.gpu),
+            Sharing::Virtual => {
+                let first = self.gpu.allocation_at(&current, self.address)?;
+                let last = self.gpu.allocation_at(&current, self.address + self.len - 1)?;
+                vmm::grant(user, &user.enter()?, first.start..last.end)
+            }
         }
     }
 }
@@ -115,13 +146,21 @@ impl Memory for CudaMemory {
 
     fn export(&self) -> Result<Export> {
         let (driver, current) = (self.gpu.driver, self.gpu.enter()?);
-        if let Origin::Virtual(mapping) = &self.origin {
-            return mapping.export(&current);
+        if let Sharing::Virtual = self.sharing(&current)? {
+            return self.export_piece(0);
         }
-        let ((base, _), mut handle) = (self.allocation(&current)?, IpcHandle([0; 64]));
+        let allocation = self.gpu.allocation_at(&current, self.address)?;
+        if allocation.end - self.address < self.len {
+            bail!(Unavailable, "the buffer spans several allocations; register each by itself");
+        }
+        let mut handle = IpcHandle([0; 64]);
         // SAFETY: the call stores one handle.
-        unsafe { call!(driver, cuIpcGetMemHandle(&mut handle, base))? };
-        Ok(Export { handle: handle.0.into(), offset: self.address - base, fd: None })
+        unsafe { call!(driver, cuIpcGetMemHandle(&mut handle, allocation.start))? };
+        Ok(Export { handle: handle.0.into(), offset: self.address - allocation.start, fd: None })
+    }
+
+    fn export_piece(&self, offset: usize) -> Result<Export> {
+        vmm::export(self.gpu, &self.gpu.enter()?, self.address + offset)
     }
 
     fn dma_buf(&self) -> Result<(OwnedFd, usize)> {
@@ -154,7 +193,7 @@ impl Drop for CudaMemory {
                 // SAFETY: this value opened the mapping, and no work uses it any more.
                 self.gpu.release(|api| unsafe { (api.cuIpcCloseMemHandle)(base) });
             }
-            Origin::Adopted | Origin::Virtual(_) => {}
+            Origin::Adopted | Origin::Virtual { .. } => {}
         }
     }
 }

@@ -1,7 +1,7 @@
 //! NVIDIA GPUs, through the driver API.
 
 mod driver;
-mod entries;
+mod engines;
 mod gpu;
 mod kernel;
 mod lists;
@@ -12,7 +12,6 @@ mod scratch;
 mod sys;
 #[cfg(test)]
 mod tests;
-mod tiling;
 mod vmm;
 
 use super::Provider;

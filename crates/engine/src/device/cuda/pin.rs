@@ -1,6 +1,5 @@
 //! The driver's calls for pinning host memory.
 
-use std::ffi::c_uint;
 use std::ptr;
 
 use super::driver::call;
@@ -26,12 +25,9 @@ impl Pinner for Gpu {
     }
 
     fn pinned_address(&self, host_address: usize) -> Result<usize> {
-        // Asked first, since a call that fails is an error in the application's compute-sanitizer.
-        let (current, mut kind) = (self.enter()?, 0 as c_uint);
-        let (which, value) = (sys::POINTER_ATTRIBUTE_MEMORY_TYPE, (&raw mut kind).cast());
-        // SAFETY: the call looks the address up without following it, and stores one integer.
-        unsafe { call!(self.driver, cuPointerGetAttributes(1, &which, &value, host_address))? };
-        if kind == 0 {
+        let current = self.enter()?;
+        if self.pointer_attribute(&current, sys::POINTER_ATTRIBUTE_MEMORY_TYPE, host_address)? == 0
+        {
             bail!(Unavailable, "the host memory is not pinned");
         }
         device_address(self, &current, host_address)

@@ -6,26 +6,25 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::driver::call;
+use super::engines::{self, EngineBatch};
 use super::gpu::{Current, Gpu};
 use super::kernel::{CopyKernel, KernelBatch, Signal};
-use super::lists::ListPool;
+use super::lists::{List, ListPool};
 use super::scratch::Scratch;
 use super::sys::{self, Handle};
-use crate::device::{Batch, BlockCopy, Copies, GpuCopy, Queue, Submitted};
+use crate::device::scatter::{Grid, Scatter};
+use crate::device::{Batch, Copies, CopyOptions, GpuCopy, Link, Queue, Submitted};
 use crate::memory::{Result, bail};
 
 /// Well below the depth at which the driver makes a launch block.
 const MAX_RUNNING: usize = 256;
-/// The kernel's own flag is seen 1.5 µs sooner than an event, but costs an atomic operation for
-/// each thread block. Beyond this many the event wins.
-const MAX_THREAD_BLOCKS_FOR_FLAG: u32 = 4096;
 /// A failed kernel never raises its flag, so the driver is asked after this many looks in vain.
 const LOOKS_PER_QUERY: u32 = 256;
 
 pub(super) struct CudaQueue {
     gpu: &'static Gpu,
     stream: Handle,
-    gpu_copy: GpuCopy,
+    options: CopyOptions,
     /// `None` if only the driver's copy calls are used.
     launcher: Option<Launcher>,
     caveat: Option<String>,
@@ -43,12 +42,13 @@ struct Launcher {
 }
 
 enum Completion {
+    /// The kernel's own, which is seen 1.5 µs sooner than an event.
     Flag(u32),
     Event(Handle),
 }
 
 enum CudaBatch {
-    Engine(Box<[BlockCopy]>),
+    Engine(EngineBatch),
     Kernel(KernelBatch),
 }
 
@@ -91,8 +91,8 @@ impl Launcher {
 }
 
 impl CudaQueue {
-    pub(super) fn open(gpu: &'static Gpu, gpu_copy: GpuCopy) -> Result<Self> {
-        let current = gpu.enter()?;
+    pub(super) fn open(gpu: &'static Gpu, options: CopyOptions) -> Result<Self> {
+        let (current, gpu_copy) = (gpu.enter()?, options.gpu_copy);
         let (launcher, caveat) = match (gpu_copy != GpuCopy::Engine).then(|| gpu.kernel(&current)) {
             None => (None, None),
             // A GPU that is too old for the kernel still has its copy engines.
@@ -104,7 +104,7 @@ impl CudaQueue {
         Ok(Self {
             gpu,
             stream: gpu.create_stream(&current)?,
-            gpu_copy,
+            options,
             launcher,
             caveat,
             running: VecDeque::with_capacity(MAX_RUNNING),
@@ -113,14 +113,12 @@ impl CudaQueue {
         })
     }
 
-    /// # Safety
-    /// The memory must stay alive until the stream has copied it.
-    unsafe fn enqueue(&self, _: &Current, copies: impl Iterator<Item = BlockCopy>) -> Result<()> {
-        for BlockCopy { from, to, len } in copies {
-            // SAFETY: the caller keeps both ranges alive.
-            unsafe { call!(self.gpu.driver, cuMemcpyAsync(to, from, len, self.stream))? };
-        }
-        Ok(())
+    fn takes_kernel(&self, scatter: &Scatter<List>, link: Link) -> bool {
+        // Within a card the driver's own copy is a kernel too, which takes every unit.
+        let only_ours_obeys = link == Link::Within && self.options.gpu_units.is_some();
+        self.options.gpu_copy == GpuCopy::Kernel
+            || only_ours_obeys
+            || scatter.shape.favours_kernel(link, engines::has_batch_call(self.gpu))
     }
 
     fn record_event(&mut self, _: &Current) -> Result<Completion> {
@@ -167,13 +165,14 @@ impl Queue for CudaQueue {
     }
 
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
-        if let Some(launcher) = self.launcher.as_ref().filter(|_| !copies.descriptors.is_empty()) {
-            let batch = KernelBatch::new(copies, &launcher.lists)?;
-            if self.gpu_copy == GpuCopy::Kernel || batch.shape.favours_kernel(copies.link) {
-                return Ok(Box::new(CudaBatch::Kernel(batch)));
+        if let Some(launcher) = self.launcher.as_ref().filter(|_| copies.count() > 0) {
+            let scatter = Scatter::new(copies, |words| launcher.lists.allocate(words))?;
+            if self.takes_kernel(&scatter, copies.link) {
+                let grid = Grid::of(&scatter, copies.link, self.options.gpu_units);
+                return Ok(Box::new(CudaBatch::Kernel(KernelBatch { scatter, grid })));
             }
         }
-        Ok(Box::new(CudaBatch::Engine(copies.iter().collect())))
+        Ok(Box::new(CudaBatch::Engine(EngineBatch::new(copies))))
     }
 
     unsafe fn submit(&mut self, batch: &dyn Batch) -> Result<Submitted> {
@@ -183,20 +182,15 @@ impl Queue for CudaQueue {
         let current = self.gpu.enter()?;
         let completion = match (batch.downcast()?, &mut self.launcher) {
             (CudaBatch::Kernel(batch), Some(launcher)) => {
-                let flagged = batch.thread_blocks <= MAX_THREAD_BLOCKS_FOR_FLAG;
-                let signal = if flagged { launcher.next_signal() } else { Signal::default() };
+                let signal = launcher.next_signal();
                 // SAFETY: the caller keeps the batch and its memory alive, and this queue made it.
                 // The signal is freed only after the stream has been waited for.
                 unsafe { launcher.kernel.launch(&current, self.stream, batch, signal)? };
-                if flagged {
-                    Completion::Flag(signal.sequence)
-                } else {
-                    self.record_event(&current)?
-                }
+                Completion::Flag(signal.sequence)
             }
             (CudaBatch::Engine(copies), _) => {
                 // SAFETY: the caller keeps the memory alive.
-                unsafe { self.enqueue(&current, copies.iter().copied())? };
+                unsafe { copies.enqueue(self.gpu, &current, self.stream)? };
                 self.record_event(&current)?
             }
             (CudaBatch::Kernel(_), None) => {
@@ -223,7 +217,7 @@ impl Queue for CudaQueue {
         let current = self.gpu.enter()?;
         // SAFETY: the memory outlives this call, which waits even if only some copies started.
         unsafe {
-            let enqueued = self.enqueue(&current, copies.iter());
+            let enqueued = engines::enqueue_each(self.gpu, &current, self.stream, copies.iter());
             enqueued.and(call!(self.gpu.driver, cuStreamSynchronize(self.stream)))
         }
     }

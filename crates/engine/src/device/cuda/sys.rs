@@ -35,6 +35,11 @@ pub(super) const MEMHOSTREGISTER_PORTABLE: c_uint = 1;
 pub(super) const MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
 pub(super) const MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
 pub(super) const POINTER_ATTRIBUTE_MEMORY_TYPE: c_int = 2;
+pub(super) const POINTER_ATTRIBUTE_IS_MANAGED: c_int = 8;
+pub(super) const POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: c_int = 10;
+pub(super) const POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: c_int = 14;
+pub(super) const POINTER_ATTRIBUTE_MEMPOOL_HANDLE: c_int = 17;
+pub(super) const MEMCPY_SRC_ACCESS_ORDER_STREAM: c_int = 1;
 pub(super) const MEM_ALLOCATION_TYPE_PINNED: c_int = 1;
 pub(super) const MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR: c_int = 1;
 pub(super) const MEM_LOCATION_TYPE_DEVICE: c_int = 1;
@@ -74,6 +79,15 @@ pub(super) struct MemAllocationProp {
 pub(super) struct MemAccessDesc {
     pub(super) location: MemLocation,
     pub(super) flags: c_int,
+}
+
+/// `CUmemcpyAttributes`
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct MemcpyAttributes {
+    pub(super) source_access_order: c_int,
+    pub(super) location_hints: [MemLocation; 2],
+    pub(super) flags: c_uint,
 }
 
 c_table! {
@@ -130,6 +144,7 @@ c_table! {
                 handle: *mut PhysicalHandle, len: usize, properties: *const MemAllocationProp,
                 flags: u64,
             ) -> Status;
+            fn cuMemRetainAllocationHandle(handle: *mut PhysicalHandle, address: DevicePointer) -> Status;
             fn cuMemRelease(handle: PhysicalHandle) -> Status;
             fn cuMemAddressReserve(
                 address: *mut DevicePointer, len: usize, alignment: usize, hint: DevicePointer,
@@ -181,6 +196,11 @@ c_table! {
             ) -> Status;
         }
         optional {
+            fn cuMemcpyBatchAsync_v2(
+                to: *const DevicePointer, from: *const DevicePointer, lengths: *const usize,
+                count: usize, attributes: *const MemcpyAttributes, their_first_blocks: *const usize,
+                attribute_count: usize, stream: Handle,
+            ) -> Status;
             fn cuMemGetHandleForAddressRange(
                 handle: *mut c_void, address: DevicePointer, len: usize, kind: c_int, flags: u64,
             ) -> Status;

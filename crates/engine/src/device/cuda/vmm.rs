@@ -1,6 +1,7 @@
 //! Memory from the virtual memory management API, shared by file descriptor.
 
 use std::ffi::c_int;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr;
 
@@ -12,13 +13,17 @@ use crate::memory::{Result, bail};
 
 const BY_FD: c_int = sys::MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 
-/// Physical memory mapped at a reserved address. Dropping it undoes the steps that were taken.
+/// Far beyond any card, and small enough that no sum of lengths wraps.
+const MAX_PIECE_BYTES: usize = 1 << 48;
+
+/// Allocations mapped end to end. Dropping it undoes the steps that were taken.
 pub(super) struct VirtualMapping {
     gpu: &'static Gpu,
-    physical: PhysicalHandle,
-    len: usize,
-    reserved: Option<usize>,
-    mapped: bool,
+    /// Each with its length.
+    pieces: Vec<(PhysicalHandle, usize)>,
+    reserved: Range<usize>,
+    /// How many of the pieces are mapped.
+    mapped: usize,
 }
 
 impl VirtualMapping {
@@ -37,67 +42,59 @@ impl VirtualMapping {
         let len = len.next_multiple_of(unit.max(1));
         // SAFETY: the call reads the properties and stores one handle.
         unsafe { call!(gpu.driver, cuMemCreate(&mut physical, len, &properties, 0))? };
-        Self::map(gpu, current, physical, len)
+        Self { gpu, pieces: vec![(physical, len)], reserved: 0..0, mapped: 0 }.map(current)
     }
 
-    /// `handle` is the physical size, since memory can only be mapped whole.
+    /// Maps what [`export`] describes, until `len` bytes from the offset of `first` are covered. One
+    /// descriptor is open at a time, since a cache may have thousands.
     pub(super) fn import(
         gpu: &'static Gpu,
-        current: &Current,
-        fd: &OwnedFd,
-        handle: &[u8],
-        least_len: usize,
+        first: Export,
+        len: usize,
+        rest: &dyn Fn(usize) -> Result<Export>,
     ) -> Result<Self> {
-        let len = handle.try_into().map_or(0, usize::from_le_bytes);
-        if len < least_len {
-            bail!(PeerLost, "the peer sent a malformed CUDA VMM handle");
+        let current = gpu.enter()?;
+        let mut mapping = Self { gpu, pieces: Vec::new(), reserved: 0..0, mapped: 0 };
+        let mut covered = mapping.add(&current, first)?;
+        while covered < len {
+            covered += mapping.add(&current, Export { offset: 0, ..rest(covered)? })?;
         }
-        let (mut physical, fd) = (0, ptr::without_provenance_mut(fd.as_raw_fd() as usize));
-        // SAFETY: the call takes the descriptor's number in place of a pointer, leaves it open,
-        // and stores one handle.
-        unsafe { call!(gpu.driver, cuMemImportFromShareableHandle(&mut physical, fd, BY_FD))? };
-        Self::map(gpu, current, physical, len)
+        mapping.map(&current)
     }
 
-    fn map(
-        gpu: &'static Gpu,
-        current: &Current,
-        physical: PhysicalHandle,
-        len: usize,
-    ) -> Result<Self> {
-        let mut mapping = Self { gpu, physical, len, reserved: None, mapped: false };
-        let mut address = 0;
-        // SAFETY: the first call stores one address, and the second maps onto that fresh range.
+    /// Returns how many bytes the piece holds from its offset on.
+    fn add(&mut self, _: &Current, Export { handle, offset, fd }: Export) -> Result<usize> {
+        let len = handle.try_into().map_or(0, usize::from_le_bytes);
+        let Some(fd) = fd.filter(|_| offset < len && len <= MAX_PIECE_BYTES) else {
+            bail!(PeerLost, "the peer sent a malformed CUDA VMM handle");
+        };
+        let (mut physical, number) = (0, ptr::without_provenance_mut(fd.as_raw_fd() as usize));
+        // SAFETY: the call takes the descriptor's number in place of a pointer, leaves it open,
+        // and stores one handle.
         unsafe {
-            call!(gpu.driver, cuMemAddressReserve(&mut address, len, 0, 0, 0))?;
-            mapping.reserved = Some(address);
-            call!(gpu.driver, cuMemMap(address, len, 0, physical, 0))?;
+            call!(self.gpu.driver, cuMemImportFromShareableHandle(&mut physical, number, BY_FD))?
+        };
+        self.pieces.push((physical, len));
+        Ok(len - offset)
+    }
+
+    fn map(mut self, current: &Current) -> Result<Self> {
+        let (driver, mut address) = (self.gpu.driver, 0);
+        let total = self.pieces.iter().map(|&(_, len)| len).sum();
+        // SAFETY: the call stores one address.
+        unsafe { call!(driver, cuMemAddressReserve(&mut address, total, 0, 0, 0))? };
+        self.reserved = address..address + total;
+        for &(physical, len) in &self.pieces {
+            // SAFETY: the range is a fresh part of the reservation.
+            unsafe { call!(driver, cuMemMap(address, len, 0, physical, 0))? };
+            address += len;
+            self.mapped += 1;
         }
-        mapping.mapped = true;
-        mapping.grant(gpu, current)?;
-        Ok(mapping)
+        grant(self.gpu, current, self.reserved.clone()).map(|()| self)
     }
 
     pub(super) fn address(&self) -> usize {
-        self.reserved.unwrap_or_default()
-    }
-
-    pub(super) fn grant(&self, user: &Gpu, _: &Current) -> Result<()> {
-        let flags = sys::MEM_ACCESS_FLAGS_PROT_READWRITE;
-        let access = MemAccessDesc { location: location_of(user), flags };
-        // SAFETY: the range is this mapping, and the call reads one description.
-        unsafe { call!(self.gpu.driver, cuMemSetAccess(self.address(), self.len, &access, 1)) }
-    }
-
-    pub(super) fn export(&self, _: &Current) -> Result<Export> {
-        let mut fd: c_int = -1;
-        // SAFETY: on success the call stores one new descriptor, which is ours to close.
-        let fd = unsafe {
-            let out = (&raw mut fd).cast();
-            call!(self.gpu.driver, cuMemExportToShareableHandle(out, self.physical, BY_FD, 0))?;
-            OwnedFd::from_raw_fd(fd)
-        };
-        Ok(Export { handle: self.len.to_le_bytes().into(), offset: 0, fd: Some(fd) })
+        self.reserved.start
     }
 }
 
@@ -105,15 +102,57 @@ impl Drop for VirtualMapping {
     fn drop(&mut self) {
         // SAFETY: each call undoes a step that this value took, and no work uses the memory any more.
         self.gpu.release(|api| unsafe {
-            if let Some(address) = self.reserved {
-                if self.mapped {
-                    (api.cuMemUnmap)(address, self.len);
+            let mut address = self.reserved.start;
+            for (index, &(physical, len)) in self.pieces.iter().enumerate() {
+                if index < self.mapped {
+                    (api.cuMemUnmap)(address, len);
                 }
-                (api.cuMemAddressFree)(address, self.len);
+                (api.cuMemRelease)(physical);
+                address += len;
             }
-            (api.cuMemRelease)(self.physical)
+            if self.reserved.is_empty() {
+                return sys::SUCCESS;
+            }
+            (api.cuMemAddressFree)(self.reserved.start, self.reserved.len())
         });
     }
+}
+
+/// Lets `user` access whole mappings.
+pub(super) fn grant(user: &Gpu, _: &Current, range: Range<usize>) -> Result<()> {
+    let flags = sys::MEM_ACCESS_FLAGS_PROT_READWRITE;
+    let access = MemAccessDesc { location: location_of(user), flags };
+    // SAFETY: the call reads one description, and checks the range.
+    unsafe { call!(user.driver, cuMemSetAccess(range.start, range.len(), &access, 1)) }
+}
+
+/// Describes the allocation that is mapped at `address`, whoever made it. The handle is its size,
+/// since it can only be mapped whole.
+pub(super) fn export(gpu: &Gpu, current: &Current, address: usize) -> Result<Export> {
+    let allowed =
+        gpu.pointer_attribute(current, sys::POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, address)?;
+    if allowed & BY_FD as u64 == 0 {
+        bail!(
+            Unavailable,
+            "the VMM memory at {address:#x} is not mapped, or was not created with \
+             CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR"
+        );
+    }
+    let (piece, mut physical, mut fd) = (gpu.allocation_at(current, address)?, 0, -1 as c_int);
+    // SAFETY: the first call stores one handle, which is released again. On success the second
+    // stores one new descriptor, which is ours to close.
+    let fd = unsafe {
+        call!(gpu.driver, cuMemRetainAllocationHandle(&mut physical, piece.start))?;
+        let out = (&raw mut fd).cast();
+        let exported = call!(gpu.driver, cuMemExportToShareableHandle(out, physical, BY_FD, 0));
+        (gpu.driver.api.cuMemRelease)(physical);
+        exported.map(|()| OwnedFd::from_raw_fd(fd))?
+    };
+    Ok(Export {
+        handle: piece.len().to_le_bytes().into(),
+        offset: address - piece.start,
+        fd: Some(fd),
+    })
 }
 
 fn location_of(gpu: &Gpu) -> MemLocation {

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use rustix::fs::{self, AtFlags, OFlags, SeekFrom, StatxFlags};
 use rustix::process::{Resource, getrlimit};
 
-use crate::memory::{Context, Descriptor, Op, Result, bail};
+use crate::memory::{Blocks, Context, Descriptor, Op, Result, bail};
 
 /// The smallest sector. Where the kernel does not tell the real one, it has the last word.
 const SECTOR: usize = 512;
@@ -49,19 +49,17 @@ impl FileAccess {
     }
 
     /// Refuses what the kernel would, and says why. Local offsets count from `memory`.
-    pub(crate) fn check(self, op: Op, memory: usize, descriptors: &[Descriptor]) -> Result<()> {
+    pub(crate) fn check(self, op: Op, memory: usize, blocks: Blocks<'_>) -> Result<()> {
         match op {
             Op::Read if !self.reads => bail!(InvalidInput, "the file is not open for reading"),
             Op::Write if !self.writes => bail!(InvalidInput, "the file is not open for writing"),
             Op::Write if self.write_limit.is_some() => {
-                descriptors
-                    .iter()
-                    .try_for_each(|block| self.check_limit(block.remote + block.len))?;
+                blocks.iter().try_for_each(|block| self.check_limit(block.remote + block.len))?;
             }
             Op::Read | Op::Write => {}
         }
         let Some(alignment) = self.direct else { return Ok(()) };
-        descriptors.iter().try_for_each(|&block| alignment.check(memory, block))
+        blocks.iter().try_for_each(|block| alignment.check(memory, block))
     }
 
     /// Refuses a write that ends at `end`, if the process would not survive it.

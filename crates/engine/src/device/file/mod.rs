@@ -90,11 +90,12 @@ mod tests {
             let access = FileAccess::of(&file).unwrap();
             let buffer = Buffer::from_file(file, 2 * LIMIT).unwrap();
             for (remote, fits) in [(LIMIT - 1, true), (LIMIT, false)] {
-                let block = [Descriptor { local: 0, remote, len: 1 }];
+                let block =
+                    crate::memory::Blocks::Listed(&[Descriptor { local: 0, remote, len: 1 }]);
                 let (write, fill) = (buffer.write(remote, &[1]), buffer.fill(remote, 1, 1));
-                let writes = [write, fill, access.check(Op::Write, 0, &block)];
+                let writes = [write, fill, access.check(Op::Write, 0, block)];
                 assert_eq!(writes.map(|outcome| outcome.is_ok()), [fits; 3]);
-                buffer.read(remote, &mut [0]).and(access.check(Op::Read, 0, &block)).unwrap();
+                buffer.read(remote, &mut [0]).and(access.check(Op::Read, 0, block)).unwrap();
             }
         });
     }

@@ -9,7 +9,7 @@ mod streaming;
 pub use cache::host_cache_bytes;
 pub(crate) use mapping::HostMapping;
 
-use super::{AllocOptions, Device, Export, GpuCopy, HostMemory, Memory, Queue, Reach};
+use super::{AllocOptions, CopyOptions, Device, Export, HostMemory, Memory, Queue, Reach};
 use crate::memory::{Location, Result, bail};
 
 pub(super) struct Host;
@@ -39,7 +39,7 @@ impl Device for Host {
         bail!(Unavailable, "the processor cannot address the memory of {location}")
     }
 
-    fn queue(&'static self, _gpu_copy: GpuCopy) -> Result<Box<dyn Queue>> {
+    fn queue(&'static self, _: CopyOptions) -> Result<Box<dyn Queue>> {
         Ok(Box::new(queue::HostQueue::new()))
     }
 }

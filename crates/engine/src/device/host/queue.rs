@@ -46,12 +46,9 @@ impl HostQueue {
 
 impl Queue for HostQueue {
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
-        let bytes = copies.iter().fold(0u64, |sum, block| sum.saturating_add(block.len as u64));
-        Ok(Box::new(HostBatch {
-            blocks: copies.iter().collect(),
-            bytes,
-            last_began: self.moved.into(),
-        }))
+        let blocks = copies.collect();
+        let bytes = blocks.iter().fold(0u64, |sum, block| sum.saturating_add(block.len as u64));
+        Ok(Box::new(HostBatch { blocks, bytes, last_began: self.moved.into() }))
     }
 
     unsafe fn submit(&mut self, batch: &dyn Batch) -> Result<Submitted> {

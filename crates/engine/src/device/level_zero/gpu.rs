@@ -10,7 +10,7 @@ use super::memory::GpuMemory;
 use super::queue::GpuQueue;
 use super::status::{call, check, output};
 use super::sys::{self, Handle, QueueDesc};
-use crate::device::{AllocOptions, Device, Export, GpuCopy, Memory, PeerAnswer, Queue, Reach};
+use crate::device::{AllocOptions, CopyOptions, Device, Export, Memory, PeerAnswer, Queue, Reach};
 use crate::memory::{DeviceId, Location, Result, Vendor, bail, lock};
 
 pub(super) struct Gpu {
@@ -153,8 +153,8 @@ impl Device for Gpu {
         self.driver.peer_answer((self.id.index, index), || self.ask_driver(peer))
     }
 
-    fn queue(&'static self, gpu_copy: GpuCopy) -> Result<Box<dyn Queue>> {
-        gpu_copy.refuse_kernel(Vendor::LevelZero)?;
+    fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>> {
+        options.gpu_copy.refuse_kernel(Vendor::LevelZero)?;
         Ok(Box::new(GpuQueue::open(self)?))
     }
 }

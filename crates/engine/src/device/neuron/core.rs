@@ -9,7 +9,7 @@ use super::driver::Driver;
 use super::memory::{NeuronMemory, Place};
 use super::queue::NeuronQueue;
 use super::sys::{self, Tensor};
-use crate::device::{AllocOptions, Device, DeviceInfo, Export, GpuCopy, Memory, Queue, Reach};
+use crate::device::{AllocOptions, CopyOptions, Device, DeviceInfo, Export, Memory, Queue, Reach};
 use crate::loader::call;
 use crate::memory::{DeviceId, Location, Result, Vendor, bail, lock};
 
@@ -96,8 +96,8 @@ impl Device for Core {
         Ok(Reach { address: memory.address(), _guard: None })
     }
 
-    fn queue(&'static self, gpu_copy: GpuCopy) -> Result<Box<dyn Queue>> {
-        gpu_copy.refuse_kernel(Vendor::Neuron)?;
+    fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>> {
+        options.gpu_copy.refuse_kernel(Vendor::Neuron)?;
         Ok(Box::new(NeuronQueue(self)))
     }
 }

@@ -9,7 +9,7 @@ use super::queue::HipQueue;
 use super::sys::{self, Handle, Ordinal};
 use crate::device::pins::{Pinner, Pins};
 use crate::device::{
-    AllocOptions, Device, DeviceInfo, Export, GpuCopy, Memory, PeerAnswer, Queue, Reach,
+    AllocOptions, CopyOptions, Device, DeviceInfo, Export, Memory, PeerAnswer, Queue, Reach,
 };
 use crate::loader::{c_text, call};
 use crate::memory::{DeviceId, Location, Result, TryOnce, Uuid, Vendor, bail};
@@ -193,8 +193,8 @@ impl Device for Gpu {
         })
     }
 
-    fn queue(&'static self, gpu_copy: GpuCopy) -> Result<Box<dyn Queue>> {
-        gpu_copy.refuse_kernel(Vendor::Rocm)?;
+    fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>> {
+        options.gpu_copy.refuse_kernel(Vendor::Rocm)?;
         Ok(Box::new(HipQueue::open(self)?))
     }
 }

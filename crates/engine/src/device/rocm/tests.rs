@@ -215,8 +215,9 @@ fn a_full_queue_pushes_back_and_reuses_its_events() {
     Emulation::new().rocm(GpuConfig::default()).run(|drivers| {
         let (from, to) = (on_gpu(0), on_gpu(0));
         let bridge = Bridge::between(&from, &to).unwrap();
-        let mut queue = bridge.device.queue(GpuCopy::Auto).unwrap();
-        let batch = queue.prepare(bridge.copies(Op::Write, &BLOCK)).unwrap();
+        let mut queue = bridge.device.queue(GpuCopy::Auto.into()).unwrap();
+        let spans = [bridge.span(crate::memory::Blocks::Listed(&BLOCK))];
+        let batch = queue.prepare(bridge.copies(Op::Write, &spans)).unwrap();
         for _round in 0..2 {
             // SAFETY: the batch and the buffers outlive the work, which is reaped below.
             let submit = || unsafe { queue.submit(&*batch) }.unwrap();

@@ -139,12 +139,15 @@ impl<'a> Parser<'a> {
     fn action(&mut self, opcode: &[&str], operands: &[&'a str]) -> Parsed<Action> {
         Ok(match (opcode, operands) {
             (
-                ["ld", "global", "nc", shape @ ..] | ["ld", "global", shape @ ..],
+                ["ld", "global", "nc" | "cs", shape @ ..]
+                | ["ld", "acquire", "sys", "global", shape @ ..]
+                | ["ld", "global", shape @ ..],
                 [words @ .., at],
             ) => Action::Load(self.transfer(shape, at, words)?),
-            (["st", "global", shape @ ..], [at, words @ ..]) => {
-                Action::Store(self.transfer(shape, at, words)?)
-            }
+            (
+                ["st", "global", "cs", shape @ ..] | ["st", "global", shape @ ..],
+                [at, words @ ..],
+            ) => Action::Store(self.transfer(shape, at, words)?),
             (["st", "relaxed", "sys", "global", shape @ ..], [at, words @ ..]) => {
                 Action::Publish(self.transfer(shape, at, words)?)
             }

@@ -34,20 +34,24 @@ fn serve_frame(
 ) -> Result<()> {
     let mut header = [0; HEADER_LEN];
     wire.read(&mut header)?;
-    let Header { op, ranges: count, loan } = Header::parse(header)?;
+    let Header { op, ranges: count } = Header::parse(header)?;
     wire.read(ranges[..count].as_flattened_mut())?;
 
-    let memory = wire.peer.loan(loan)?;
-    let buffer = &memory.buffer;
-    if buffer.location() != Location::Host {
-        bail!(PeerLost, "the frame names device memory");
-    }
     pieces.clear();
-    for &range in &ranges[..count] {
-        let range = frame::parse_range(range, buffer.size())?;
-        pieces.push(Piece { address: buffer.address() + range.start, len: range.len() });
+    let mut regions = Vec::new();
+    for run in ranges[..count].chunk_by(|one, next| frame::loan_of(one) == frame::loan_of(next)) {
+        let memory = wire.peer.loan(frame::loan_of(&run[0]))?;
+        let buffer = &memory.buffer;
+        if buffer.location() != Location::Host {
+            bail!(PeerLost, "the frame names device memory");
+        }
+        for range in run {
+            let range = frame::parse_range(range, buffer.size())?;
+            pieces.push(Piece { address: buffer.address() + range.start, len: range.len() });
+        }
+        regions.push(memory);
     }
-    // SAFETY: the pieces lie in host memory that `memory` keeps alive, and that no reference points
+    // SAFETY: the pieces lie in host memory that `regions` keep alive, and that no reference points
     // into. After an error the wire is not used again.
     unsafe {
         match op {

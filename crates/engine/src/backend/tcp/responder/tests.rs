@@ -62,13 +62,21 @@ fn respond_to(stream: &[u8]) -> (Vec<u8>, Vec<u8>) {
     (answers, after[1].into())
 }
 
+fn encode(op: Op, loan: LoanId, ranges: &[Range<usize>]) -> Vec<u8> {
+    // Only the last range names `loan`, so that a bad one comes after good ones.
+    let lent = |(index, range): (usize, &Range<usize>)| {
+        (if index + 1 == ranges.len() { loan } else { 1 }, range.clone())
+    };
+    frame::encode(op, &ranges.iter().enumerate().map(lent).collect::<Vec<_>>())
+}
+
 fn write(loan: LoanId, ranges: &[Range<usize>]) -> Vec<u8> {
     let payload = vec![2; ranges.iter().map(Range::len).sum()];
-    [frame::encode(Op::Write, loan, ranges), payload].concat()
+    [encode(Op::Write, loan, ranges), payload].concat()
 }
 
 fn write_then_read() -> Vec<u8> {
-    [write(1, &[0..2, 62..64]), frame::encode(Op::Read, 1, &[1..3, 61..63])].concat()
+    [write(1, &[0..2, 62..64]), encode(Op::Read, 1, &[1..3, 61..63])].concat()
 }
 
 #[test]
@@ -82,7 +90,7 @@ fn one_bad_range_or_loan_moves_no_byte_and_ends_the_connection() {
     let bad: [(_, &[_]); 5] =
         [(2, &[0..1, 1..2]), (1, &[0..1, 63..65]), (1, &[0..1, 5..5]), (1, &[]), (1, &too_many)];
     for (loan, ranges) in bad {
-        for frame in [write(loan, ranges), frame::encode(Op::Read, loan, ranges)] {
+        for frame in [write(loan, ranges), encode(Op::Read, loan, ranges)] {
             let stream = [frame, write_then_read()].concat();
             assert_eq!(respond_to(&stream), (Vec::new(), vec![1; SIZE]));
         }

@@ -56,7 +56,10 @@ fn kernels_and_virtual_memory_management_are_refused() {
             Buffer::allocate_with(gpu(0), 1, &options).unwrap_err(),
             &["for cuda, not level-zero"],
         );
-        assert_mentions(device(0).queue(GpuCopy::Kernel).err().unwrap(), &["no copy kernel"]);
+        assert_mentions(
+            device(0).queue(GpuCopy::Kernel.into()).err().unwrap(),
+            &["no copy kernel"],
+        );
     });
 }
 

@@ -62,7 +62,7 @@ fn through_dma_buf(buffer: &Buffer) -> Vec<u8> {
 }
 
 fn import(into: DeviceId, export: Export, theirs: &MemoryInfo) -> crate::Result<Buffer> {
-    Buffer::import(device(into.index), export, theirs, Box::new(()))
+    Buffer::import(device(into.index), (export, &|_| unreachable!()), theirs, Box::new(()))
 }
 
 fn copy_all(from: &Buffer, to: &Buffer) -> Vec<u8> {

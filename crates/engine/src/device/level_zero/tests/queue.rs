@@ -24,14 +24,15 @@ impl Rig {
 
     fn between(local: Buffer, remote: Buffer) -> Self {
         let bridge = Bridge::between(&local, &remote).unwrap();
-        Self { queue: bridge.device.queue(GpuCopy::Auto).unwrap(), bridge, local, remote }
+        Self { queue: bridge.device.queue(GpuCopy::Auto.into()).unwrap(), bridge, local, remote }
     }
 
     /// Each block is its local offset, remote offset and length.
     fn prepare(&mut self, op: Op, blocks: &[(usize, usize, usize)]) -> Box<dyn Batch> {
         let descriptor = |&(local, remote, len)| Descriptor { local, remote, len };
         let descriptors: Vec<_> = blocks.iter().map(descriptor).collect();
-        self.queue.prepare(self.bridge.copies(op, &descriptors)).unwrap()
+        let spans = [self.bridge.span(crate::memory::Blocks::Listed(&descriptors))];
+        self.queue.prepare(self.bridge.copies(op, &spans)).unwrap()
     }
 
     fn submit(&mut self, batch: &dyn Batch) -> Submitted {

@@ -1,13 +1,14 @@
 //! Chooses a lane's backend, and a route for each pair of regions.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
-use super::borrowing::Session;
-use super::staging::{Sides, StagedPath, Stager};
-use super::{LaneOptions, Staging};
+use rustc_hash::FxHashMap;
+
+use crate::agent::borrowing::Session;
+use crate::agent::staging::{Sides, StagedPath, Stager};
+use crate::agent::{LaneOptions, Staging};
 use crate::backend::{BackendKind, Connection, LaneSettings, LocalMemory, Path, RemoteMemory};
-use crate::memory::{Context, Error, Location, Result, bail};
+use crate::memory::{Context, Error, Location, Result, Uuid, bail};
 
 /// A file is always the remote region, and has one backend, which carries nothing else.
 fn check_files(backend: BackendKind, local: Location, remote: Location) -> Result<()> {
@@ -19,13 +20,14 @@ fn check_files(backend: BackendKind, local: Location, remote: Location) -> Resul
     }
 }
 
-pub(super) struct Router {
-    pub(super) backend: BackendKind,
+pub(in crate::agent) struct Router {
+    pub(in crate::agent) backend: BackendKind,
     /// Why the backends that rank higher were passed over.
     passed_over: String,
     staging: Staging,
     /// By the addresses of the two regions.
-    known: HashMap<(usize, usize), Known>,
+    known: FxHashMap<(usize, usize), Known>,
+    classes: Vec<Class>,
     prune_at: usize,
 }
 
@@ -33,7 +35,17 @@ pub(super) struct Known {
     /// These keep the addresses from being reused, without keeping the regions alive.
     regions: (Weak<LocalMemory>, Weak<RemoteMemory>),
     pub(super) way: Way,
+    /// Routes with the same number can share a batch.
+    pub(super) class: usize,
     pub(super) reason: Arc<str>,
+}
+
+#[derive(PartialEq)]
+struct Class {
+    local: Location,
+    remote: (Location, Uuid),
+    staged: Option<Sides>,
+    of_backend: usize,
 }
 
 pub(super) enum Way {
@@ -42,22 +54,21 @@ pub(super) enum Way {
 }
 
 impl Router {
-    pub(super) fn connect(
+    pub(in crate::agent) fn connect(
         session: &Arc<Session>,
         options: &LaneOptions,
     ) -> Result<(Self, Box<dyn Connection>)> {
         let asked_for = options.backend.as_slice();
         let candidates = if asked_for.is_empty() { BackendKind::ALL } else { asked_for };
-        let lane =
-            LaneSettings { gpu_copy: options.gpu_copy, asked_for_by_name: !asked_for.is_empty() };
+        let lane = LaneSettings { copy: options.copy(), asked_for_by_name: !asked_for.is_empty() };
         let mut passed_over = String::new();
         for &backend in candidates {
             let started = session.shared.backend(backend);
             match started.and_then(|started| started.connect(session.clone(), lane)) {
                 Ok(connection) => {
-                    let (staging, known) = (options.staging, HashMap::new());
+                    let (staging, (known, classes)) = (options.staging, Default::default());
                     return Ok((
-                        Self { backend, passed_over, staging, known, prune_at: 0 },
+                        Self { backend, passed_over, staging, known, classes, prune_at: 0 },
                         connection,
                     ));
                 }
@@ -72,22 +83,45 @@ impl Router {
         bail!(Unavailable, "no backend reaches peer {:?}{passed_over}", session.channel.name())
     }
 
-    pub(super) fn route(
+    /// The route between two regions, if it has been [learnt](Self::learn).
+    #[inline]
+    pub(super) fn find(
+        &self,
+        local: &Arc<LocalMemory>,
+        remote: &Arc<RemoteMemory>,
+    ) -> Option<&Known> {
+        self.known.get(&key(local, remote))
+    }
+
+    pub(super) fn learn(
         &mut self,
         connection: &mut dyn Connection,
         stager: &mut Stager,
         local: &Arc<LocalMemory>,
         remote: &Arc<RemoteMemory>,
     ) -> Result<&Known> {
-        let key = (Arc::as_ptr(local).addr(), Arc::as_ptr(remote).addr());
-        if !self.known.contains_key(&key) {
+        if self.find(local, remote).is_none() {
             let (way, reason) = self.choose(connection, stager, local, remote)?;
             let regions = (Arc::downgrade(local), Arc::downgrade(remote));
+            let (class, reason) =
+                (self.classify(&way, local, remote), (reason + &self.passed_over).into());
             self.prune();
-            self.known
-                .insert(key, Known { regions, way, reason: (reason + &self.passed_over).into() });
+            self.known.insert(key(local, remote), Known { regions, way, class, reason });
         }
-        Ok(&self.known[&key])
+        Ok(&self.known[&key(local, remote)])
+    }
+
+    fn classify(&mut self, way: &Way, local: &LocalMemory, remote: &RemoteMemory) -> usize {
+        let (staged, path) = match way {
+            Way::Direct(path) => (None, path),
+            Way::Staged(path) => (Some(path.sides), &path.wire),
+        };
+        let (local, remote) = (local.buffer.location(), (remote.info.location, remote.info.uuid));
+        let class = Class { local, remote, staged, of_backend: path.class() };
+        self.classes.iter().position(|known| *known == class).unwrap_or_else(|| {
+            self.classes.push(class);
+            self.classes.len() - 1
+        })
     }
 
     /// Forgets the routes of regions that are gone, at a constant cost for each route added.
@@ -147,4 +181,9 @@ impl Router {
         }
         bail!(Unavailable, "there is no direct route ({why}), and no staged one ({last_refusal})")
     }
+}
+
+#[inline]
+fn key(local: &Arc<LocalMemory>, remote: &Arc<RemoteMemory>) -> (usize, usize) {
+    (Arc::as_ptr(local).addr(), Arc::as_ptr(remote).addr())
 }

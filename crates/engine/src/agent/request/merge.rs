@@ -1,18 +1,25 @@
 //! Checks descriptors and joins neighbours.
 
+use std::borrow::Cow;
+
 use crate::memory::{Context, Descriptor, Result, check_range, vectorised};
 
-/// Like [`check_and_merge`], but spares a list that needs no change the copy into `scratch`.
-pub(super) fn checked<'a>(
-    descriptors: &'a [Descriptor],
+/// `descriptors` as [`merged`] gives them, if all lie within the regions.
+pub(in crate::agent) fn checked(
+    descriptors: &[Descriptor],
     local_size: usize,
     remote_size: usize,
-    scratch: &'a mut Vec<Descriptor>,
-) -> Result<&'a [Descriptor]> {
+) -> Result<Cow<'_, [Descriptor]>> {
     if is_final(descriptors, local_size, remote_size) {
-        return Ok(descriptors);
+        return Ok(descriptors.into());
     }
-    check_and_merge(descriptors, local_size, remote_size, scratch).map(|()| &scratch[..])
+    for (index, &Descriptor { local, remote, len }) in descriptors.iter().enumerate() {
+        check_range(local, len, local_size)
+            .context(format_args!("descriptor {index} is outside the local region"))?;
+        check_range(remote, len, remote_size)
+            .context(format_args!("descriptor {index} is outside the remote region"))?;
+    }
+    Ok(merged(descriptors.iter().copied()).into())
 }
 
 /// Whether every block is in range, not empty, and apart from the one before. This is half the cost
@@ -38,49 +45,20 @@ fn scan(descriptors: &[Descriptor], local_size: usize, remote_size: usize) -> bo
     terms >> 62 == 0
 }
 
-/// Replaces `merged` with `descriptors`, less the empty ones, and with each run that is contiguous
-/// on both sides as one.
-pub(super) fn check_and_merge(
-    descriptors: &[Descriptor],
-    local_size: usize,
-    remote_size: usize,
-    merged: &mut Vec<Descriptor>,
-) -> Result<()> {
-    merged.clear();
-    merged.reserve(descriptors.len());
-    let mut run = Descriptor { local: 0, remote: 0, len: 0 };
-    for (index, &next) in descriptors.iter().enumerate() {
-        let fits =
-            |offset: usize, size| offset.checked_add(next.len).is_some_and(|end| end <= size);
-        if !(fits(next.local, local_size) && fits(next.remote, remote_size)) {
-            return refuse(index, next, local_size, remote_size);
-        }
-        if run.local + run.len == next.local && run.remote + run.len == next.remote {
+/// `descriptors` less the empty ones, and with each run that is contiguous on both sides as one.
+pub(in crate::agent) fn merged(descriptors: impl Iterator<Item = Descriptor>) -> Vec<Descriptor> {
+    let mut blocks = descriptors.filter(|block| block.len > 0);
+    let Some(mut run) = blocks.next() else { return Vec::new() };
+    let mut merged = Vec::new();
+    for next in blocks {
+        if run.is_followed_by(&next) {
             run.len += next.len;
-        } else if next.len > 0 {
-            if run.len > 0 {
-                merged.push(run);
-            }
-            run = next;
+        } else {
+            merged.push(std::mem::replace(&mut run, next));
         }
     }
-    if run.len > 0 {
-        merged.push(run);
-    }
-    Ok(())
-}
-
-#[cold]
-fn refuse(
-    index: usize,
-    descriptor: Descriptor,
-    local_size: usize,
-    remote_size: usize,
-) -> Result<()> {
-    check_range(descriptor.local, descriptor.len, local_size)
-        .context(format_args!("descriptor {index} is outside the local region"))?;
-    check_range(descriptor.remote, descriptor.len, remote_size)
-        .context(format_args!("descriptor {index} is outside the remote region"))
+    merged.push(run);
+    merged
 }
 
 #[cfg(test)]
@@ -103,9 +81,8 @@ mod tests {
         ) {
             let descriptors: Vec<_> =
                 blocks.into_iter().map(|(local, remote, len)| Descriptor { local, remote, len }).collect();
-            let mut scratch = Vec::new();
-            let merged = checked(&descriptors, 6, 6, &mut scratch).unwrap();
-            prop_assert_eq!(byte_pairs(merged), byte_pairs(&descriptors));
+            let merged = checked(&descriptors, 6, 6).unwrap();
+            prop_assert_eq!(byte_pairs(&merged), byte_pairs(&descriptors));
             prop_assert!(merged.iter().all(|block| block.len > 0));
             for pair in merged.windows(2) {
                 let end = (pair[0].local + pair[0].len, pair[0].remote + pair[0].len);
@@ -136,7 +113,7 @@ mod tests {
             (Descriptor { local: 2, len: usize::MAX, ..good }, "local"),
             (Descriptor { local: 11, len: 0, ..good }, "local"),
         ] {
-            let refusal = checked(&[good, bad], 10, 20, &mut Vec::new()).unwrap_err();
+            let refusal = checked(&[good, bad], 10, 20).unwrap_err();
             let expected = format!("descriptor 1 is outside the {side} region");
             assert!(refusal.to_string().starts_with(&expected), "{refusal}");
         }

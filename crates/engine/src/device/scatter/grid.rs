@@ -1,0 +1,86 @@
+//! How much of a GPU a launch takes. docs/performance.md has the measurements behind the numbers.
+
+use std::num::NonZeroU32;
+
+use super::{Scatter, TEAM};
+use crate::device::Link;
+
+/// A group of this many teams fills a compute unit.
+const TEAMS_PER_UNIT: usize = 32;
+/// Within a card, groups take one tile a team and leave, so the application's kernels get their turn.
+const TEAMS_PER_BRIEF_GROUP: usize = 16;
+
+/// The bytes under way that keep a PCIe 5 link full. With more of them towards the host, stores
+/// queue up inside the GPU, where every other kernel's loads wait behind them.
+const WINDOW_FROM_HOST: usize = 512 << 10;
+const WINDOW_TO_HOST: usize = 288 << 10;
+/// One unit cannot fill a link. Only small blocks need more than the fewest.
+const UNITS_FOR_A_LINK: (usize, usize) = (4, 16);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Grid {
+    /// Each runs on one compute unit.
+    pub(crate) groups: u32,
+    /// Of each group: whole teams.
+    pub(crate) threads: u32,
+    /// Whether a team waits for its tile to arrive before it takes the next, which holds the stores
+    /// to the speed of the link, whatever that is.
+    pub(crate) paced: bool,
+}
+
+impl Grid {
+    /// `most_units` is the user's cap.
+    pub(crate) fn of<L>(scatter: &Scatter<L>, link: Link, most_units: Option<NonZeroU32>) -> Self {
+        let tiles = scatter.tiles as usize;
+        let to_fill = |window: usize| window.div_ceil(scatter.shape.bytes.div_ceil(tiles));
+        let (fewest, most) = UNITS_FOR_A_LINK;
+        let cap = most_units.map_or(usize::MAX, |units| units.get() as usize);
+        let (teams, groups) = match link {
+            Link::Within if most_units.is_none() => (tiles, tiles.div_ceil(TEAMS_PER_BRIEF_GROUP)),
+            Link::Within => (tiles, tiles.div_ceil(TEAMS_PER_BRIEF_GROUP).min(cap)),
+            Link::Peer => (tiles, most.min(cap)),
+            Link::FromHost | Link::ToHost => {
+                let window = if link == Link::ToHost { WINDOW_TO_HOST } else { WINDOW_FROM_HOST };
+                let teams = to_fill(window).min(tiles);
+                (teams, teams.div_ceil(TEAMS_PER_UNIT).clamp(fewest, most).min(cap))
+            }
+        };
+        let groups = groups.min(teams);
+        let threads = TEAM * teams.div_ceil(groups).min(TEAMS_PER_UNIT);
+        Self { groups: groups as u32, threads: threads as u32, paced: link == Link::ToHost }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::device::{Copies, Span};
+    use crate::memory::{Blocks, Descriptor, Op};
+
+    fn grid(len: usize, count: usize, link: Link, cap: u32) -> (u32, u32, bool) {
+        let blocks = vec![Descriptor { local: 0, remote: 0, len }; count];
+        let spans = [Span { local: 0..len, remote: 0..len, blocks: Blocks::Listed(&blocks) }];
+        let copies = Copies { op: Op::Write, link, spans: &spans };
+        let scatter = Scatter::new(copies, |words| Ok(vec![0; words])).unwrap();
+        let Grid { groups, threads, paced } = Grid::of(&scatter, link, NonZeroU32::new(cap));
+        (groups, threads, paced)
+    }
+
+    #[test]
+    fn only_a_copy_within_a_card_takes_more_than_a_few_units() {
+        assert_eq!(grid(16 << 10, 4096, Link::Within, 0), (1024, 512, false));
+        assert_eq!(grid(16 << 10, 4096, Link::Peer, 0), (16, 1024, false));
+        assert_eq!(grid(16 << 10, 4096, Link::FromHost, 0), (4, 1024, false));
+        assert_eq!(grid(16 << 10, 4096, Link::ToHost, 0), (4, 576, true));
+        assert_eq!(grid(1 << 10, 4096, Link::ToHost, 0), (9, 1024, true));
+        assert_eq!(grid(64, 4096, Link::FromHost, 0), (16, 1024, false));
+    }
+
+    #[test]
+    fn no_launch_exceeds_the_cap_or_its_work() {
+        for link in [Link::Within, Link::Peer, Link::FromHost, Link::ToHost] {
+            assert_eq!(grid(16 << 10, 4096, link, 2), (2, 1024, link == Link::ToHost));
+            assert_eq!(grid(4096, 1, link, 100), (1, 32, link == Link::ToHost));
+        }
+    }
+}
