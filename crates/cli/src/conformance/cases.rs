@@ -42,7 +42,8 @@ pub(crate) fn cases() -> Vec<Case> {
             Job::plain(
                 op,
                 Requests::Walk(Walk {
-                    shape: Shape { block, batch },
+                    shape: Shape::new(block, batch),
+                    zones: Vec::new(),
                     layout,
                     count,
                     seed: 1,

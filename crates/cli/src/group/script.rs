@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 use crate::measure::Job;
 use crate::plan::{End, Plan, RankPlan, Side, Stream};
 use crate::rank::{Command, MAX_MESSAGE_LEN, Phase};
-use crate::settings::{MIN_INTERVAL, RATES, Randomize, Shape, Workload};
+use crate::settings::{MIN_INTERVAL, RATES, Randomize, Workload};
 use crate::workload::Requests;
 
 /// Leaves room for the text of a failure.
@@ -105,11 +105,9 @@ impl Script {
     /// leaves its host.
     fn has_room_for(&self, job: &Job) -> bool {
         let (Requests::Walk(walk), None) = (&job.requests, job.fault) else { return false };
-        let Shape { block, batch } = walk.shape;
-        let bytes = block.saturating_mul(batch).saturating_mul(walk.count);
         walk.randomize.0 == Randomize::None
             && (1..=walk.count).contains(&job.depth)
-            && self.streams.iter().all(|stream| (1..=stream.span).contains(&bytes))
+            && self.streams.iter().all(|stream| walk.fits(stream.span))
     }
 }
 

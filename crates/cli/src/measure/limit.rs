@@ -22,12 +22,16 @@ impl Yardstick {
         local: &Buffer,
         stream: &Stream,
         workload: &Workload,
-        row: Walk,
+        row: &Walk,
     ) -> Result<Option<Self>> {
         let on_host = !workload.uses(SegType::Vram);
         // One driver call for each block would measure the calls, and not the hardware.
-        let walk =
-            if on_host && row.layout == Layout::Scattered { row } else { row.as_single_blocks() };
+        let walk = if on_host && row.layout == Layout::Scattered {
+            row.clone()
+        } else {
+            row.as_single_blocks()
+        };
+        let opposite = walk.opposite(stream.span);
         let job = Job::plain(workload.op_type, Requests::Walk(walk));
         let mut ring = Ring::new(&job.requests, stream);
         if let Some(copy) = lane.plain_copy()? {
@@ -35,12 +39,9 @@ impl Yardstick {
         }
 
         // The target's buffer is out of reach, so each block goes half way round our own slice.
-        let (block, start) = (walk.shape.block, stream.initiator.offset);
-        let slots = stream.span / block;
-        if !on_host || slots < 2 {
-            return Ok(None);
-        }
-        ring.redirect(|local| start + ((local - start) / block + slots / 2) % slots * block);
+        let Some(opposite) = opposite.filter(|_| on_host) else { return Ok(None) };
+        let start = stream.initiator.offset;
+        ring.redirect(|local| start + opposite(local - start));
         Ok(Some(Self { ring, job, copy: PlainCopy::between(local, local)? }))
     }
 

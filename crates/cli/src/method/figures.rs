@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::{Bench, pairs, tallies};
 use crate::measure::{Tally, interval, latency, links};
-use crate::result::{Descriptors, Labels, Row, Service};
+use crate::result::{Descriptors, KvRate, Labels, Row, Service};
 use crate::settings::{REQUESTS_FOR_P99, Shape, Workload, name_of};
 use crate::worker::Described;
 
@@ -36,6 +36,13 @@ impl Basis<'_> {
             (interval(tallies), tallies.iter().filter_map(Tally::spread).reduce(f64::max));
         let preparing_us = sum(|tally| tally.preparing_ns) as f64 / 1e3;
         let backlogs = || tallies.iter().filter_map(|tally| tally.backlog);
+        let (latency_us, pairs) = (latency(tallies)?, pairs::of_row(bench, tallies, bandwidth)?);
+        let prompt = workload.paging.as_ref().zip(shape.prompt).filter(|_| failure.is_none());
+        let kv_cache = prompt.map(|(paging, it)| paging.prompts[it].tokens).map(|tokens| KvRate {
+            tokens: Some(tokens),
+            ms_per_request: latency_us.p50 / 1e3,
+            tokens_per_s: requests as f64 / pairs.len() as f64 * tokens as f64 / seconds,
+        });
         Ok(Row {
             worker: name_of(workload.transport.worker_type),
             backend: described.backend.clone(),
@@ -51,7 +58,7 @@ impl Basis<'_> {
             limit_gb_s: *limit_gb_s,
             working_set: sum(|tally| tally.working_set),
             fits_in_cache: pairs::fits_in_a_cache(bench, tallies),
-            latency_us: latency(tallies)?,
+            latency_us,
             prepare_us: workload.recreate_xfer.then(|| preparing_us / requests as f64),
             descriptors: Descriptors {
                 requested: shape.batch,
@@ -62,7 +69,7 @@ impl Basis<'_> {
             } else {
                 workload.check_consistency.then_some(true)
             },
-            pairs: pairs::of_row(bench, tallies, bandwidth)?,
+            pairs,
             links: links(tallies.iter().flat_map(|tally| &tally.traffic)),
             storage: None,
             failure,
@@ -75,7 +82,7 @@ impl Basis<'_> {
                 few_samples: requests < REQUESTS_FOR_P99,
                 ..Service::default()
             },
-            labels: Labels::default(),
+            labels: Labels { kv_cache, ..Labels::default() },
         })
     }
 }

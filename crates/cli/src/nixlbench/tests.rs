@@ -292,7 +292,7 @@ fn the_columns_follow_the_formulas_of_nixlbench() {
     ]
     .map(|(words, times)| {
         let (benchmark, tallies) = (benchmark(words), Vec::from_iter(times.into_iter().map(tally)));
-        let row = table::row(&benchmark, Shape { block: 10_000, batch: 4 }, &tallies);
+        let row = table::row(&benchmark, Shape::new(10_000, 4), &tallies);
         format!("flags: {words}\n{}{row}", table::header(&benchmark))
     });
     assert_snapshot!("tables", tables.join("\n") + "(end)");

@@ -1,6 +1,6 @@
 //! How many bytes each stream has to itself on either side.
 
-use crate::settings::{Addresses, Randomize, SegType, Shape, Workload};
+use crate::settings::{Addresses, Randomize, SegType, Workload};
 
 /// In the ring that a stream posts.
 pub(crate) const MAX_REQUESTS: usize = 65_536;
@@ -19,8 +19,7 @@ pub(super) fn span_of(workload: &Workload, host_cache_bytes: Option<u64>) -> usi
 
 /// Enough for each pair to defeat the caches, and no more than the run can reach.
 pub(super) fn default_span(workload: &Workload, host_cache_bytes: Option<u64>) -> usize {
-    let Shape { block, batch } = workload.sweep.largest();
-    let (request, threads) = (block * batch, workload.num_threads);
+    let (request, threads) = (workload.request_room(), workload.num_threads);
     let unaligned = workload.storage.randomize_location_mode == Randomize::ByteAligned;
     let request = if unaligned { 2 * request } else { request };
     let in_flight = request.saturating_mul(workload.pipeline_depth);

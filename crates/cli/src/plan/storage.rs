@@ -8,7 +8,11 @@ impl Plan {
     /// Slices lie back to back in a file, so that they cover it.
     pub(super) fn on_storage(workload: &Workload, span: usize) -> Self {
         // Whole blocks keep every slice aligned for direct I/O.
-        let span = span - workload.sweep.shapes().next().map_or(0, |first| span % first.block);
+        let unit = match workload.paging {
+            Some(_) => workload.request_room(),
+            None => workload.shapes().next().map_or(1, |first| first.block),
+        };
+        let span = span - span % unit;
         let (threads, devices) = (workload.num_threads, workload.sides.num_initiator_dev);
         let (files, stride) = (workload.storage.files(), stride_of(span));
         let end = |buffer, offset, in_storage| End { rank: 0, buffer, offset, in_storage };

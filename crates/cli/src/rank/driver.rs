@@ -106,7 +106,7 @@ impl Driver {
             (false, _) => None,
             (true, Requests::Walk(walk)) => {
                 let _watch = watchdog.watch("preparing the plain copy", workload.timeout);
-                Yardstick::new(&mut *self.lane, &self.local, &self.stream, workload, *walk)?
+                Yardstick::new(&mut *self.lane, &self.local, &self.stream, workload, walk)?
             }
             (true, Requests::Listed(_)) => bail!("only a row has a limit"),
         };

@@ -2,44 +2,44 @@
 
 use super::figure;
 use super::text::{indented, paragraph};
-use crate::result::{KvRate, Row};
+use crate::result::KvRate;
 use crate::settings::{KvCache, format_size_roughly, name_of};
 
 impl KvRate {
-    /// `None` when verification failed.
-    pub(super) fn of(row: &Row, cache: &KvCache) -> Option<Self> {
-        let prompts = row.requests as f64 / row.pairs.len() as f64;
-        row.bandwidth_gb_s.map(|_| Self {
-            ms_per_request: row.latency_us.p50 / 1e3,
-            tokens_per_s: prompts * cache.tokens as f64 / row.seconds,
-        })
-    }
-
     pub(super) fn words(self) -> String {
         let (time, rate) = (figure(self.ms_per_request), figure(self.tokens_per_s));
-        format!("{time} ms per request, {rate} tokens/s")
+        let tokens = self.tokens.map(|tokens| format!("{tokens} tokens, ")).unwrap_or_default();
+        format!("{tokens}{time} ms per request, {rate} tokens/s")
     }
 
     pub(super) fn line(self) -> String {
-        format!("\nKV cache: {}\n", self.words())
+        format!("{:10}KV cache: {}\n", "", self.words())
     }
 }
 
 /// What the request consists of, and on what that rests.
 pub(super) fn heading(cache: &KvCache) -> String {
-    let KvCache { model, tokens, tp, page_size, kv_dtype, layers, sharing, remarks, .. } = cache;
+    let KvCache { model, paging, tp, target_tp, page_size, layers, sharing, remarks, .. } = cache;
+    let by_prompt = |figure: &dyn Fn(usize) -> String| {
+        Vec::from_iter((0..paging.prompts.len()).map(figure)).join(" / ")
+    };
+    let whose = match tp == target_tp {
+        true => format!("At --tp {tp}, a rank's"),
+        false => format!("Between --tp {tp} and --target_tp {target_tp}, a pair's"),
+    };
     let mut text = paragraph(&format!(
-        "Model: {}, {layers} layers, {}. At --tp {tp}, a rank's share of {tokens} tokens in pages \
-         of {page_size} is {}:",
+        "Model: {}, {layers} layers, {}. {whose} share of {} tokens in pages of {page_size} is {}:",
         model.display(),
-        name_of(kv_dtype),
-        format_size_roughly(cache.bytes() as u64)
+        name_of(cache.kv_dtype),
+        by_prompt(&|prompt| paging.prompts[prompt].tokens.to_string()),
+        by_prompt(&|prompt| format_size_roughly(paging.bytes(prompt) as u64)),
     ));
     let mut list =
         |layers: usize, words: &str| text += &indented(&format!("{layers:>5} x "), words);
     for kind in &cache.kinds {
-        let (count, size) = (kind.pages.count, format_size_roughly(kind.pages.bytes_each as u64));
-        let plural = if count == 1 { "" } else { "s" };
+        let count = by_prompt(&|prompt| paging.prompts[prompt].pages[kind.tensor].to_string());
+        let size = format_size_roughly(paging.page_bytes[kind.tensor] as u64);
+        let plural = if count == "1" { "" } else { "s" };
         list(kind.layers, &format!("{}: {count} page{plural} of {size}", kind.words));
     }
     if *sharing > 0 {

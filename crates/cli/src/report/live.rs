@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use super::{Output, Progress, Recording, best, kv_cache, service, table};
-use crate::result::{Interval, KvRate, Row, Status};
+use crate::result::{Interval, Row, Status};
 use crate::settings::{Rate, Series, Shape, Workload};
 
 /// A growing series is saved so rarely that this many times as long passes in between.
@@ -69,21 +69,16 @@ impl<'a> LiveReport<'a> {
         if began >= self.next_save
             && let Some(row) = so_far()?
         {
-            self.recording.save_with(self.labelled(row))?;
+            self.recording.save_with(row)?;
             self.next_save = began + began.elapsed() * PAUSE_PER_SAVE;
         }
         Ok(())
     }
 
-    fn labelled(&self, mut row: Row) -> Row {
-        row.labels.kv_cache = self.series.kv_cache().and_then(|cache| KvRate::of(&row, cache));
-        row
-    }
-
     pub(crate) fn add_row(&mut self, row: Row) -> Result<()> {
         let (workload, heading) = self.introduce();
         let first_of_run = self.recording.rows().len() / self.rows_per_run * self.rows_per_run;
-        let saved = self.recording.add_row(self.labelled(row));
+        let saved = self.recording.add_row(row);
         let text = heading + &table::latest(workload, &self.recording.rows()[first_of_run..]);
         self.progress.advance(|| self.recording.output.print(&text)).and(saved)
     }

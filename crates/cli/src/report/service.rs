@@ -7,7 +7,7 @@ use crate::settings::{Budget, Shape};
 
 /// Tells the row apart from the others of its run.
 pub(crate) fn place_of(row: &Row) -> String {
-    let shape = Shape { block: row.block_size, batch: row.batch_size };
+    let shape = Shape::new(row.block_size, row.batch_size);
     let rate = row.service.rate_per_s.map(|rate| format!(", rate {rate}"));
     format!("{shape}{}", rate.unwrap_or_default())
 }

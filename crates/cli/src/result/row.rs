@@ -114,6 +114,8 @@ pub(crate) struct Labels {
 /// A row in the terms of whoever serves a model.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct KvRate {
+    /// The prompt's length. Older files have it only in their settings.
+    pub(crate) tokens: Option<usize>,
     /// The median time until one rank's share of a prompt's cache has arrived.
     pub(crate) ms_per_request: f64,
     /// Pairs stand for the ranks of one model, which each need their share of every token.

@@ -14,6 +14,7 @@ mod meeting;
 mod model;
 mod nics;
 mod output;
+mod paging;
 mod plugins;
 #[cfg(test)]
 mod properties;
@@ -46,6 +47,7 @@ pub(crate) use local::{Gpu, Local};
 pub(crate) use meeting::{Endpoint, Meeting, MeetingFlags, ServeFlags, Way};
 pub(crate) use model::KvCache;
 pub(crate) use output::OutputOptions;
+pub(crate) use paging::Paging;
 pub(crate) use plugins::is_url_with_secret;
 pub(crate) use quantity::{format_size, format_size_roughly, parse_size, parse_time};
 pub(crate) use series::{Series, SeriesFlags};

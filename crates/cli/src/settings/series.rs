@@ -42,9 +42,11 @@ impl SeriesFlags {
     /// Checks every combination, and passes it through `adjust`, before the first is measured.
     pub(crate) fn check(self, adjust: fn(Settings) -> Result<Settings>) -> Result<Series> {
         let Self { mut flags, lists, model, has_layout, size_flag, config_file } = self;
-        let kv_cache = model.read(size_flag)?;
+        let kv_cache = model.read(size_flag, &flags.workload)?;
         if let Some(cache) = &kv_cache {
-            flags.workload.sweep = Sweep::of(cache.shape());
+            let longest = cache.paging.shapes().max_by_key(|shape| shape.batch);
+            flags.workload.sweep = longest.map_or(flags.workload.sweep, Sweep::of);
+            flags.workload.paging = Some(cache.paging.clone());
             if !has_layout {
                 flags.workload.layout = Layout::Scattered;
             }
@@ -96,6 +98,8 @@ impl Series {
         for (name, list) in LISTS.iter().zip(&self.lists).filter(|(_, list)| list.len() > 1) {
             settings[name] = json!(list);
         }
+        // No flag has this name.
+        settings.as_object_mut().map(|settings| settings.remove("paging"));
         let model = serde_json::to_value(&self.kv_cache).context("cannot record --model")?;
         for (name, value) in model.as_object().into_iter().flatten() {
             settings[name] = value.clone();

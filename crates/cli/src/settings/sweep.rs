@@ -38,10 +38,18 @@ pub(crate) struct Shape {
     pub(crate) block: usize,
     /// Blocks in a request.
     pub(crate) batch: usize,
+    /// Which of a model's prompts it moves. Its blocks may then differ.
+    pub(crate) prompt: Option<usize>,
+}
+
+impl Shape {
+    pub(crate) fn new(block: usize, batch: usize) -> Self {
+        Self { block, batch, prompt: None }
+    }
 }
 
 impl Sweep {
-    pub(super) fn of(Shape { block, batch }: Shape) -> Self {
+    pub(super) fn of(Shape { block, batch, .. }: Shape) -> Self {
         Self {
             start_block_size: block,
             max_block_size: block,
@@ -54,13 +62,13 @@ impl Sweep {
     pub(crate) fn shapes(self) -> impl Iterator<Item = Shape> {
         doubling(self.start_block_size, self.max_block_size).flat_map(move |block| {
             doubling(self.start_batch_size, self.max_batch_size)
-                .map(move |batch| Shape { block, batch })
+                .map(move |batch| Shape::new(block, batch))
         })
     }
 
     /// The last row, which may stop short of the maximums.
     pub(crate) fn largest(self) -> Shape {
-        let first = Shape { block: self.start_block_size, batch: self.start_batch_size };
+        let first = Shape::new(self.start_block_size, self.start_batch_size);
         self.shapes().last().unwrap_or(first)
     }
 }

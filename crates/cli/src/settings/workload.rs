@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::choice::one_of;
 use super::load::{Load, Rate};
+use super::paging::Paging;
 use super::quantity::{parse_count, parse_size, parse_time, time_as_text};
 use super::sides::Sides;
 use super::storage::{Medium, Storage};
@@ -34,6 +35,11 @@ pub(crate) struct Workload {
     #[command(flatten)]
     #[serde(flatten)]
     pub(crate) sweep: Sweep,
+
+    /// What `--model` comes to. The sweep then has only the prompt with the most blocks.
+    #[arg(skip)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) paging: Option<Paging>,
 
     /// Where a request's blocks lie; scattered is like the pages of a KV cache
     #[arg(long, help_heading = COMMON, default_value = "contiguous")]
@@ -154,10 +160,28 @@ impl Workload {
         }
     }
 
+    /// The requests of the rows, in order.
+    pub(crate) fn shapes(&self) -> impl Iterator<Item = Shape> {
+        let swept = self.sweep.shapes().filter(|_| self.paging.is_none());
+        swept.chain(self.paging.iter().flat_map(Paging::shapes))
+    }
+
+    /// Of one request.
+    pub(crate) fn bytes_of(&self, shape: Shape) -> usize {
+        let prompt = self.paging.as_ref().zip(shape.prompt);
+        prompt.map_or(shape.block.saturating_mul(shape.batch), |(paging, it)| paging.bytes(it))
+    }
+
+    /// The bytes that hold one request of any row.
+    pub(crate) fn request_room(&self) -> usize {
+        let swept = || self.bytes_of(self.sweep.largest());
+        self.paging.as_ref().map_or_else(swept, |paging| paging.rooms().sum())
+    }
+
     /// The request and the rate of each row, in order. The rate varies fastest.
     pub(crate) fn rows(&self) -> impl Iterator<Item = (Shape, Option<Rate>)> {
         let rates = &self.load.rate;
-        self.sweep.shapes().flat_map(move |shape| {
+        self.shapes().flat_map(move |shape| {
             (0..rates.len().max(1)).map(move |index| (shape, rates.get(index).copied()))
         })
     }

@@ -29,9 +29,9 @@ pub(crate) fn fit_to_user_files(settings: Settings) -> Result<Settings> {
     }
     let Some(&(size, path)) = sizes.iter().min() else { return Ok(settings) };
 
-    let (count, largest) = (sizes.len() as u64, workload.sweep.largest());
+    let count = sizes.len() as u64;
     let threads = workload.num_threads * workload.sides.num_initiator_dev;
-    let in_flight = (largest.block * largest.batch * workload.pipeline_depth) as u64;
+    let in_flight = (workload.request_room() * workload.pipeline_depth) as u64;
     let least = in_flight.saturating_mul(threads as u64);
     let fitted = size.saturating_mul(count).min(MAX_DEFAULT_TOTAL).max(least);
     let total = workload.total_buffer_size.map_or(fitted, |total| total as u64);

@@ -1,10 +1,11 @@
 //! Where a ring's blocks lie in storage.
 
-use lanebench_engine::Descriptor;
-use rand::rngs::SmallRng;
-use rand::{Rng, SeedableRng};
+use std::ops::Range;
 
-use crate::plan::{Stream, mix};
+use lanebench_engine::Descriptor;
+use rand::Rng;
+use rand::rngs::SmallRng;
+
 use crate::settings::{Medium, Randomize, Workload};
 
 /// Each block of a ring is an object, which takes a request to fill, to check and to remove.
@@ -20,17 +21,21 @@ pub(super) fn ring_len(workload: &Workload, fitting: usize, batch: usize) -> usi
     }
 }
 
-/// Moves the blocks to random places in the stream's slice of storage. No two overlap.
-pub(super) fn randomize(blocks: &mut [Descriptor], stream: &Stream, mode: Randomize, seed: u64) {
+/// Moves the blocks to random places in a `zone` of the storage. No two overlap.
+pub(super) fn randomize(
+    blocks: &mut [Descriptor],
+    zone: &Range<usize>,
+    mode: Randomize,
+    random: &mut SmallRng,
+) {
     let pitch = match mode {
         Randomize::None => return,
         Randomize::BlockAligned => blocks[0].len,
-        Randomize::ByteAligned => stream.span / blocks.len(),
+        Randomize::ByteAligned => zone.len() / blocks.len(),
     };
-    let mut random = SmallRng::seed_from_u64(mix(seed, stream.id as u64));
-    let places = rand::seq::index::sample(&mut random, stream.span / pitch, blocks.len());
+    let places = rand::seq::index::sample(random, zone.len() / pitch, blocks.len());
     for (block, place) in blocks.iter_mut().zip(places) {
-        block.remote = place * pitch + random.random_range(0..=pitch - block.len);
+        block.remote = zone.start + place * pitch + random.random_range(0..=pitch - block.len);
     }
 }
 

@@ -48,6 +48,32 @@ fn a_model_decides_the_request_and_the_row_counts_tokens() {
 }
 
 #[test]
+fn unequal_pages_of_each_prompt_are_moved_exactly_at_each_rate() {
+    let config = json!({
+        "num_hidden_layers": 4, "num_attention_heads": 4, "head_dim": 8, "hidden_size": 100,
+        "layer_types": ["full_attention", "conv", "sliding_attention", "conv"],
+        "sliding_window": 32, "swa_num_key_value_heads": 2, "conv_L_cache": 3
+    });
+    for more in ["", "--backend TCP --op_type READ --num_threads 2", "--backend POSIX"] {
+        let flags = format!(
+            "--model m.json --tokens 16,1k --target_tp 2 --rate 500,900 --num_iter 6 \
+             --total_buffer_size 1M --json - {more}"
+        );
+        let ended = beside("m.json", &config.to_string(), &flags);
+        assert_eq!(ended.json()["settings"]["tokens"], json!([16, 1024]));
+        assert_eq!(ended.json()["settings"].get("paging"), None);
+        let figures = |row: &Value| {
+            json!([row["kv_cache"]["tokens"], row["block_size"], row["batch_size"], row["bytes"]])
+        };
+        // Half of the heads: pages of 1024 and 512 bytes, and two states of 200.
+        let short = json!([16, 200, 4, 6 * (1024 + 512 + 400)]);
+        let long = json!([1024, 1024, 68, 6 * (64 * 1024 + 2 * 512 + 400)]);
+        let found = Vec::from_iter(ended.verified_rows().iter().map(figures));
+        assert_eq!(found, [short.clone(), short, long.clone(), long]);
+    }
+}
+
+#[test]
 fn what_the_size_rests_on_is_told() {
     let directory = tempfile::tempdir().unwrap();
     let config = CONFIG.replace("256", r#"256, "kv_stride": 2, "index_head_dim": 8"#);
@@ -89,6 +115,8 @@ fn mistakes_about_a_model_are_bad_usage() {
         ("{}", "--tokens 1", "\"m.json\": it has no num_hidden_layers"),
         (&CONFIG[..40], "--tokens 1", "it is not JSON"),
         (CONFIG, "", "--tokens"),
+        (CONFIG, "--tokens 1k,1024", "has 1024 twice"),
+        (CONFIG, "--tokens 8kB", "such as 500 or 8k"),
         (CONFIG, "--tokens 1 --tp 0", "--tp"),
         (CONFIG, "--tokens 1 --max_batch_size 4", "--max_batch_size"),
         (CONFIG, "--tokens 1 --json m.json", "is an input"),

@@ -39,8 +39,7 @@ fn check_rate(workload: &Workload, rate: f64) -> Result<()> {
         "--num_iter {count} at --rate {rate} would take more than {}; change one",
         humantime::format_duration(MAX_TIME)
     );
-    let largest = workload.sweep.largest();
-    let bytes = (largest.block * largest.batch) as u64;
+    let bytes = workload.request_room() as u64;
     let (offered, least) = (rate * bytes as f64 / 1e9, workload.load.budget.min_bandwidth);
     ensure!(
         least.is_none_or(|least| least <= offered),

@@ -45,6 +45,7 @@ pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
 
 fn ranges(workload: &Workload) -> Result<()> {
     let sweep = workload.sweep;
+    workload.paging.iter().try_for_each(|paging| paging.check(sweep.max_batch_size))?;
     for (what, value, max) in [
         ("--num_threads", workload.num_threads, MAX_THREADS),
         ("--pipeline_depth", workload.pipeline_depth, MAX_DEPTH),
@@ -99,18 +100,24 @@ fn counts(workload: &Workload, local: &Local) -> Result<()> {
 
 /// Everything in flight at once needs a place of its own in the buffer.
 fn sizes(workload: &Workload) -> Result<()> {
-    let Shape { block, batch } = workload.sweep.largest();
+    let Shape { block, batch, .. } = workload.sweep.largest();
     let (threads, depth) = (workload.num_threads, workload.pipeline_depth);
     let pairs = workload.sides.pairs_in_a_process();
     let sharing = if pairs > 1 { format!("pairs {pairs} x ") } else { String::new() };
-    let factors = format!("{sharing}threads {threads} x depth {depth} x batch {batch}");
+    let requests = format!("{sharing}threads {threads} x depth {depth}");
+    let factors = format!("{requests} x batch {batch}");
     let descriptors = pairs * threads * depth * batch;
     ensure!(
         descriptors <= MAX_DESCRIPTORS,
         "{factors} is {descriptors} descriptors in flight; the limit is {MAX_DESCRIPTORS}"
     );
-    let factors = format!("{factors} x block {}", format_size(block as u64));
-    let Some(needed) = descriptors.checked_mul(block).filter(|&bytes| bytes <= MAX_BUFFER) else {
+    let request = workload.request_room();
+    let factors = match workload.paging {
+        None => format!("{factors} x block {}", format_size(block as u64)),
+        Some(_) => format!("{requests} x the cache's {}", format_size(request as u64)),
+    };
+    let needed = request.checked_mul(pairs * threads * depth);
+    let Some(needed) = needed.filter(|&bytes| bytes <= MAX_BUFFER) else {
         bail!("{factors} is more than any buffer can hold; lower one of them");
     };
     if let Some(total) = workload.total_buffer_size {
@@ -122,7 +129,7 @@ fn sizes(workload: &Workload) -> Result<()> {
             format_size(needed as u64)
         );
     }
-    let bytes = u128::from(workload.num_iter.unwrap_or(0)) * (block * batch) as u128;
+    let bytes = u128::from(workload.num_iter.unwrap_or(0)) * request as u128;
     ensure!(
         u64::try_from(bytes).is_ok(),
         "--num_iter asks for {bytes} bytes in one row; the limit is {}",

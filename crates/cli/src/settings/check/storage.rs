@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use lanebench_engine::Op;
 
 use crate::settings::sides::Scheme;
-use crate::settings::{Local, Medium, Randomize, SegType, Workload, format_size};
+use crate::settings::{Local, Medium, Paging, Randomize, SegType, Workload, format_size};
 
 /// No device takes less. One that needs more says so once its file is open.
 const SECTOR: usize = 512;
@@ -38,6 +38,12 @@ pub(super) fn check(workload: &Workload, local: &Local) -> Result<()> {
              allow that, or use --op_type READ"
         );
     }
+    let is_even = |paging: &Paging| paging.page_bytes.iter().all(|it| *it == paging.page_bytes[0]);
+    ensure!(
+        medium != Medium::Objects || workload.paging.as_ref().is_none_or(is_even),
+        "a run's objects have one size, but this model's pages differ; use files, or give \
+         --block_size and --batch_size in place of --model"
+    );
     counts(workload, named(workload, local))?;
     direct_io(workload)
 }
@@ -93,16 +99,22 @@ fn counts(workload: &Workload, named: usize) -> Result<()> {
 }
 
 fn direct_io(workload: &Workload) -> Result<()> {
-    let (storage, block) = (&workload.storage, workload.sweep.start_block_size);
+    let storage = &workload.storage;
     if !storage.storage_enable_direct {
         return Ok(());
     }
-    ensure!(
-        block.is_multiple_of(SECTOR),
-        "--storage_enable_direct needs blocks that are a multiple of {SECTOR} bytes, not {}; change \
-         --block_size, or drop the flag",
-        format_size(block as u64)
-    );
+    let (blocks, flag) = match &workload.paging {
+        Some(paging) => (&paging.page_bytes[..], "--page_size"),
+        None => (&[workload.sweep.start_block_size][..], "--block_size"),
+    };
+    for &block in blocks {
+        ensure!(
+            block.is_multiple_of(SECTOR),
+            "--storage_enable_direct needs blocks that are a multiple of {SECTOR} bytes, not {}; \
+             change {flag}, or drop the flag",
+            format_size(block as u64)
+        );
+    }
     ensure!(
         storage.randomize_location_mode != Randomize::ByteAligned,
         "--storage_enable_direct needs aligned offsets; drop it, or set --randomize_location_mode \

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 pub(super) struct Cache {
     pub(super) span: Span,
     pub(super) content: Content,
-    /// Of one entry.
+    /// Of one entry, the largest first.
     pub(super) parts: Vec<Part>,
 }
 
@@ -42,35 +42,38 @@ pub(super) struct Part {
     pub(super) bytes_each: usize,
 }
 
-/// The blocks that one cache adds to a request.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Pages {
-    pub(crate) bytes_each: usize,
-    pub(crate) count: usize,
-}
-
 impl Cache {
-    /// Of one of `ranks` ranks.
-    pub(super) fn pages(&self, tokens: usize, page_size: usize, ranks: usize) -> Result<Pages> {
-        let from = |first: usize| tokens.div_ceil(page_size) - first / page_size;
-        let (entries, count) = match self.span {
-            Span::All => (page_size, from(0)),
-            Span::Window(window) => (page_size, from(tokens.saturating_sub(window))),
-            Span::Chunk(chunk) => (page_size, from((tokens - 1) / chunk * chunk)),
-            Span::Compressed(ratio) => {
-                let entries = page_size.div_ceil(ratio);
-                (entries, tokens.div_ceil(entries * ratio))
-            }
-            Span::State => (1, 1),
-        };
-        let bytes_each = self.parts.iter().try_fold(0usize, |sum, part| {
+    fn entries_per_page(&self, page_size: usize) -> usize {
+        match self.span {
+            Span::Compressed(ratio) => page_size.div_ceil(ratio),
+            Span::State => 1,
+            _ => page_size,
+        }
+    }
+
+    /// On one of `ranks` ranks.
+    pub(super) fn page_bytes(&self, page_size: usize, ranks: usize) -> Result<usize> {
+        let bytes = self.parts.iter().try_fold(0usize, |sum, part| {
             let entry = part.bytes_each.checked_mul(part.heads.div_ceil(ranks))?;
-            sum.checked_add(entry.checked_mul(entries)?)
+            sum.checked_add(entry.checked_mul(self.entries_per_page(page_size))?)
         });
-        Ok(Pages {
-            bytes_each: bytes_each.context("a page is too large; lower --page_size")?,
-            count,
-        })
+        bytes.context("a page is too large; lower --page_size")
+    }
+
+    pub(super) fn pages(&self, tokens: usize, page_size: usize) -> usize {
+        let from = |first: usize| tokens.div_ceil(page_size) - first / page_size;
+        match self.span {
+            Span::All => from(0),
+            Span::Window(window) => from(tokens.saturating_sub(window)),
+            Span::Chunk(chunk) => from((tokens - 1) / chunk * chunk),
+            Span::Compressed(ratio) => tokens.div_ceil(self.entries_per_page(page_size) * ratio),
+            Span::State => 1,
+        }
+    }
+
+    /// How many of `ranks` ranks hold the same heads.
+    pub(super) fn copies(&self, ranks: usize) -> usize {
+        (ranks / self.parts[0].heads).max(1)
     }
 
     /// The kind of layer, and what one of `ranks` ranks has of it.

@@ -7,6 +7,7 @@ mod file;
 mod keys;
 mod known;
 mod layers;
+mod ranks;
 mod recurrent;
 mod roles;
 #[cfg(test)]
@@ -15,23 +16,33 @@ mod tests;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use serde::Serialize;
+use clap::{ArgAction, Args};
+use serde::{Serialize, Serializer};
 
-use self::cache::Pages;
+use self::cache::Cache;
 use self::dtype::Dtype;
 use self::keys::Remarks;
 use self::layers::Model;
-use super::Shape;
+use self::ranks::Ranks;
 use super::check::MAX_BATCH;
+use super::paging::{Paging, Prompt};
+use super::{Workload, parse_size};
 
 const KV_CACHE: &str = "KV cache";
 /// Tokens in a page, as vLLM has it.
 const PAGE_SIZE: usize = 16;
+const MAX_PROMPTS: usize = 64;
 
 fn count() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=u32::MAX.into())
+}
+
+/// `8k` is 8192, as it is where people speak of a context's length.
+fn parse_tokens(text: &str) -> Result<usize> {
+    let tokens = parse_size(text).ok().filter(|_| !text.ends_with(['b', 'B']));
+    let tokens = tokens.filter(|&tokens| (1..=u32::MAX as usize).contains(&tokens));
+    tokens.with_context(|| format!("expected a count from 1 to {}, such as 500 or 8k", u32::MAX))
 }
 
 #[derive(Args, Clone, Debug)]
@@ -40,15 +51,20 @@ pub(super) struct ModelFlags {
     #[arg(long, help_heading = KV_CACHE, value_name = "PATH")]
     model: Option<PathBuf>,
 
-    /// Tokens in the cache that one request moves
-    #[arg(long, help_heading = KV_CACHE, value_name = "N")]
-    #[arg(value_parser = count())]
-    tokens: Option<usize>,
+    /// Tokens in the cache that one request moves; a list such as 1k,8k tries each
+    #[arg(long, help_heading = KV_CACHE, value_name = "N", value_parser = parse_tokens)]
+    #[arg(action = ArgAction::Set, value_delimiter = ',')]
+    tokens: Vec<usize>,
 
     /// Tensor-parallel ranks; a request is the share of one [default: 1]
     #[arg(long, help_heading = KV_CACHE, value_name = "N")]
     #[arg(value_parser = count())]
     tp: Option<usize>,
+
+    /// The target's, where they differ; a request is then what two ranks share [default: --tp]
+    #[arg(long, help_heading = KV_CACHE, value_name = "N")]
+    #[arg(value_parser = count())]
+    target_tp: Option<usize>,
 
     /// Tokens in a page; a block is one page of one layer [default: 16]
     #[arg(long, help_heading = KV_CACHE, value_name = "N")]
@@ -60,12 +76,14 @@ pub(super) struct ModelFlags {
     kv_dtype: Option<Dtype>,
 }
 
-/// One rank's share of one prompt's cache. What is saved has the names of the flags.
+/// What one pair moves of a model's cache. What is saved has the names of the flags.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct KvCache {
     pub(crate) model: PathBuf,
-    pub(crate) tokens: usize,
+    #[serde(rename = "tokens", serialize_with = "tokens_as_given")]
+    pub(crate) paging: Paging,
     pub(crate) tp: usize,
+    pub(crate) target_tp: usize,
     pub(crate) page_size: usize,
     pub(crate) kv_dtype: Dtype,
     #[serde(skip)]
@@ -73,9 +91,6 @@ pub(crate) struct KvCache {
     /// Of those, the layers that read the caches of others.
     #[serde(skip)]
     pub(crate) sharing: usize,
-    /// An entry for each tensor that a server would allocate, in the order of the layers.
-    #[serde(skip)]
-    pub(crate) tensors: Vec<Pages>,
     #[serde(skip)]
     pub(crate) kinds: Vec<Kind>,
     #[serde(skip)]
@@ -89,27 +104,18 @@ pub(crate) struct KvCache {
 pub(crate) struct Kind {
     pub(crate) layers: usize,
     pub(crate) words: String,
-    /// Of each.
-    pub(crate) pages: Pages,
+    /// The first of their tensors.
+    pub(crate) tensor: usize,
+}
+
+fn tokens_as_given<S: Serializer>(paging: &Paging, to: S) -> Result<S::Ok, S::Error> {
+    match &paging.prompts[..] {
+        [only] => only.tokens.serialize(to),
+        all => to.collect_seq(all.iter().map(|prompt| prompt.tokens)),
+    }
 }
 
 impl KvCache {
-    pub(crate) fn bytes(&self) -> usize {
-        self.tensors.iter().map(|pages| pages.bytes_each * pages.count).sum()
-    }
-
-    /// Unequal pages are cut into equal blocks.
-    pub(super) fn shape(&self) -> Shape {
-        let common = |mut a: usize, mut b: usize| {
-            while b > 0 {
-                (a, b) = (b, a % b);
-            }
-            a
-        };
-        let block = self.tensors.iter().map(|pages| pages.bytes_each).fold(0, common);
-        Shape { block, batch: self.bytes() / block }
-    }
-
     /// The user's files that describe the model.
     pub(super) fn files(&self) -> impl Iterator<Item = &PathBuf> {
         [&self.model].into_iter().chain(&self.quantization)
@@ -124,10 +130,15 @@ fn quantization_beside(model: &Path) -> Option<PathBuf> {
 
 impl ModelFlags {
     /// `size_flag` is one of the sweep's, if the user gave any.
-    pub(super) fn read(&self, size_flag: Option<&str>) -> Result<Option<KvCache>> {
+    pub(super) fn read(
+        &self,
+        size_flag: Option<&str>,
+        workload: &Workload,
+    ) -> Result<Option<KvCache>> {
         let Some(path) = &self.model else {
             for (flag, given) in [
-                ("--tokens", self.tokens.is_some()),
+                ("--tokens", !self.tokens.is_empty()),
+                ("--target_tp", self.target_tp.is_some()),
                 ("--tp", self.tp.is_some()),
                 ("--page_size", self.page_size.is_some()),
                 ("--kv_dtype", self.kv_dtype.is_some()),
@@ -140,7 +151,7 @@ impl ModelFlags {
             bail!("--{flag} conflicts with --model, which decides the sizes; drop one");
         }
         let path = if path.is_dir() { path.join("config.json") } else { path.clone() };
-        let cache = self.model(&path).and_then(|model| self.cache(model, path.clone()));
+        let cache = self.model(&path).and_then(|model| self.cache(model, path.clone(), workload));
         cache.map(Some).with_context(|| format!("cannot use --model {path:?}"))
     }
 
@@ -150,40 +161,50 @@ impl ModelFlags {
         Model::of(&file::read(path)?, beside.transpose()?.as_ref(), self.kv_dtype)
     }
 
-    fn cache(&self, model: Model, path: PathBuf) -> Result<KvCache> {
-        let Model { layers, sharing, caches, dtype, remarks } = model;
-        let tokens = self.tokens.context("give the prompt's length as --tokens")?;
+    fn cache(&self, model: Model, path: PathBuf, workload: &Workload) -> Result<KvCache> {
+        let Model { layers, sharing, caches, dtype, mut remarks } = model;
         let (tp, page_size) = (self.tp.unwrap_or(1), self.page_size.unwrap_or(PAGE_SIZE));
-        let (mut tensors, mut kinds) = (Vec::new(), Vec::<Kind>::new());
-        for cache in &caches {
-            let (pages, words) = (cache.pages(tokens, page_size, tp)?, cache.words(tp));
-            tensors.push(pages);
-            match kinds.iter_mut().find(|kind| kind.pages == pages && kind.words == words) {
+        let ranks = Ranks::new(tp, self.target_tp, &workload.sides, workload.op_type)?;
+        if caches.iter().any(|cache| ranks.dividing(cache) > 1) {
+            remarks.assumed.insert("senders that hold the same heads divide the pages".into());
+        }
+        let mut kinds = Vec::<Kind>::new();
+        for (tensor, cache) in caches.iter().enumerate() {
+            match kinds.iter_mut().find(|kind| caches[kind.tensor] == *cache) {
                 Some(kind) => kind.layers += 1,
-                None => kinds.push(Kind { layers: 1, words, pages }),
+                None => kinds.push(Kind { layers: 1, words: cache.words(ranks.finest), tensor }),
             }
         }
-
-        let blocks: usize = tensors.iter().map(|pages| pages.count).sum();
-        ensure!(
-            blocks <= MAX_BATCH,
-            "the cache has {blocks} blocks, and the limit is {MAX_BATCH}; lower --tokens, or raise \
-             --page_size"
-        );
-        let bytes: u128 = tensors.iter().map(|it| it.bytes_each as u128 * it.count as u128).sum();
-        ensure!(bytes <= isize::MAX as u128, "the cache is too large; lower --tokens");
         Ok(KvCache {
             quantization: quantization_beside(&path),
             model: path,
-            tokens,
+            paging: self.paging(&caches, page_size, &ranks)?,
             tp,
+            target_tp: ranks.target_tp,
             page_size,
             kv_dtype: dtype,
             layers,
             sharing,
-            tensors,
             kinds,
             remarks,
         })
+    }
+
+    fn paging(&self, caches: &[Cache], page_size: usize, ranks: &Ranks) -> Result<Paging> {
+        let count = self.tokens.len();
+        ensure!(count > 0, "give the prompt's length as --tokens");
+        ensure!(count <= MAX_PROMPTS, "--tokens has {count} entries; the limit is {MAX_PROMPTS}");
+        let mut prompts = Vec::<Prompt>::new();
+        for &tokens in &self.tokens {
+            let is_new = prompts.iter().all(|earlier| earlier.tokens != tokens);
+            ensure!(is_new, "--tokens has {tokens} twice; drop one");
+            let pages =
+                |cache: &Cache| cache.pages(tokens, page_size).div_ceil(ranks.dividing(cache));
+            prompts.push(Prompt { tokens, pages: caches.iter().map(pages).collect() });
+        }
+        let page_bytes = caches.iter().map(|cache| cache.page_bytes(page_size, ranks.finest));
+        let paging = Paging { page_bytes: page_bytes.collect::<Result<_>>()?, prompts };
+        paging.check(MAX_BATCH)?;
+        Ok(paging)
     }
 }

@@ -3,6 +3,7 @@ use proptest::sample::select;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::settings::Settings;
 
 /// Its heads have 256 elements, key and value together.
 fn gqa(layers: usize, query_heads: usize) -> Value {
@@ -22,13 +23,17 @@ fn with(mut config: Value, more: Value) -> Value {
 }
 
 fn flags(tokens: usize, tp: usize, page_size: usize, kv_dtype: Option<Dtype>) -> ModelFlags {
-    let [tokens, tp, page_size] = [tokens, tp, page_size].map(Some);
-    ModelFlags { model: None, tokens, tp, page_size, kv_dtype }
+    let (tokens, [tp, page_size]) = (vec![tokens], [tp, page_size].map(Some));
+    ModelFlags { model: None, tokens, tp, target_tp: None, page_size, kv_dtype }
 }
 
 fn sized(config: &impl ToString, flags: ModelFlags) -> Result<KvCache> {
+    sized_for("", config, flags)
+}
+
+fn sized_for(run: &str, config: &impl ToString, flags: ModelFlags) -> Result<KvCache> {
     let model = Model::of(&file::parse(&config.to_string())?, None, flags.kv_dtype)?;
-    flags.cache(model, PathBuf::new())
+    flags.cache(model, PathBuf::new(), Settings::from_flags(run).workload())
 }
 
 /// Of one token, in the type that is chosen.
@@ -38,13 +43,13 @@ fn plainly(config: &impl ToString) -> KvCache {
 
 /// On one of `tp` ranks, at a byte for each element.
 fn bytes_per_token(config: &impl ToString, tp: usize) -> usize {
-    sized(config, flags(1, tp, 1, Some(Dtype::Fp8))).unwrap().bytes()
+    sized(config, flags(1, tp, 1, Some(Dtype::Fp8))).unwrap().paging.bytes(0)
 }
 
 /// The size and number of the pages of each tensor, in pages of 16 at a byte for each element.
 fn pages(config: &Value, tokens: usize, tp: usize) -> Vec<(usize, usize)> {
-    let cache = sized(config, flags(tokens, tp, 16, Some(Dtype::Fp8))).unwrap();
-    cache.tensors.iter().map(|pages| (pages.bytes_each, pages.count)).collect()
+    let mut paging = sized(config, flags(tokens, tp, 16, Some(Dtype::Fp8))).unwrap().paging;
+    paging.page_bytes.into_iter().zip(paging.prompts.remove(0).pages).collect()
 }
 
 fn all(remarks: impl IntoIterator<Item = String>) -> String {
@@ -82,6 +87,32 @@ fn heads_and_latent_vectors_are_replicated_and_never_split() {
     let heads = [1, 2, 3, 8, 16].map(|tp| bytes_per_token(&gqa(1, 32), tp) / 256);
     assert_eq!(heads, [8, 4, 3, 1, 1]);
     assert_eq!(bytes_per_token(&mla(), 8), 35_136);
+}
+
+#[test]
+fn a_pair_moves_the_heads_that_it_shares_and_no_receiver_gets_a_page_twice() {
+    let moved = |run: &str, tp, target_tp| {
+        let config = with(gqa(1, 32), json!({"num_key_value_heads": 4}));
+        let flags = ModelFlags { target_tp, ..flags(8, tp, 1, Some(Dtype::Fp8)) };
+        let paging = sized_for(run, &config, flags)?.paging;
+        anyhow::Ok((paging.page_bytes[0] / 256, paging.prompts[0].pages[0]))
+    };
+    let all = |from, to| format!("--scheme tp --num_initiator_dev {from} --num_target_dev {to}");
+    for (run, tp, target_tp, heads_and_pages) in [
+        (String::new(), 1, Some(2), (2, 8)),
+        (String::new(), 8, Some(2), (1, 8)),
+        (all(2, 4), 2, None, (1, 8)),
+        (all(1, 2), 2, Some(4), (1, 8)),
+        (all(4, 2), 4, None, (1, 8)),
+        (all(2, 8), 2, None, (1, 8)),
+        (all(8, 2), 8, None, (1, 4)),
+        (all(2, 8) + " --op_type READ", 2, None, (1, 4)),
+        ("--scheme manytoone --num_initiator_dev 8".into(), 8, None, (1, 8)),
+    ] {
+        assert_eq!(moved(&run, tp, target_tp).unwrap(), heads_and_pages, "{run} {tp}");
+    }
+    assert!(moved("", 2, Some(3)).unwrap_err().to_string().contains("divides the other"));
+    assert!(moved(&all(2, 4), 2, Some(8)).unwrap_err().to_string().contains("not the ratio"));
 }
 
 #[test]
@@ -201,7 +232,7 @@ fn a_recurrent_layer_moves_one_state_whatever_the_prompt() {
 fn an_omitted_key_has_its_familys_default_which_is_told() {
     let gemma = with(gqa(6, 30), json!({"model_type": "gemma3_text"}));
     let cache = plainly(&json!({"model_type": "outer", "text_config": gemma}));
-    assert_eq!(cache.bytes(), 6 * 8 * 512 * 2);
+    assert_eq!(cache.paging.bytes(0), 6 * 8 * 512 * 2);
     assert_eq!(
         all(cache.remarks.assumed),
         "head_dim 256; sliding_window 4096; sliding_window_pattern 6"
@@ -241,7 +272,7 @@ fn the_type_is_the_one_that_a_server_would_choose() {
         (quantized(scheme(3)), 512, "an unknown type"),
     ] {
         let cache = plainly(&with(gqa(1, 8), more.clone()));
-        assert_eq!(cache.bytes(), 8 * bytes, "{more}");
+        assert_eq!(cache.paging.bytes(0), 8 * bytes, "{more}");
         assert!(
             (all(cache.remarks.assumed) + &all(cache.remarks.warnings)).contains(words),
             "{more}"
@@ -303,7 +334,7 @@ fn what_cannot_be_worked_out_is_refused_by_its_key() {
 fn the_numbers_that_only_python_writes_matter_only_where_they_are_read() {
     let ending = |keys: &str| gqa(4, 32).to_string().replace('}', &format!(", {keys}}}"));
     let odd = ending(r#""limit": [-Infinity, Infinity], "name": "a \"NaN\\", "eps": NaN"#);
-    assert_eq!(plainly(&odd).tensors, plainly(&gqa(4, 32)).tensors);
+    assert_eq!(plainly(&odd).paging, plainly(&gqa(4, 32)).paging);
     let error = sized(&ending(r#""head_dim": NaN"#), flags(1, 1, 1, None)).unwrap_err();
     assert!(error.to_string().contains("head_dim is \"NaN\""), "{error}");
 }
@@ -322,7 +353,7 @@ proptest::proptest! {
         let factors = [2, 2, head_dim, heads.div_ceil(tp), page_size, blocks];
         let bytes = factors.iter().map(|&it| it as u128).product::<u128>();
         match sized(&config, flags(tokens, tp, page_size, None)) {
-            Ok(found) => assert_eq!(found.bytes() as u128, bytes),
+            Ok(found) => assert_eq!(found.paging.bytes(0) as u128, bytes),
             Err(_) => assert!(bytes > isize::MAX as u128 || blocks > MAX_BATCH),
         }
     }
