@@ -14,6 +14,7 @@ use crate::nixlbench::{
 };
 use crate::plan::Plan;
 use crate::report::{Output, Recording, complain, printable, warn};
+use crate::result::RunResult;
 use crate::settings::{OutputOptions, Settings};
 use crate::storage::fit_to_user_files;
 
@@ -73,7 +74,8 @@ fn take_part(
     match meet(&meeting, &settings)? {
         Role::Leader(venue) => {
             say(output, progress::on_arrival(benchmark, 0))?;
-            let mut recording = Recording::begin(serde_json::to_value(&settings)?, output);
+            let mut recording =
+                Recording::begin(RunResult::begin(serde_json::to_value(&settings)?), output)?;
             let outcome = start(venue, &settings).and_then(|mut bench| {
                 let swept = sweep(benchmark, &mut bench, &settings, output, &mut recording);
                 swept.inspect_err(|failure| bench.abandon(failure)).and_then(|()| bench.finish())

@@ -10,7 +10,7 @@ use lanebench_engine::Op;
 use super::{Failure, status_of};
 use crate::group::{Role, Venue, check_host_memory, meet, withdraw};
 use crate::method::{Bench, News, OverBudget, measure_live};
-use crate::plan::Plan;
+use crate::plan::{Plan, outline};
 use crate::report::{LiveReport, Output, Recording, warn};
 use crate::result::Status;
 use crate::settings::{
@@ -27,6 +27,10 @@ pub(super) struct Run {
     meeting: MeetingFlags,
     #[command(flatten)]
     output: OutputOptions,
+
+    /// Print the plan: rows, requests, memory and the bandwidth that --rate needs; start nothing
+    #[arg(long, help_heading = "Common")]
+    dry_run: bool,
 }
 
 impl Run {
@@ -34,6 +38,9 @@ impl Run {
         let (series, meeting) = check(self.flags.clone(), self.meeting.clone())
             .inspect_err(|why| self.withdraw(&format!("{why:#}")))
             .map_err(Failure::Usage)?;
+        if self.dry_run {
+            return show_plan(&series, &self.output);
+        }
         match meet(&meeting, &series.runs()[0])? {
             Role::Leader(venue) => lead(venue, &series, &self.output),
             Role::Follower(relay) => Ok(relay.run()?),
@@ -41,7 +48,8 @@ impl Run {
     }
 
     fn withdraw(&self, why: &str) {
-        if let Ok(meeting) = self.meeting.clone().resolve(Launched::from_environment().as_ref()) {
+        let meeting = self.meeting.clone().resolve(Launched::from_environment().as_ref());
+        if let (Ok(meeting), false) = (meeting, self.dry_run) {
             withdraw(meeting, self.flags.workload().clone(), why);
         }
     }
@@ -49,7 +57,8 @@ impl Run {
 
 /// After a command line that cannot be parsed, reads just enough of it to tell the other ranks.
 pub(crate) fn withdraw_unparsed(arguments: &[OsString]) {
-    const NEEDED: [&str; 10] = [
+    const NEEDED: [&str; 11] = [
+        "--dry_run",
         "--rendezvous",
         "--rank",
         "--etcd_endpoints",
@@ -68,7 +77,8 @@ pub(crate) fn withdraw_unparsed(arguments: &[OsString]) {
     while let Some(word) = words.next() {
         let name = word.split('=').next().unwrap_or_default().replace('-', "_");
         if NEEDED.contains(&&*name.replacen("__", "--", 1)) {
-            let value = if word.contains('=') { None } else { words.next() };
+            let value =
+                if word.contains('=') || name.ends_with("dry_run") { None } else { words.next() };
             kept.extend([word].into_iter().chain(value));
         }
     }
@@ -96,22 +106,36 @@ fn check(flags: SeriesFlags, meeting: MeetingFlags) -> Result<(Series, Meeting)>
     );
     ensure!(
         matches!(meeting.way, Way::Here | Way::Server(_)) || series.runs().len() == 1,
-        "a list of threads or depths needs new ranks for each entry, which --rendezvous and \
+        "a list of backends, workers, threads or depths needs new ranks for each entry, which --rendezvous and \
          --etcd_endpoints cannot start; give one value, or use --peer"
     );
     Ok((series, meeting))
 }
 
-fn lead(venue: Venue, series: &Series, output: &OutputOptions) -> Result<(), Failure> {
-    let fits = |settings: &Settings| {
+/// The plan may be for other machines, so it need not fit this one.
+fn show_plan(series: &Series, output: &OutputOptions) -> Result<(), Failure> {
+    let output =
+        Output::open(output).and_then(|it| it.sparing(series.inputs())).map_err(Failure::Usage)?;
+    LiveReport::start(series, outline(series), &output)?.finish_dry()?;
+    if let Err(why) = check_fit(&Venue::Here, series) {
+        warn(&format!("with all ranks on this host, {why:#}"));
+    }
+    Ok(())
+}
+
+fn check_fit(venue: &Venue, series: &Series) -> Result<()> {
+    series.runs().iter().try_for_each(|settings| {
         let plan = Plan::for_this_host(settings.workload());
         check_host_memory(settings.workload(), venue.own_ranks(&plan))
-    };
-    let output = (series.runs().iter().try_for_each(fits))
+    })
+}
+
+fn lead(venue: Venue, series: &Series, output: &OutputOptions) -> Result<(), Failure> {
+    let output = check_fit(&venue, series)
         .and_then(|()| Output::open(output)?.sparing(series.inputs()))
         .inspect_err(|why| venue.call_off(why, &series.runs()[0]))
         .map_err(Failure::Usage)?;
-    let mut report = LiveReport::start(series, &output)?;
+    let mut report = LiveReport::start(series, outline(series), &output)?;
     let venues = successors(Some(venue), again);
     let mut runs = series.runs().iter().zip(venues).enumerate();
     let outcome = runs.try_for_each(|(index, (settings, venue))| {

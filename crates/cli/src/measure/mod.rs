@@ -8,6 +8,7 @@ mod notifications;
 mod pattern;
 mod recorder;
 mod slices;
+mod sockets;
 mod stages;
 mod tally;
 mod traffic;

@@ -1,12 +1,16 @@
 //! Notices a thread that has stopped making progress, even one that is stuck inside a driver.
 
+use std::cell::LazyCell;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use std::time::Duration;
 
+use super::sockets::Sockets;
+
 #[derive(Default)]
 pub(crate) struct Watchdog {
     watched: Mutex<Vec<Watched>>,
+    sockets: Mutex<Sockets>,
     failure: OnceLock<String>,
 }
 
@@ -54,9 +58,13 @@ impl Watchdog {
     /// that a pause of the whole process does not count.
     pub(crate) fn look(&self, passed: Duration) -> Option<String> {
         let mut stall = self.failure.get().cloned();
+        // One request may take longer than all patience, as long as its bytes flow.
+        let is_flowing = LazyCell::new(|| {
+            self.sockets.lock().unwrap_or_else(PoisonError::into_inner).have_moved()
+        });
         self.watched.lock().unwrap_or_else(PoisonError::into_inner).retain_mut(|watched| {
             let Some(pulse) = watched.pulse.upgrade() else { return false };
-            let moved = pulse.0.swap(false, Ordering::Relaxed);
+            let moved = pulse.0.swap(false, Ordering::Relaxed) || *is_flowing;
             watched.still_for = if moved { Duration::ZERO } else { watched.still_for + passed };
             if watched.still_for >= watched.patience {
                 let patience = humantime::format_duration(watched.patience);

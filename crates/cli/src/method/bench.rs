@@ -115,6 +115,10 @@ impl Bench {
         others.into_iter().cloned().collect()
     }
 
+    pub(super) fn is_remote(&self, rank: usize) -> bool {
+        self.group.is_remote(rank)
+    }
+
     /// A warning, if some host has more spinning threads than cores.
     pub(crate) fn crowding(&self, workload: &Workload) -> Option<String> {
         hosts::crowding(workload, &self.plan, &self.hosts)

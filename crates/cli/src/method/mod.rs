@@ -9,6 +9,7 @@ mod tallies;
 // What is made of those steps.
 mod budget;
 mod figures;
+mod limit;
 mod pairs;
 mod row;
 mod search;

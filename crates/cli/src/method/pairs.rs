@@ -72,7 +72,7 @@ pub(super) fn all_routes(bench: &Bench) -> Route {
 /// What holds a slice, told apart from all others that do: a side, a host, and perhaps a GPU.
 type Memory<'a> = (Side, &'a str, Option<[u8; 16]>);
 
-fn memory_at(bench: &Bench, end: End) -> Memory<'_> {
+pub(super) fn memory_at(bench: &Bench, end: End) -> Memory<'_> {
     let gpu = bench.started[end.rank].devices.get(end.buffer);
     (bench.plan.ranks[end.rank].side, &bench.hosts[end.rank].id, gpu.map(|gpu| gpu.uuid))
 }
@@ -90,51 +90,9 @@ pub(super) fn fits_in_a_cache(bench: &Bench, tallies: &[Tally]) -> bool {
     loads.values().any(|(bytes, cache)| cache.is_some_and(|cache| *bytes <= cache))
 }
 
-/// Staged bytes cross the PCIe link of each GPU on their way, so those links bound them.
-pub(super) fn link_limit(bench: &Bench) -> Option<f64> {
-    if !bench.routes.values().all(|route| route.staged) {
-        return None;
-    }
-    let link = |end: End| {
-        let rate = bench.started[end.rank].links_gb_s.get(end.buffer).copied();
-        Some((memory_at(bench, end), rate.unwrap_or(Some(f64::INFINITY))?))
-    };
-    let paths = bench
-        .plan
-        .streams
-        .iter()
-        .map(|stream| Some([link(stream.initiator)?, link(stream.target)?]));
-    Some(capacity(&paths.collect::<Option<Vec<_>>>()?)).filter(|rate| rate.is_finite())
-}
-
-/// The most that can flow over paths of two links each, where a link is a name and a rate. A link
-/// carries no more than its own rate, nor more than the links that it leads to.
-fn capacity<Name: Ord + Copy>(paths: &[[(Name, f64); 2]]) -> f64 {
-    let seen_from = |far_end: bool| -> f64 {
-        let mut links = BTreeMap::new();
-        for &[a, b] in paths {
-            let ((name, rate), (other, other_rate)) = if far_end { (b, a) } else { (a, b) };
-            links.entry(name).or_insert((rate, BTreeMap::new())).1.insert(other, other_rate);
-        }
-        links.values().map(|(rate, others)| rate.min(others.values().sum())).sum()
-    };
-    seen_from(false).min(seen_from(true))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn separate_links_add_up_and_a_shared_one_counts_once() {
-        let [a, b, c, slow, host] =
-            [('a', 32.0), ('b', 32.0), ('c', 32.0), ('s', 8.0), ('h', f64::INFINITY)];
-        assert_eq!(capacity(&[[a, slow], [a, slow]]), 8.0);
-        assert_eq!(capacity(&[[a, b], [c, slow]]), 40.0);
-        assert_eq!(capacity(&[[a, c], [b, c], [slow, c]]), 32.0);
-        assert_eq!(capacity(&[[c, a], [c, b]]), 32.0);
-        assert_eq!(capacity(&[[host, a], [host, slow]]), 40.0);
-    }
 
     #[test]
     fn a_pair_far_below_the_median_is_slow() {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use super::figures::{Basis, speed};
 use super::timing::{Listener, Timing};
-use super::{Bench, budget, pairs, search};
+use super::{Bench, budget, limit, search};
 use crate::measure::{Job, Length, Tally, interval};
 use crate::plan::mix;
 use crate::rank::Phase;
@@ -96,18 +96,19 @@ fn prepare<'a>(
     }
 
     let warm_up = bench.drive(prelude(workload, workload.warmup_iter))?;
-    let plain = if medium.is_none() && extra == Extra::Limit {
-        bench.drive(Phase { yardstick: true, ..prelude(workload, None) })?.tallies
-    } else {
-        Vec::new()
-    };
+    let plain =
+        if medium.is_none() && extra == Extra::Limit && !limit::is_networked(bench, workload) {
+            bench.drive(Phase { yardstick: true, ..prelude(workload, None) })?.tallies
+        } else {
+            Vec::new()
+        };
     let copy_limit = (plain.len() == warm_up.tallies.len()).then(|| speed(&plain)).transpose()?;
-    let limit_gb_s = copy_limit.or_else(|| pairs::link_limit(bench));
+    let link_limit = limit::of_links(bench, workload, &warm_up.tallies);
 
     let requests: f64 = warm_up.tallies.iter().map(|tally| tally.requests as f64).sum();
     let pairs = (warm_up.tallies.len() / workload.num_threads).max(1);
     let saturation = requests / pairs as f64 / interval(&warm_up.tallies);
-    let basis = Basis { workload, shape, described, limit_gb_s };
+    let basis = Basis { workload, shape, described, copy_limit, link_limit };
     Ok((Timing { basis, seed, as_nixlbench: stages, fault: warm_up.fault }, saturation))
 }
 

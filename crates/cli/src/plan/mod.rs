@@ -1,10 +1,12 @@
 //! Turns settings into ranks, buffers and streams. Pure: every rank derives the same from them.
 
 mod layout;
+mod outline;
 mod span;
 mod storage;
 
 pub(crate) use layout::{End, Plan, RankPlan, Side, Stream};
+pub(crate) use outline::outline;
 pub(crate) use span::MAX_REQUESTS;
 
 /// Derives a seed for one of many uses.

@@ -9,7 +9,7 @@ use super::driver::{Driver, run_phase};
 use super::loaded::Loaded;
 use super::numa::Numa;
 use super::stores::Stores;
-use super::{Greeted, Host, Node, Phase, Started};
+use super::{Greeted, Host, Network, Node, Phase, Started};
 use crate::measure::{Counter, Job, Tally, Watch, Watchdog};
 use crate::plan::{RankPlan, Stream};
 use crate::result::FileIo;
@@ -105,6 +105,7 @@ impl Member {
                 device_cache
             },
             links_gb_s: self.devices.iter().map(link).collect(),
+            network: Network::of_rank(&self.settings),
             devices: self.devices.clone(),
             objects: self.worker.objects(),
         })

@@ -5,6 +5,7 @@ mod driver;
 mod host;
 mod loaded;
 mod member;
+mod nics;
 mod numa;
 mod probe;
 mod process;
@@ -12,6 +13,7 @@ mod protocol;
 mod stores;
 
 pub(crate) use host::{Host, free_bytes};
+pub(crate) use nics::Network;
 pub(crate) use numa::{Node, Numa};
 pub(crate) use probe::open_lane;
 pub(crate) use process::{BEATS_PER_TIMEOUT, SUBCOMMAND, serve};

@@ -10,7 +10,7 @@ use lanebench_engine::{BackendKind, DeviceId, DeviceInfo, PeerAccess, ProviderIn
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Node};
+use super::{Host, Network, Node};
 use crate::measure::{Job, Length, Tally};
 use crate::plan::{RankPlan, Stream};
 use crate::result::FileIo;
@@ -129,6 +129,7 @@ pub(crate) struct Started {
     pub(crate) cache_bytes: Option<u64>,
     /// The rate of each device's PCIe link.
     pub(crate) links_gb_s: Vec<Option<f64>>,
+    pub(crate) network: Network,
     /// Those that it is going to write.
     pub(crate) objects: Option<ObjectNames>,
 }

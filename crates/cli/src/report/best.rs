@@ -1,5 +1,7 @@
 //! Names the best of the settings that a run tried.
 
+use super::contest::Contest;
+use super::saved::Distinctions;
 use super::{figure, grid, indented};
 use crate::result::Row;
 use crate::settings::format_size;
@@ -9,6 +11,40 @@ const HEADINGS: [&str; 7] =
 
 /// Empty unless some size was measured with several settings.
 pub(super) fn summary(rows: &[Row]) -> String {
+    let transport = |row: &Row| (row.worker.clone(), row.backend.clone());
+    match &Vec::from_iter(rows.chunk_by(|a, b| transport(a) == transport(b)))[..] {
+        [] | [_] => tuning(rows, ""),
+        several => {
+            let of = |rows: &&[Row]| {
+                let (worker, backend) = transport(&rows[0]);
+                tuning(rows, &format!("--worker_type {worker} --backend {backend} "))
+            };
+            several.iter().map(of).chain(side_by_side(rows)).collect()
+        }
+    }
+}
+
+/// A column for each worker and backend.
+fn side_by_side(rows: &[Row]) -> Option<String> {
+    let all = [Vec::from_iter(rows)];
+    let transports = Distinctions::of_transports(&all);
+    let entries = Vec::from_iter(rows.iter().map(|row| (transports.of(row).join(" "), row)));
+    let contest = Contest::of(&entries, &Distinctions::of_places(&all))?;
+    let headings = ["Row", "In"].map(String::from).into_iter().chain(contest.contenders.clone());
+    let mut lines = vec![headings.chain(["Winner", "By"].map(String::from)).collect()];
+    for heat in &contest.heats {
+        let mut line = vec![heat.name.clone(), heat.metric.unit().into()];
+        line.extend((0..heat.rows.len()).map(|contender| heat.cell(contender)));
+        line.push(heat.winner.map_or("-".into(), |winner| contest.contenders[winner].clone()));
+        line.push(heat.margin());
+        lines.push(line);
+    }
+    let verdict = indented("Winner: ", &contest.verdicts().join(" "));
+    Some(format!("\nSide by side:\n{}\n{verdict}", grid(&lines, 2, 2)))
+}
+
+/// The best threads and depth of one transport, which `transport` names if there are others.
+fn tuning(rows: &[Row], transport: &str) -> String {
     let mut ranked: Vec<_> = rows
         .iter()
         .filter(|row| row.service.rate_per_s.is_none())
@@ -30,7 +66,7 @@ pub(super) fn summary(rows: &[Row]) -> String {
     }
     let (speed, best) = peak[0];
     let mut verdict = format!(
-        "{}, with {} GB/s at block {}, batch {}.",
+        "{transport}{}, with {} GB/s at block {}, batch {}.",
         flags(best),
         figure(speed),
         format_size(best.block_size as u64),

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::{Output, Progress, Recording, best, kv_cache, service, table};
-use crate::result::{Interval, Row, Status};
+use super::{Output, Progress, Recording, best, kv_cache, outline, service, table};
+use crate::result::{Interval, Outline, Row, RunResult, Status};
 use crate::settings::{Rate, Series, Shape, Workload};
 
 /// A growing series is saved so rarely that this many times as long passes in between.
@@ -26,13 +26,24 @@ pub(crate) struct LiveReport<'a> {
 }
 
 impl<'a> LiveReport<'a> {
-    pub(crate) fn start(series: &'a Series, output: &'a Output) -> Result<Self> {
+    pub(crate) fn start(series: &'a Series, plan: Outline, output: &'a Output) -> Result<Self> {
         let rows_per_run = series.runs()[0].workload().rows().count();
         let progress = Progress::new(rows_per_run * series.runs().len())?;
         progress.announce("starting".into());
-        let recording = Recording::begin(series.to_json()?, output);
+        let recording = Recording::begin(
+            RunResult { plan: Some(plan), ..RunResult::begin(series.to_json()?) },
+            output,
+        )?;
         let (introduced, subject, next_save) = (0, None, Instant::now());
         Ok(Self { recording, series, rows_per_run, introduced, subject, next_save, progress })
+    }
+
+    /// Ends a run that only shows its plan.
+    pub(crate) fn finish_dry(mut self) -> Result<()> {
+        let (workload, mut text) = self.introduce();
+        text.extend(self.recording.result.plan.as_ref().map(|plan| outline::lines(plan, workload)));
+        let printed = self.progress.make_way(|| self.recording.output.print(&text));
+        self.finish(Status::Complete, &Ok(())).and(printed)
     }
 
     /// Says what is measured next.

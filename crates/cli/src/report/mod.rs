@@ -2,15 +2,18 @@
 
 mod best;
 mod compare;
+mod contest;
 mod csv;
 mod destination;
 mod diagnostic;
 mod grid;
+mod grouping;
 mod html;
 mod inventory;
 mod kv_cache;
 mod live;
 mod number;
+mod outline;
 mod output;
 mod progress;
 mod recording;

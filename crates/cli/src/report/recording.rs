@@ -13,8 +13,10 @@ pub(crate) struct Recording<'a> {
 }
 
 impl<'a> Recording<'a> {
-    pub(crate) fn begin(settings: serde_json::Value, output: &'a Output) -> Self {
-        Self { result: RunResult::begin(settings), output }
+    /// Saves at once, so that an older result cannot pass for this one if the process is killed.
+    pub(crate) fn begin(result: RunResult, output: &'a Output) -> Result<Self> {
+        output.save(&result)?;
+        Ok(Self { result, output })
     }
 
     pub(crate) fn rows(&self) -> &[Row] {

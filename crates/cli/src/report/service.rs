@@ -15,6 +15,10 @@ pub(crate) fn place_of(row: &Row) -> String {
 /// Sentences, each with its label, for all that a row's figures do not say.
 pub(super) fn remarks(row: &Row) -> Vec<(&'static str, String)> {
     let (service, mut remarks) = (&row.service, Vec::new());
+    if row.is_above_link() {
+        let causes = "the bytes took another way, such as shared memory or more NICs, or the link's rate is wrong";
+        remarks.push(("Faster than its link", causes.into()));
+    }
     if service.overloaded {
         let served = figure(row.requests as f64 / row.seconds / row.pairs.len().max(1) as f64);
         let mut text =

@@ -26,6 +26,7 @@ pub(crate) fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
         seconds,
         bandwidth_gb_s: Some(speed),
         limit_gb_s: Some(speed * 1.25),
+        limit_is_link: false,
         working_set: 256 << 20,
         fits_in_cache: false,
         latency_us: Latency { p50: seconds * 1e3, p99: seconds * 2e3, max: seconds * 4e3 },
@@ -60,7 +61,13 @@ pub(super) fn result(rows: Vec<Row>) -> RunResult {
         ..Environment::default()
     };
     let settings = serde_json::json!({"op_type": "WRITE"});
-    RunResult { schema: SCHEMA, status: Status::Complete, error: None, settings, environment, rows }
+    RunResult {
+        status: Status::Complete,
+        started_at: None,
+        environment,
+        rows,
+        ..RunResult::begin(settings)
+    }
 }
 
 fn render_table(flags: &str, rows: Vec<Row>) -> String {
@@ -138,15 +145,15 @@ fn hostile_text_stays_text() {
 }
 
 #[test]
-fn each_row_is_saved_and_an_old_file_lasts_until_the_first() {
+fn each_row_is_saved_and_an_old_file_goes_at_the_start() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("a.json");
     fs::write(&path, "old").unwrap();
     fs::set_permissions(&path, Permissions::from_mode(0o640)).unwrap();
     let output = open(&path, None).unwrap();
     let series = Series::from_flags("--seed 7");
-    let mut report = LiveReport::start(&series, &output).unwrap();
-    assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+    let mut report = LiveReport::start(&series, Outline::default(), &output).unwrap();
+    assert_eq!((load(&path).status, load(&path).rows.len()), (Status::Interrupted, 0));
 
     report.add_row(row(4096, 1, 8.0)).unwrap();
     assert_eq!((load(&path).status, load(&path).rows.len()), (Status::Interrupted, 1));

@@ -1,5 +1,7 @@
 //! What all results have in common.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -12,6 +14,11 @@ pub(crate) enum Status {
     Complete,
     Failed,
     Interrupted,
+}
+
+/// The time in UTC, as in `2030-01-31T08:00:00Z`.
+pub(crate) fn timestamp() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now().max(UNIX_EPOCH)).to_string()
 }
 
 /// A heading, and how to get its cell from a record. Null is an empty cell.

@@ -10,6 +10,8 @@ use super::{Column, Document, Status};
 pub(crate) struct Reach {
     pub(crate) schema: u32,
     pub(crate) status: Status,
+    #[serde(default)]
+    pub(crate) started_at: Option<String>,
     pub(crate) devices: Vec<Device>,
     /// Row by row, with a row and a column for each device.
     pub(crate) pairs: Vec<Pair>,

@@ -24,6 +24,8 @@ pub(crate) struct Row {
     pub(crate) bandwidth_gb_s: Option<f64>,
     /// The speed of a plain copy of the same bytes, or the link's rate.
     pub(crate) limit_gb_s: Option<f64>,
+    #[serde(default)]
+    pub(crate) limit_is_link: bool,
     /// The distinct bytes that the timed phase touched on one side.
     pub(crate) working_set: u64,
     pub(crate) fits_in_cache: bool,
@@ -53,6 +55,12 @@ pub(crate) struct Row {
 }
 
 impl Row {
+    /// Whether it is faster than its link can be, even with a burst from a shaper's bucket.
+    pub(crate) fn is_above_link(&self) -> bool {
+        let both = self.bandwidth_gb_s.zip(self.limit_gb_s.filter(|_| self.limit_is_link));
+        both.is_some_and(|(speed, link)| speed > 1.1 * link)
+    }
+
     /// Whether its p99 is merely its slowest request.
     pub(crate) fn has_few_samples(&self) -> bool {
         self.requests < REQUESTS_FOR_P99

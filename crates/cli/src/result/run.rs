@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Column, Document, Environment, Interval, Row, SCHEMA, Status};
+use super::{Column, Document, Environment, Interval, Row, SCHEMA, Status, timestamp};
 use crate::settings::name_of;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -11,17 +11,50 @@ pub(crate) struct RunResult {
     pub(crate) schema: u32,
     pub(crate) status: Status,
     pub(crate) error: Option<String>,
+    #[serde(default)]
+    pub(crate) started_at: Option<String>,
     /// Keyed by flag. Untyped, so that a file opens in a version that has other flags.
     pub(crate) settings: Value,
     pub(crate) environment: Environment,
+    /// Only `run` has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) plan: Option<Outline>,
     pub(crate) rows: Vec<Row>,
+}
+
+/// What a run is going to do. Where its rows differ, each figure is the largest.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Outline {
+    pub(crate) rows: usize,
+    pub(crate) pairs: usize,
+    pub(crate) processes: usize,
+    pub(crate) bytes_per_request: u64,
+    pub(crate) blocks_per_request: usize,
+    /// The allocations that a request spans on each side.
+    pub(crate) regions: usize,
+    /// The buffers of all initiators together.
+    pub(crate) initiator_bytes: u64,
+    pub(crate) target_bytes: u64,
+    pub(crate) storage_bytes: u64,
+    /// What a pair has to move to keep up with `--rate`.
+    pub(crate) needed_gb_s: Option<f64>,
 }
 
 impl RunResult {
     /// Has the status that a saved file should show if this process never gets to write another.
     pub(crate) fn begin(settings: Value) -> Self {
         let (status, environment) = (Status::Interrupted, Environment::of_host());
-        Self { schema: SCHEMA, status, error: None, settings, environment, rows: Vec::new() }
+        Self {
+            schema: SCHEMA,
+            status,
+            error: None,
+            started_at: Some(timestamp()),
+            settings,
+            environment,
+            plan: None,
+            rows: Vec::new(),
+        }
     }
 }
 
@@ -68,6 +101,7 @@ impl Document for RunResult {
         ("passed", |row| row.service.passed.into()),
         ("over_budget", |row| row.service.over_budget.as_deref().into()),
         ("few_samples", |row| row.has_few_samples().into()),
+        ("limit_is_link", |row| row.limit_is_link.into()),
         ("cut_short", |row| row.service.cut_short.into()),
     ];
 

@@ -8,6 +8,7 @@ mod choice;
 mod config;
 mod config_keys;
 mod launcher;
+mod lists;
 mod load;
 mod local;
 mod meeting;
@@ -28,6 +29,7 @@ mod syntax;
 mod tests;
 mod text_file;
 mod transport;
+mod transports;
 mod workload;
 
 use std::ffi::OsString;
@@ -49,7 +51,9 @@ pub(crate) use model::KvCache;
 pub(crate) use output::OutputOptions;
 pub(crate) use paging::Paging;
 pub(crate) use plugins::is_url_with_secret;
-pub(crate) use quantity::{format_size, format_size_roughly, parse_size, parse_time};
+pub(crate) use quantity::{
+    format_size, format_size_roughly, parse_link_rate, parse_size, parse_time,
+};
 pub(crate) use series::{Series, SeriesFlags};
 pub(crate) use sides::{Mode, Sides};
 pub(crate) use storage::{Medium, Randomize};

@@ -4,7 +4,7 @@ use clap::{ArgAction, Args, value_parser};
 use lanebench_engine::AgentOptions;
 use serde::{Deserialize, Serialize};
 
-const NETWORK: &str = "Network";
+pub(super) const NETWORK: &str = "Network";
 
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Nics {

@@ -91,6 +91,14 @@ pub(super) fn parse_bandwidth(text: &str) -> Result<f64> {
     above_zero(text.trim().parse().ok().or_else(|| speed_with_unit(text)).context(hint)?)
 }
 
+/// The same for a link, whose bare number could as well be in Gbit/s.
+pub(crate) fn parse_link_rate(text: &str) -> Result<f64> {
+    above_zero(
+        speed_with_unit(text)
+            .context("expected a speed with its unit, such as 200Gbit or 25GB/s")?,
+    )
+}
+
 /// In GB/s. As on data sheets, `b` is a bit and `B` a byte.
 fn speed_with_unit(text: &str) -> Option<f64> {
     let text = text.trim();

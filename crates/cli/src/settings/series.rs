@@ -2,22 +2,19 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
 use serde_json::{Value, json};
 
+use super::lists::Lists;
 use super::model::{KvCache, ModelFlags};
-use super::{Flags, Layout, Settings, Sweep, Workload, config, sweep};
-
-const LISTS: [&str; 2] = ["num_threads", "pipeline_depth"];
-const MAX_COMBINATIONS: usize = 1024;
+use super::{Flags, Layout, Settings, Sweep, Workload, config, sweep, transports};
 
 #[derive(Clone)]
 pub(crate) struct SeriesFlags {
     flags: Flags,
-    /// In the order of [`LISTS`].
-    lists: [Vec<usize>; 2],
+    lists: Lists,
     model: ModelFlags,
     has_layout: bool,
     /// One of the sweep's flags, if any was given.
@@ -25,10 +22,10 @@ pub(crate) struct SeriesFlags {
     config_file: Option<PathBuf>,
 }
 
-/// Benchmarks that differ only in their threads and depth. There is at least one.
+/// Benchmarks that differ only in the flags that take lists. There is at least one.
 pub(crate) struct Series {
     runs: Vec<Settings>,
-    lists: [Vec<usize>; 2],
+    lists: Lists,
     kv_cache: Option<KvCache>,
     config_file: Option<PathBuf>,
 }
@@ -51,27 +48,26 @@ impl SeriesFlags {
                 flags.workload.layout = Layout::Scattered;
             }
         }
-        let count = lists[0].len() * lists[1].len();
-        ensure!(
-            count <= MAX_COMBINATIONS,
-            "--num_threads and --pipeline_depth make {count} combinations; the limit is \
-             {MAX_COMBINATIONS}"
-        );
-        for (name, list) in LISTS.iter().zip(&lists) {
-            for (index, value) in list.iter().enumerate() {
-                ensure!(!list[..index].contains(value), "--{name} has {value} twice; drop one");
+        lists.check()?;
+        let pairings = transports::pairings(&lists.worker_type, &lists.backend);
+        let mut runs = Vec::new();
+        for (worker, backend) in &pairings {
+            for (threads, depth) in lists.threads_and_depths() {
+                let mut own = flags.clone();
+                (own.workload.num_threads, own.workload.pipeline_depth) = (threads, depth);
+                own.workload.transport.choose(*worker, backend);
+                if pairings.len() > 1 {
+                    transports::drop_idle_flags(&mut own);
+                }
+                let settings = adjust(own.try_into()?)?;
+                // A seed that was drawn holds for all.
+                flags.workload.storage.randomize_location_mode_seed =
+                    settings.workload.storage.randomize_location_mode_seed;
+                runs.push(settings);
             }
         }
-
-        let mut runs = Vec::new();
-        for (&threads, &depth) in lists[0].iter().flat_map(|n| lists[1].iter().map(move |d| (n, d)))
-        {
-            (flags.workload.num_threads, flags.workload.pipeline_depth) = (threads, depth);
-            let settings = adjust(flags.clone().try_into()?)?;
-            // A seed that was drawn holds for all.
-            flags.workload.storage.randomize_location_mode_seed =
-                settings.workload.storage.randomize_location_mode_seed;
-            runs.push(settings);
+        if pairings.len() > 1 {
+            transports::check(&flags, &runs)?;
         }
         Ok(Series { runs, lists, kv_cache, config_file })
     }
@@ -95,7 +91,7 @@ impl Series {
     /// The `settings` of the result.
     pub(crate) fn to_json(&self) -> Result<Value> {
         let mut settings = serde_json::to_value(&self.runs[0])?;
-        for (name, list) in LISTS.iter().zip(&self.lists).filter(|(_, list)| list.len() > 1) {
+        for (name, list) in self.lists.by_name().into_iter().filter(|(_, list)| list.len() > 1) {
             settings[name] = json!(list);
         }
         // No flag has this name.
@@ -118,15 +114,10 @@ impl Series {
     }
 }
 
-// Not derived, because two of a benchmark's own flags become lists.
+// Not derived, because some of a benchmark's own flags become lists.
 impl Args for SeriesFlags {
     fn augment_args(command: Command) -> Command {
-        let as_list = |flag: Arg| {
-            let help = flag.get_help().map(ToString::to_string).unwrap_or_default();
-            flag.value_delimiter(',').help(help + "; a list such as 1,2,4 tries each")
-        };
-        let command = ModelFlags::augment_args(Flags::augment_args(command));
-        LISTS.into_iter().fold(command, |command, name| command.mut_arg(name, as_list))
+        Lists::allow(ModelFlags::augment_args(Flags::augment_args(command)))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -145,8 +136,7 @@ impl FromArgMatches for SeriesFlags {
         Ok(Self {
             config_file: matches.get_one(config::FLAG).cloned(),
             flags,
-            lists: LISTS
-                .map(|name| matches.get_many(name).into_iter().flatten().copied().collect()),
+            lists: Lists::of(matches),
             model: ModelFlags::from_arg_matches(matches)?,
             has_layout: is_given("layout"),
             size_flag: sweep::FLAGS.into_iter().find(|name| is_given(name)),

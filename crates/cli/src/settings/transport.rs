@@ -61,6 +61,14 @@ impl Transport {
             || matches!(self.plugin(), Some("UCX" | "GPUNETIO" | "GUSLI"))
     }
 
+    pub(super) fn has_thread_pool(&self) -> bool {
+        matches!(self.plugin(), Some("UCX" | "LIBFABRIC"))
+    }
+
+    pub(super) fn choose(&mut self, worker_type: WorkerType, backend: &str) {
+        (self.worker_type, self.backend) = (worker_type, backend.into());
+    }
+
     /// Resets what concerns other transports, since a server's clients each choose their own.
     pub(super) fn drop_idle_flags(&self, local: &mut Local) {
         local.nixl.keep_for(self.plugin());
@@ -87,6 +95,7 @@ fn backend_help() -> String {
 
 /// Known names ignore case. Any other may be a plugin's, and so becomes part of a file name.
 pub(super) fn parse_backend(text: &str) -> Result<String> {
+    let text = text.trim();
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
     ensure!(!text.is_empty() && text.chars().all(is_plain), "expected a name such as UCX");
     let known = native_names().chain(PLUGINS).find(|name| name.eq_ignore_ascii_case(text));

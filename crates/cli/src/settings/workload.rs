@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::choice::one_of;
 use super::load::{Load, Rate};
+use super::nics::NETWORK;
 use super::paging::Paging;
-use super::quantity::{parse_count, parse_size, parse_time, time_as_text};
+use super::quantity::{parse_count, parse_link_rate, parse_size, parse_time, time_as_text};
 use super::sides::Sides;
 use super::storage::{Medium, Storage};
 use super::sweep::{Shape, Sweep};
@@ -140,6 +141,10 @@ pub(crate) struct Workload {
     #[command(flatten)]
     #[serde(flatten)]
     pub(crate) sides: Sides,
+
+    /// What each NIC carries, such as 200Gbit: the limit of a network row [default: what it tells]
+    #[arg(long, help_heading = NETWORK, value_name = "SPEED", value_parser = parse_link_rate)]
+    pub(crate) link_rate: Option<f64>,
 
     /// Longest silence from a peer, or stall of a transfer
     #[arg(long, help_heading = PROCESSES, value_name = "TIME", default_value = "10s")]

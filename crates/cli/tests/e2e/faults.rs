@@ -23,6 +23,10 @@ pub(crate) fn eventually(mut condition: impl FnMut() -> bool) {
     }
 }
 
+pub(crate) fn has_a_row(result: &str) -> bool {
+    serde_json::from_str::<Value>(result).is_ok_and(|result| result["rows"][0].is_object())
+}
+
 pub(crate) fn is_gone(pid: Pid) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
 }
@@ -47,7 +51,9 @@ impl Running {
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
-        eventually(|| directory.path().join("r.json").exists());
+        eventually(|| {
+            has_a_row(&fs::read_to_string(directory.path().join("r.json")).unwrap_or_default())
+        });
         let children =
             fs::read_to_string(format!("/proc/{0}/task/{0}/children", supervisor.id())).unwrap();
         let ranks =

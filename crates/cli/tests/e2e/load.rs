@@ -4,6 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::cluster::process::Process;
+use crate::compare::Results;
 use crate::faults::eventually;
 use crate::support::{Ended, lanebench, on_host};
 
@@ -107,4 +108,55 @@ fn a_series_is_saved_as_it_goes_and_an_interrupted_row_is_kept() {
     assert!(result["status"] == "interrupted" && row["cut_short"] == true, "{result:#}");
     assert!(row["verified"].is_null() && row["passed"].is_null(), "{row:#}");
     assert_eq!(sum(&row["intervals"], "bytes"), number(&row["bytes"]));
+}
+
+#[test]
+fn an_older_result_is_gone_before_the_first_row_and_the_new_one_has_its_date() {
+    let results = Results::new();
+    results.write("new.json", results.read("run.json"));
+    let flags =
+        format!("run {BLOCKS} --duration 1h --json {}", results.path().join("new.json").display());
+    let process = Process::of(&mut lanebench(&flags));
+    eventually(|| results.read("new.json") != results.read("run.json"));
+    drop(process);
+    let result: Value = serde_json::from_str(&results.read("new.json")).unwrap();
+    assert!(result["status"] == "interrupted" && result["rows"] == json!([]), "{result:#}");
+    let started = humantime::parse_rfc3339(result["started_at"].as_str().unwrap()).unwrap();
+    assert!(started.elapsed().unwrap().as_secs() < 600);
+    results.run("compare run.json new.json").failed(1, &[]);
+}
+
+#[test]
+fn a_dry_run_starts_nothing_and_says_what_a_rate_needs() {
+    let flags = "--block_size 1GB --batch_size 1000 --rate 2,5 --link_rate 80000Gbit --backend UCX";
+    let ended = on_host(&format!("run --dry_run {flags} --json -")).succeeded();
+    for words in ["needs 5000 GB/s (40000 Gbit/s) for each pair; a pair takes 50%", "buffers need"]
+    {
+        assert!(ended.stderr.contains(words), "{}", ended.stderr);
+    }
+    let (plan, rows) = (&ended.json()["plan"], &ended.json()["rows"]);
+    assert_eq!((number(&plan["bytes_per_request"]), &plan["regions"]), (1e12, &json!(1)));
+    assert_eq!((&plan["rows"], rows), (&json!(2), &json!([])));
+}
+
+#[test]
+fn a_list_of_backends_names_a_winner_and_each_takes_only_its_own_flags() {
+    let ended = run("--duration 4ms --backend ipc,TCP --tcp_connections 2 --link_rate 8000Gbit");
+    assert!(ended.stderr.contains("Side by side") && ended.stderr.contains("Winner: "));
+    assert_eq!(ended.json()["settings"]["backend"], json!(["IPC", "TCP"]));
+    let rows = ended.verified_rows();
+    assert!(rows[0]["backend"] == "IPC" && rows[0]["limit_is_link"] == false, "{rows:#?}");
+    assert!(rows[1]["backend"] == "TCP" && rows[1]["limit_gb_s"] == 1000.0, "{rows:#?}");
+
+    let workers = run("--dry_run --worker_type native,nixl --backend TCP,UCX,MOONCAKE --enable_pt");
+    assert_eq!(workers.succeeded().json()["plan"]["rows"], 4);
+    for (flags, why) in [
+        ("--backend TCP,tcp", "twice"),
+        ("--backend TCP,POSIX", "in two runs"),
+        ("--backend TCP,MOONCAKE", "set --worker_type to nixl"),
+        ("--backend IPC,UCX --tcp_connections 2", "--tcp_connections would have no effect"),
+        ("--link_rate 100", "with its unit"),
+    ] {
+        run(flags).failed(2, &[why]);
+    }
 }

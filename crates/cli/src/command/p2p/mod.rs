@@ -16,7 +16,7 @@ use super::Failure;
 use crate::group::{Machine, peer_access};
 use crate::report::Output;
 use crate::result::reach::{Device, Pair, Reach};
-use crate::result::{SCHEMA, Status};
+use crate::result::{SCHEMA, Status, timestamp};
 use crate::settings::OutputOptions;
 
 #[derive(Args)]
@@ -43,6 +43,7 @@ impl P2p {
         let providers = Machine::probe_providers(self.trials.timeout)?;
         let devices = self.choose(&providers).map_err(Failure::Usage)?;
         let mut reach = query(devices, self.trials.timeout)?;
+        output.save(&reach)?;
 
         let proved = match self.query_only {
             true => Ok(()),
@@ -86,5 +87,11 @@ fn query(devices: Vec<DeviceInfo>, timeout: Duration) -> Result<Reach> {
     let topology = Topology::system();
     let devices = devices.into_iter().map(|info| Device::new(topology.placement(&info), info));
     // The status is what a saved file should say if this process never gets to write another.
-    Ok(Reach { schema: SCHEMA, status: Status::Interrupted, devices: devices.collect(), pairs })
+    Ok(Reach {
+        schema: SCHEMA,
+        status: Status::Interrupted,
+        started_at: Some(timestamp()),
+        devices: devices.collect(),
+        pairs,
+    })
 }

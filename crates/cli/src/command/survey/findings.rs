@@ -1,7 +1,8 @@
 //! What the rows and the topology show. Each finding appears only with its evidence.
 
 use super::flags::Request;
-use super::ladder::Rung;
+use super::ladder::{Rung, worst_spread};
+use super::network;
 use super::paths::{End, label};
 use super::site::Site;
 use crate::report::figure;
@@ -10,6 +11,8 @@ use crate::settings::format_size;
 
 /// How many times faster another backend must be for a change to be worth advising.
 const WORTH_CHANGING: f64 = 1.25;
+/// The share of a link's rate that is left for data, with some room for noise.
+const FULL_LINK: f64 = 0.8;
 /// The share of unstable rows above which a survey as a whole is in doubt.
 const NOISY_SHARE: f64 = 1.0 / 3.0;
 
@@ -23,6 +26,8 @@ pub(super) fn all(rows: &[Row], failures: &[Setback], sites: &[Site]) -> Vec<Fin
     let automatic = || rungs.iter().copied().filter(|rung| rung.is_automatic());
     let mut found = Vec::from_iter(rungs.iter().copied().filter_map(wrong_bytes));
     found.extend(failed(failures));
+    found.extend(rungs.iter().copied().filter_map(network::above_link));
+    found.extend(automatic().filter_map(|rung| network::asymmetry(rung, &rungs)));
     found.extend(noise(rows));
     found.extend(sites.iter().filter_map(|site| slow_link(site, rows)));
     found.extend(sites.iter().filter_map(distant_nic));
@@ -32,21 +37,6 @@ pub(super) fn all(rows: &[Row], failures: &[Setback], sites: &[Site]) -> Vec<Fin
     found.extend(automatic().filter_map(|rung| outrun(rung, &rungs)));
     found.extend(descriptors(&rungs));
     found
-}
-
-/// Whether one row is `factor` times as fast as the other, with both spreads counted against it.
-fn is_faster(fast: (Rung, Request), slow: (Rung, Request), factor: f64) -> bool {
-    let bound = |(rung, request): (Rung, Request), sign: f64| {
-        let row = rung.row(request)?;
-        // Too few requests to show a spread are no sign of a quiet machine.
-        let spread = row.spread.or_else(|| worst_spread(rung.0))?;
-        Some(row.bandwidth_gb_s? * (1.0 + sign * spread))
-    };
-    bound(fast, -1.0).zip(bound(slow, 1.0)).is_some_and(|(fast, slow)| fast > factor * slow)
-}
-
-fn worst_spread(rows: &[Row]) -> Option<f64> {
-    rows.iter().filter_map(|row| row.spread).reduce(f64::max)
 }
 
 fn wrong_bytes(rung: Rung) -> Option<Finding> {
@@ -149,6 +139,19 @@ fn staged(rung: Rung) -> Option<Finding> {
 
 fn on_tcp(rung: Rung) -> Option<Finding> {
     let row = rung.row(Request::Large).filter(|row| row.route.name.contains("tcp"))?;
+    let share = row.bandwidth_gb_s.zip(row.limit_gb_s.filter(|_| row.limit_is_link));
+    let remedy = match share.map(|(speed, link)| speed / link) {
+        // No transport gets more out of a link that is full.
+        Some(FULL_LINK..) => return None,
+        Some(_) => {
+            "With RDMA NICs, install libfabric or UCX on both hosts. Without, try `lanebench run` with \
+                    more --tcp_connections, or several NICs in --device_list."
+        }
+        None => {
+            "With RDMA NICs, install libfabric or UCX on both hosts. Give --link_rate \
+                 to learn whether TCP already fills the link."
+        }
+    };
     Some(finding(
         format!("Data from {} falls back to TCP", rung.path()),
         format!(
@@ -157,8 +160,7 @@ fn on_tcp(rung: Rung) -> Option<Finding> {
             figure(row.bandwidth_gb_s),
             row.route.reason
         ),
-        "With RDMA NICs, install libfabric or UCX on both hosts. Without, try `lanebench run` with \
-         more --tcp_connections, or several NICs in --device_list.",
+        remedy,
     ))
 }
 
@@ -177,10 +179,11 @@ fn page_cache(rows: &[Row]) -> Option<Finding> {
 
 fn outrun(automatic: Rung, rungs: &[Rung]) -> Option<Finding> {
     let usual = automatic.row(Request::Large)?;
-    let rivals = rungs.iter().filter(|rung| rung.path() == automatic.path());
+    let rivals =
+        rungs.iter().filter(|rung| rung.path() == automatic.path() && !rung.is_above_link());
     let best = rivals
         .filter(|&&rung| {
-            is_faster((rung, Request::Large), (automatic, Request::Large), WORTH_CHANGING)
+            automatic.is_outrun_by(Request::Large, (rung, Request::Large), WORTH_CHANGING)
         })
         .filter_map(|rung| rung.row(Request::Large))
         .max_by(|a, b| {
@@ -219,7 +222,7 @@ fn descriptor_cost(rung: Rung) -> Option<String> {
     let (whole, in_blocks) = (large.bandwidth_gb_s?, scattered.bandwidth_gb_s?);
     let block = scattered.block_size;
     let extra_us = block as f64 * (1.0 / in_blocks - 1.0 / whole) / 1e3;
-    is_faster((rung, Request::Large), (rung, Request::Scattered), 2.0).then(|| {
+    rung.is_outrun_by(Request::Scattered, (rung, Request::Large), 2.0).then(|| {
         format!(
             "From {}: {} GB/s against {} in one block, so {} us for each {}.",
             rung.path(),

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 use super::paths::{Backend, End, Path};
 use crate::group::Venue;
 use crate::settings::{
-    Endpoint, MAX_BATCH, Settings, format_size, name_of, parse_size, parse_time, parse_timeout,
+    Endpoint, MAX_BATCH, Settings, format_size, name_of, parse_link_rate, parse_size, parse_time,
+    parse_timeout,
 };
 
 const SMALL_BLOCK: usize = 4 << 10;
@@ -45,6 +46,10 @@ pub(super) struct SurveyFlags {
     /// Where the peer reaches this host [default: the address from which it is called]
     #[arg(long, value_name = "IP", requires = "peer")]
     host_address: Option<IpAddr>,
+
+    /// What each NIC carries, such as 200Gbit: the limit of the way to the peer [default: what it tells]
+    #[arg(long, value_name = "SPEED", requires = "peer", value_parser = parse_link_rate)]
+    link_rate: Option<f64>,
 
     /// The devices to measure, as ids such as cuda:0,cuda:3 [default: each vendor's first two]
     #[arg(long, value_name = "IDS", action = ArgAction::Set, value_delimiter = ',')]
@@ -166,6 +171,9 @@ impl SurveyFlags {
             backend.flags(path),
             name_of(op)
         );
+        if let Some(rate) = self.link_rate.filter(|_| path.target.is_remote()) {
+            flags += &format!(" --link_rate {rate}GB/s");
+        }
         // Between host buffers, the default of `run` keeps the cache from being measured.
         let is_in_host = (path.initiator, path.target) == (End::Host, End::Host);
         if !is_in_host || self.block_size.is_some() {
@@ -198,6 +206,7 @@ impl SurveyFlags {
             "peer_gpu": self.peer_gpu,
             "device_list": self.device_list,
             "host_address": self.host_address,
+            "link_rate": self.link_rate,
             "gpus": self.gpus,
             "only": self.only,
             "nixl_library": text(&self.nixl_library),

@@ -1,5 +1,7 @@
 //! What people read: on each path the backends from fastest to slowest, under the limit.
 
+use std::collections::BTreeMap;
+
 use super::SurveyResult;
 use super::flags::Request;
 use crate::report::{figure, grid, indented, share_of_limit};
@@ -38,7 +40,29 @@ impl<'a> Rung<'a> {
         self.0[0].labels.automatic == Some(true)
     }
 
-    fn speed(self) -> f64 {
+    /// Whether the other row is `factor` times as fast, with both spreads counted against it.
+    pub(super) fn is_outrun_by(
+        self,
+        request: Request,
+        other: (Rung, Request),
+        factor: f64,
+    ) -> bool {
+        let bound = |(rung, request): (Rung, Request), sign: f64| {
+            let row = rung.row(request)?;
+            // Too few requests to show a spread are no sign of a quiet machine.
+            let spread = row.spread.or_else(|| worst_spread(rung.0))?;
+            Some(row.bandwidth_gb_s? * (1.0 + sign * spread))
+        };
+        let bounds = bound(other, -1.0).zip(bound((self, request), 1.0));
+        bounds.is_some_and(|(fast, slow)| fast > factor * slow)
+    }
+
+    /// Whether its bytes cannot all have crossed the link.
+    pub(super) fn is_above_link(self) -> bool {
+        self.0.iter().any(Row::is_above_link)
+    }
+
+    pub(super) fn speed(self) -> f64 {
         self.row(Request::Large).and_then(|row| row.bandwidth_gb_s).unwrap_or(0.0)
     }
 
@@ -57,9 +81,21 @@ impl<'a> Rung<'a> {
     }
 }
 
+pub(super) fn worst_spread(rows: &[Row]) -> Option<f64> {
+    rows.iter().filter_map(|row| row.spread).reduce(f64::max)
+}
+
+fn mark(row: &Row) -> char {
+    match (row.is_above_link(), row.unstable) {
+        (true, _) => '!',
+        (false, true) => '~',
+        (false, false) => ' ',
+    }
+}
+
 fn speed(row: &Row) -> String {
     match row.bandwidth_gb_s {
-        Some(speed) => format!("{}{}", figure(speed), if row.unstable { '~' } else { ' ' }),
+        Some(speed) => format!("{}{}", figure(speed), mark(row)),
         None => "FAILED ".into(),
     }
 }
@@ -81,11 +117,28 @@ pub(super) fn of_path(result: &SurveyResult, path: &str) -> String {
     text
 }
 
-/// Each row has a limit of its own. The highest is the path's.
+/// Gives all backends on a path the same limit for a request: the fastest plain copy that any of
+/// them measured, or else the highest rate of a link.
+pub(super) fn share_limits(rows: &mut [Row]) {
+    let request = |row: &Row| (path_of(row).to_owned(), row.block_size, row.batch_size);
+    let own = |row: &Row| Some((!row.limit_is_link, row.limit_gb_s?));
+    let mut best = BTreeMap::new();
+    for row in rows.iter() {
+        let limit = best.entry(request(row)).or_insert(None);
+        if own(row) > *limit {
+            *limit = own(row);
+        }
+    }
+    for row in rows {
+        if let Some((is_copy, rate)) = best[&request(row)] {
+            (row.limit_is_link, row.limit_gb_s) = (!is_copy, Some(rate));
+        }
+    }
+}
+
 fn limits(rungs: &[Rung]) -> Limits {
-    [Request::Large, Request::Scattered].map(|request| {
-        rungs.iter().filter_map(|rung| rung.row(request)?.limit_gb_s).reduce(f64::max)
-    })
+    [Request::Large, Request::Scattered]
+        .map(|request| rungs.iter().find_map(|rung| rung.row(request)?.limit_gb_s))
 }
 
 fn limit_cells([large, scattered]: Limits) -> Option<Vec<String>> {
@@ -125,11 +178,13 @@ fn legend(rows: &[Row]) -> Vec<String> {
     let bulk = || Rung::all(rows).flat_map(|rung| &rung.0[1..]);
     let drift =
         bulk().any(|row| row.unstable).then(|| "~ The speed drifted within the row.".into());
+    let bypass =
+        bulk().any(Row::is_above_link).then(|| "! Faster than the link: see the findings.".into());
     let mut cached: Vec<_> = bulk().filter(|row| row.fits_in_cache).map(path_of).collect();
     cached.sort_unstable();
     cached.dedup();
     let cached = (!cached.is_empty()).then(|| {
         format!("Some working sets fit in a cache, which may flatter them: {}.", cached.join(", "))
     });
-    [shapes, drift, cached].into_iter().flatten().collect()
+    [shapes, drift, bypass, cached].into_iter().flatten().collect()
 }

@@ -3,6 +3,7 @@
 mod findings;
 mod flags;
 mod ladder;
+mod network;
 mod paths;
 mod site;
 mod surveyor;

@@ -38,12 +38,14 @@ impl<'a> Surveyor<'a> {
         let unavailable = machine.unavailable().into_iter().map(String::from).collect();
         let result = SurveyResult { run, failures: Vec::new(), unavailable, findings: Vec::new() };
         let sites = gpus.into_iter().map(|gpu| Site::read(gpu, &flags.device_list)).collect();
+        output.save(&result)?;
         Ok(Self { flags, machine, sites, result, output })
     }
 
     pub(super) fn survey(mut self, paths: &[Path]) -> Result<()> {
         let outcome = self.walk(paths).and_then(|()| self.verdict(paths));
         let Self { mut result, output, sites, .. } = self;
+        ladder::share_limits(&mut result.run.rows);
         result.findings = findings::all(&result.run.rows, &result.failures, &sites);
         result.run.error = outcome.as_ref().err().map(|error| format!("{error:#}"));
         result.run.status = status_of(&outcome);
@@ -57,6 +59,7 @@ impl<'a> Surveyor<'a> {
             for backend in path.backends(self.machine) {
                 progress.announce(format!("{}, {}", path.label(path.ops[0]), backend.name()));
                 self.attempt(path, backend)?;
+                ladder::share_limits(&mut self.result.run.rows);
                 self.output.save(&self.result)?;
             }
             let ladders = path.ops.iter().map(|&op| ladder::of_path(&self.result, &path.label(op)));

@@ -152,3 +152,41 @@ fn a_backends_failures_are_one_finding() {
         ["The backend UCX failed from a to b, b to a", "The backend NIXL failed from a to b"]
     );
 }
+
+/// TCP is the automatic choice, and the link carries 0.05 GB/s.
+fn to_peer(backend: &str, speeds: [f64; 2]) -> Vec<Row> {
+    let paths = ["host to peer host", "peer host to host"].into_iter().zip(speeds);
+    let rows = paths.flat_map(|(path, speed)| {
+        rung(backend, speed, speed).into_iter().map(move |mut row| {
+            (row.labels.path, row.labels.automatic) = (Some(path.into()), Some(backend == "TCP"));
+            row.route.name = backend.to_lowercase();
+            Row { bandwidth_gb_s: Some(speed), limit_gb_s: Some(0.05), limit_is_link: true, ..row }
+        })
+    });
+    rows.collect()
+}
+
+#[test]
+fn a_full_link_needs_no_advice_and_a_figure_above_it_is_flagged_and_not_advised() {
+    let full = to_peer("TCP", [0.047; 2]);
+    expect(&full, &[], &[]);
+    let rows = [full, to_peer("UCX", [3.0, 0.047])].concat();
+    expect(&rows, &[], &["UCX is faster than the link from host to peer host", "shared memory"]);
+}
+
+#[test]
+fn a_link_that_is_slower_one_way_is_a_finding() {
+    let found = findings::all(&to_peer("TCP", [0.047, 0.0094]), &[], &[]);
+    let summary = "The link is 5.0 times slower from peer host to host than the other way";
+    assert_eq!(found[0].summary, summary);
+}
+
+#[test]
+fn all_backends_of_a_path_are_held_against_one_limit() {
+    let mut rows = healthy();
+    (rows[4].limit_gb_s, rows[4].limit_is_link) = (Some(32.0), true);
+    super::ladder::share_limits(&mut rows);
+    let limits = Vec::from_iter(rows.iter().map(|row| row.limit_gb_s.unwrap()));
+    assert_eq!(limits, [1.25, 15.0, 12.5, 1.25, 15.0, 12.5]);
+    assert!(!rows[4].limit_is_link);
+}

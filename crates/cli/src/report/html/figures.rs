@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::canvas::{Chart, MARKERS};
 use super::curves::{self, Series, Swept};
-use super::grouping::grouped;
 use super::{ladder, run};
 use crate::report::Saved;
+use crate::report::grouping::grouped;
 use crate::report::saved::{Distinctions, SavedRun};
 use crate::result::Row;
 

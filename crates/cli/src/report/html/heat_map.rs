@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 
-use super::grouping::grouped;
 use super::{Text, fact_list, tile};
 use crate::report::figure;
+use crate::report::grouping::grouped;
 use crate::report::saved::flatten;
 use crate::result::reach::{FIGURES, Figure, Pair, Reach};
 

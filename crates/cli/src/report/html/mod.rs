@@ -4,7 +4,6 @@ mod axis;
 mod canvas;
 mod curves;
 mod figures;
-mod grouping;
 mod heat_map;
 mod ladder;
 mod run;

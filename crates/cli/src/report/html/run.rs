@@ -2,9 +2,9 @@
 
 use maud::{Markup, html};
 
-use super::grouping::grouped;
 use super::{Text, fact_list, tile};
 use crate::report::figure;
+use crate::report::grouping::grouped;
 use crate::report::saved::{Distinctions, SavedRun};
 use crate::result::{Environment, Finding, Pair, Row};
 use crate::settings::{format_size_roughly, name_of};

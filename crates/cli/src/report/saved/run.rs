@@ -60,6 +60,12 @@ impl Row {
         format!("{}{}", route.name, if route.staged { ", staged" } else { "" })
     }
 
+    /// What `--rate` was for it.
+    pub(crate) fn rate(&self) -> Option<String> {
+        let rate = self.service.rate_per_s?;
+        Some(if self.service.rate_is_max { "highest rate".into() } else { format!("rate {rate}") })
+    }
+
     /// `4 KiB`, or `16 KiB x 256` for a batch.
     pub(crate) fn shape(&self) -> String {
         let block = format_size(self.block_size as u64);
@@ -72,12 +78,14 @@ impl Row {
 
 type Property = fn(&Row) -> Option<String>;
 
-/// What rows of one size and path can differ in.
-const PROPERTIES: [Property; 6] = [
-    |row| Some(row.worker.clone()),
-    |row| Some(row.backend.clone()),
+// What rows of one size, rate and path can differ in.
+const TRANSPORT: [Property; 2] = [|row| Some(row.worker.clone()), |row| Some(row.backend.clone())];
+const PLACE: [Property; 3] = [
     |row| Some(name_of(row.op)),
     |row| row.labels.layout.map(name_of),
+    |row| Some(format!("{} tokens", row.labels.kv_cache?.tokens?)),
+];
+const TUNING: [Property; 2] = [
     |row| Some(format!("threads {}", row.threads)),
     |row| Some(format!("depth {}", row.pipeline_depth)),
 ];
@@ -88,11 +96,25 @@ pub(in crate::report) struct Distinctions(Vec<Property>);
 impl Distinctions {
     /// Those that vary within any one of the groups.
     pub(crate) fn within(groups: &[Vec<&Row>]) -> Self {
+        Self::among(&[&TRANSPORT[..], &PLACE, &TUNING].concat(), groups)
+    }
+
+    /// Only those that say which library and backend moved the bytes.
+    pub(crate) fn of_transports(groups: &[Vec<&Row>]) -> Self {
+        Self::among(&TRANSPORT, groups)
+    }
+
+    /// Only those that say what was asked of them.
+    pub(crate) fn of_places(groups: &[Vec<&Row>]) -> Self {
+        Self::among(&PLACE, groups)
+    }
+
+    fn among(properties: &[Property], groups: &[Vec<&Row>]) -> Self {
         let varies = |property: &Property| {
             let mut neighbours = groups.iter().flat_map(|group| group.windows(2));
             neighbours.any(|pair| property(pair[0]) != property(pair[1]))
         };
-        Self(PROPERTIES.into_iter().filter(varies).collect())
+        Self(properties.iter().copied().filter(varies).collect())
     }
 
     pub(crate) fn of(&self, row: &Row) -> Vec<String> {
@@ -101,7 +123,7 @@ impl Distinctions {
 
     /// Names a row among all those of its file.
     pub(crate) fn label(&self, row: &Row) -> String {
-        let words = row.labels.path.iter().cloned().chain([row.shape()]);
+        let words = row.labels.path.iter().cloned().chain([row.shape()]).chain(row.rate());
         words.chain(self.of(row)).collect::<Vec<_>>().join(", ")
     }
 }

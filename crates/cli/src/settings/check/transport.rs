@@ -28,7 +28,7 @@ pub(super) fn check(workload: &Workload, local: &Local) -> Result<()> {
     let (is_native, plugin) = (*worker_type == WorkerType::Native, transport.plugin());
     let native = (is_native, "--worker_type native");
     let nixl = (plugin.is_some(), "--worker_type nixl");
-    let pooled = matches!(plugin, Some("UCX" | "LIBFABRIC"));
+    let pooled = transport.has_thread_pool();
     let tcp = (transport.may_use(BackendKind::Tcp), "--worker_type native --backend TCP");
     let libfabric =
         (transport.may_use(BackendKind::Libfabric), "--worker_type native --backend LIBFABRIC");

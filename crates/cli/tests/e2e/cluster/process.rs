@@ -9,7 +9,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::faults::{eventually, is_gone};
+use crate::faults::{eventually, has_a_row, is_gone};
 use crate::support::{Ended, lanebench};
 
 /// Each has a loopback address to itself, so that no other test takes its port.
@@ -74,7 +74,7 @@ impl Process {
     }
 
     pub(super) fn wait_for_a_row(&self) {
-        eventually(|| !self.read("r.json").is_empty() || is_gone(self.pid()));
+        eventually(|| has_a_row(&self.read("r.json")) || is_gone(self.pid()));
         assert!(!is_gone(self.pid()), "{}", self.read("stderr"));
     }
 

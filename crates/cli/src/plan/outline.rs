@@ -1,0 +1,28 @@
+//! Sums up the plans of a series of runs.
+
+use super::{Plan, RankPlan, Side};
+use crate::result::Outline;
+use crate::settings::Series;
+
+pub(crate) fn outline(series: &Series) -> Outline {
+    let mut all = Outline { regions: 1, ..Outline::default() };
+    for workload in series.runs().iter().map(|settings| settings.workload()) {
+        let (plan, largest) = (Plan::for_this_host(workload), workload.sweep.largest());
+        let memory = |side| {
+            let ranks = plan.ranks.iter().filter(|rank| rank.side == side);
+            ranks.map(RankPlan::bytes).fold(0, u64::saturating_add)
+        };
+        let stores = plan.ranks.iter().flat_map(|rank| &rank.stores).map(|&size| size as u64);
+        all.rows += workload.rows().count();
+        (all.pairs, all.processes) = (workload.sides.pairs(), plan.ranks.len());
+        let sizes = workload.shapes().map(|shape| workload.bytes_of(shape) as u64);
+        all.bytes_per_request = sizes.fold(all.bytes_per_request, u64::max);
+        all.blocks_per_request = all.blocks_per_request.max(largest.batch);
+        all.initiator_bytes = all.initiator_bytes.max(memory(Side::Initiator));
+        all.target_bytes = all.target_bytes.max(memory(Side::Target));
+        all.storage_bytes = all.storage_bytes.max(stores.fold(0, u64::saturating_add));
+        let highest = workload.load.rates().reduce(f64::max);
+        all.needed_gb_s = highest.map(|rate| rate * all.bytes_per_request as f64 / 1e9);
+    }
+    all
+}
