@@ -70,6 +70,8 @@ c_functions! {
 
     fn hipDeviceGetPCIBusId(gpu, address: Out<c_char>, capacity: c_int, device: c_int) {
         let (board, function) = board_and_function(gpu, device)?;
+        // Older versions always print function 0.
+        let function = if CONFIG.hip_version == 5 { 0 } else { function };
         address.set_text(capacity, &format!("0000:{:02x}:00.{function}", 0xa0 + board))
     }
 

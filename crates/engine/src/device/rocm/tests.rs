@@ -115,7 +115,7 @@ fn the_version_that_the_application_loaded_is_shared() {
 
 #[test]
 fn cards_without_serial_numbers_and_partitions_of_one_card_are_told_apart() {
-    for (hip_version, partitions) in [(5, false), (6, true)] {
+    for (hip_version, partitions) in [(5, false), (5, true), (6, true)] {
         let config = GpuConfig { hip_version, partitions, ..GpuConfig::default() };
         Emulation::new().rocm(config).run(|_| {
             assert_ne!(gpu(0).info().unwrap().uuid, gpu(1).info().unwrap().uuid);
