@@ -74,6 +74,7 @@ c_functions! {
             76 => 0,                       // COMPUTE_CAPABILITY_MINOR
             110 => 1,                      // GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED
             124 => CONFIG.dma_buf.into(),  // DMA_BUF_SUPPORTED
+            128 => CONFIG.fabric_handles.is_some().into(), // HANDLE_TYPE_FABRIC_SUPPORTED
             _ => misuse!(InvalidValue, "attribute {attribute} is not emulated"),
         })
     }
@@ -96,6 +97,10 @@ c_functions! {
         gpu.stack().pop();
         gpu.stack().push(card);
         Ok(())
+    }
+
+    fn cuCtxGetCurrent(gpu, context: Out<Handle>) {
+        context.set(gpu.stack().last().map_or(0, |card| FIRST_CONTEXT + card))
     }
 
     fn cuCtxPushCurrent_v2(gpu, context: Handle) {

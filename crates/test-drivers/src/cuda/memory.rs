@@ -3,8 +3,11 @@
 use std::ffi::{c_int, c_uint};
 use std::os::fd::{BorrowedFd, IntoRawFd};
 
-use crate::gpu::{GRANULARITY, Gpu, Handle, IpcHandle, Out, Outcome, c_functions, misuse};
+use crate::gpu::{
+    CONFIG, Failure, GRANULARITY, Gpu, Handle, IpcHandle, Out, Outcome, Status, c_functions, misuse,
+};
 
+const FABRIC: c_int = 8;
 const POSIX_FILE_DESCRIPTOR: c_int = 1;
 
 /// `CUmemLocation`
@@ -42,7 +45,7 @@ impl Location {
 impl Properties {
     fn card(&self, gpu: &Gpu) -> Outcome<usize> {
         const PINNED: c_int = 1;
-        if self.kind != PINNED || self.handle_types & !POSIX_FILE_DESCRIPTOR != 0 {
+        if self.kind != PINNED || self.handle_types & !(POSIX_FILE_DESCRIPTOR | FABRIC) != 0 {
             misuse!(InvalidValue, "the allocation or handle type is wrong");
         }
         self.location.card(gpu)
@@ -157,6 +160,12 @@ c_functions! {
 
     fn cuMemCreate(gpu, handle: Out<Handle>, len: usize, properties: &Properties, flags: u64) {
         check_zero("flags", flags)?;
+        match CONFIG.fabric_handles {
+            _ if properties.handle_types & FABRIC == 0 => {}
+            Some(true) => crate::driver::count("fabric allocation"),
+            Some(false) => return Err(Failure::Refused(Status::NotSupported)),
+            None => misuse!(InvalidValue, "the card has no fabric handles"),
+        }
         handle.set(gpu.create_physical(properties.card(gpu)?, len, properties.handle_types != 0)?)
     }
 

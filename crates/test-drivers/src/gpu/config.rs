@@ -24,6 +24,9 @@ pub struct GpuConfig {
     pub dma_buf: bool,
     /// What happens to a kernel launch whose list has at least this many entries.
     pub stall_launches: Option<(usize, Stall)>,
+    /// CUDA: if the cards have fabric handles, whether the process may use them. Each use is the
+    /// event `fabric allocation`.
+    pub fabric_handles: Option<bool>,
     /// HIP: the devices are partitions of one card, and share its serial number and PCI bus.
     pub partitions: bool,
     /// The major version of HIP, from 5 to 7.
@@ -47,6 +50,7 @@ impl Default for GpuConfig {
             no_peer_access: Vec::new(),
             dma_buf: true,
             stall_launches: None,
+            fabric_handles: None,
             partitions: false,
             hip_version: 7,
             faults: Faults::default(),

@@ -25,6 +25,7 @@ pub(super) const DEVICE_ATTRIBUTE_L2_CACHE_SIZE: c_int = 38;
 pub(super) const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 pub(super) const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_int = 76;
 pub(super) const DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED: c_int = 110;
+pub(super) const DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED: c_int = 128;
 pub(super) const DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: c_int = 124;
 pub(super) const DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED: c_int = 3;
 
@@ -42,6 +43,7 @@ pub(super) const POINTER_ATTRIBUTE_MEMPOOL_HANDLE: c_int = 17;
 pub(super) const MEMCPY_SRC_ACCESS_ORDER_STREAM: c_int = 1;
 pub(super) const MEM_ALLOCATION_TYPE_PINNED: c_int = 1;
 pub(super) const MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR: c_int = 1;
+pub(super) const MEM_HANDLE_TYPE_FABRIC: c_int = 8;
 pub(super) const MEM_LOCATION_TYPE_DEVICE: c_int = 1;
 pub(super) const MEM_ACCESS_FLAGS_PROT_READWRITE: c_int = 3;
 pub(super) const MEM_ALLOC_GRANULARITY_RECOMMENDED: c_int = 1;

@@ -3,7 +3,8 @@
 use std::mem::offset_of;
 use std::process::Command;
 
-use lanebench_test_drivers::{check_header, prerequisite};
+use crate::{AllocOptions, Buffer, Location};
+use lanebench_test_drivers::{Emulation, GpuConfig, check_header, prerequisite};
 
 use super::sys::*;
 
@@ -25,6 +26,7 @@ fn constants_and_layouts_match_the_header() {
         MEMHOSTALLOC_DEVICEMAP, POINTER_ATTRIBUTE_MEMORY_TYPE, POINTER_ATTRIBUTE_IS_MANAGED,
         POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
         POINTER_ATTRIBUTE_MEMPOOL_HANDLE, MEMCPY_SRC_ACCESS_ORDER_STREAM,
+        DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, MEM_HANDLE_TYPE_FABRIC,
         MEM_ALLOCATION_TYPE_PINNED, MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
         MEM_LOCATION_TYPE_DEVICE, MEM_ACCESS_FLAGS_PROT_READWRITE,
         MEM_ALLOC_GRANULARITY_RECOMMENDED, MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
@@ -71,5 +73,21 @@ fn the_kernel_assembles_without_spills_for_each_generation() {
             .output()
             .unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+#[test]
+fn virtual_memory_gets_a_fabric_handle_where_it_may_and_a_descriptor_anyway() {
+    for fabric_handles in [None, Some(false), Some(true)] {
+        Emulation::new().cuda(GpuConfig { fabric_handles, ..GpuConfig::default() }).run(
+            |drivers| {
+                let options = AllocOptions { vmm: true, ..AllocOptions::default() };
+                let gpu = Location::Device("cuda:0".parse().unwrap());
+                assert!(
+                    Buffer::allocate_with(gpu, 1, &options).unwrap().export().unwrap().fd.is_some()
+                );
+                assert_eq!(drivers.count("fabric allocation") == 1, fabric_handles == Some(true));
+            },
+        );
     }
 }

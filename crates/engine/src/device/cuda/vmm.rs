@@ -40,8 +40,17 @@ impl VirtualMapping {
         // SAFETY: the call reads the properties and stores one integer.
         unsafe { call!(gpu.driver, cuMemGetAllocationGranularity(&mut unit, &properties, which))? };
         let len = len.next_multiple_of(unit.max(1));
-        // SAFETY: the call reads the properties and stores one handle.
-        unsafe { call!(gpu.driver, cuMemCreate(&mut physical, len, &properties, 0))? };
+        let mut create = |requested_handle_types| {
+            let properties = MemAllocationProp { requested_handle_types, ..properties };
+            // SAFETY: the call reads the properties and stores one handle.
+            unsafe { call!(gpu.driver, cuMemCreate(&mut physical, len, &properties, 0)) }
+        };
+        // UCX before 1.22 maps the memory only by a fabric handle, which takes an IMEX channel.
+        let has_fabric =
+            gpu.attribute(sys::DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) == Some(1);
+        if !has_fabric || create(BY_FD | sys::MEM_HANDLE_TYPE_FABRIC).is_err() {
+            create(BY_FD)?;
+        }
         Self { gpu, pieces: vec![(physical, len)], reserved: 0..0, mapped: 0 }.map(current)
     }
 
