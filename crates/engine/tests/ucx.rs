@@ -9,7 +9,7 @@ use lanebench_engine::{
     Agent, AgentOptions, BackendKind, Buffer, Descriptor, Error, ErrorKind, Lane, LaneOptions,
     Location, MAX_NOTIFICATION_LEN, Op, Region, RemoteRegion, Transfer,
 };
-use lanebench_test_drivers::{Emulation, GpuConfig, this_test};
+use lanebench_test_drivers::{Emulation, GpuConfig, Network, this_test};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 const SIZE: usize = 4 << 20;
@@ -246,6 +246,33 @@ fn device_memory_that_ucx_cannot_reach_is_staged_and_the_route_says_why() {
     for ucx in Emulation::each_ucx() {
         ucx.cuda(GpuConfig::default()).env("UCX_TLS", "tcp").run(|_| body());
     }
+}
+
+#[test]
+fn two_named_devices_both_carry_a_large_write() {
+    Network::run(|network| {
+        // Version 1.13 has no setting for it.
+        for ucx in Emulation::each_ucx().skip(1) {
+            ucx.env("UCX_TLS", "tcp").run(|_| {
+                let mut options = AgentOptions::default();
+                options.nics = vec!["link0".into(), "link1".into()];
+                network.wait_until_up();
+                network.show_in_sysfs();
+                network.far.enter();
+                options.listen = "10.0.0.2".parse().ok();
+                let target = Agent::with_options("target", &options).unwrap();
+                let region =
+                    target.register(&Buffer::allocate(Location::Host, SIZE).unwrap()).unwrap();
+                network.near.enter();
+                options.listen = None;
+                Initiator::open(&target.metadata(), Location::Host, &options)
+                    .unwrap()
+                    .exchange(&region);
+                let sent = [0, 1].map(|link| network.bytes_sent(link));
+                assert!(sent.iter().all(|&bytes| bytes > SIZE / 8), "{sent:?}");
+            });
+        }
+    });
 }
 
 #[test]

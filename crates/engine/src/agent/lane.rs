@@ -1,5 +1,6 @@
 //! One thread's path to a peer.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -78,6 +79,17 @@ impl Lane {
         self.prepare_runs(op, regions, &runs)
     }
 
+    /// Does now what the first transfer between each pair of regions would: maps, pins or registers
+    /// both, and opens their NICs.
+    pub fn ready<'a>(
+        &mut self,
+        pairs: impl IntoIterator<Item = (&'a Region, &'a RemoteRegion)>,
+    ) -> Result<()> {
+        pairs
+            .into_iter()
+            .try_for_each(|(local, remote)| self.prepare(Op::Write, local, remote, &[]).map(drop))
+    }
+
     fn prepare_runs(&mut self, op: Op, regions: Regions, runs: &[Run<'_>]) -> Result<Transfer> {
         self.flight.check_health()?;
         regions.check_loans()?;
@@ -154,9 +166,21 @@ impl Lane {
         mapped.map(|mapped| PlainCopy::between(local.buffer(), &mapped)).transpose()
     }
 
-    /// The bytes that have arrived through each of the lane's network connections. Only TCP tells.
+    /// The bytes that have arrived through each of the lane's network connections or pairs of NICs.
+    /// TCP and libfabric tell.
     pub fn traffic(&self) -> Vec<Traffic> {
         self.flight.connection.traffic()
+    }
+
+    /// Those of several links that have bytes in flight, in words: `the link from eth1 to eth1`.
+    pub fn awaited_links(&self) -> Option<String> {
+        let name = |it: &Traffic| format!("the link from {} to {}", it.local, it.remote);
+        let traffic = self.traffic();
+        let awaited =
+            BTreeSet::from_iter(traffic.iter().filter(|it| it.bytes_in_flight > 0).map(name));
+        let is_one_of_several =
+            !awaited.is_empty() && traffic.iter().any(|it| name(it) != name(&traffic[0]));
+        is_one_of_several.then(|| Vec::from_iter(awaited).join(" and "))
     }
 
     fn check_owners(&self, local: &Arc<Shared>, remote: &Arc<Session>) -> Result<()> {
@@ -206,7 +230,12 @@ impl Lane {
                 "peer {peer:?} did not make room for a notification within {timeout:?}"
             )
         } else {
-            error!(TimedOut, "a transfer with peer {peer:?} did not complete within {timeout:?}")
+            let links =
+                self.awaited_links().map(|it| format!("; it waits for {it}")).unwrap_or_default();
+            error!(
+                TimedOut,
+                "a transfer with peer {peer:?} did not complete within {timeout:?}{links}"
+            )
         }
     }
 }

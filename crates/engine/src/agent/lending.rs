@@ -11,7 +11,7 @@ use super::control::{Channel, ClientId, Message};
 use super::shared::Shared;
 use super::staging;
 use crate::backend::{Borrower, LoanId, LocalMemory, Mailbox, Parcel, Whereabouts};
-use crate::memory::{Result, bail, error, lock};
+use crate::memory::{Location, Result, bail, error, lock};
 
 /// Bounds the pinned memory that peers can ask of one agent.
 const MAX_POOLS: usize = 1024;
@@ -37,6 +37,13 @@ impl Ledger {
 
     pub(super) fn region_ids(&self) -> Vec<RegionId> {
         self.regions.keys().copied().collect()
+    }
+
+    pub(super) fn first_on_device(&self) -> Option<Arc<LocalMemory>> {
+        self.regions
+            .values()
+            .find(|it| matches!(it.buffer.location(), Location::Device(_)))
+            .cloned()
     }
 
     pub(super) fn deregister(&mut self, id: RegionId) {

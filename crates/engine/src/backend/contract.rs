@@ -20,16 +20,22 @@ use crate::memory::{Blocks, Op, Result, bail, error};
 /// The longest payload of a notification, in bytes.
 pub const MAX_NOTIFICATION_LEN: usize = 4096;
 
-/// What one network connection of a [`Lane`](crate::Lane) has carried.
+/// What one network connection, or pair of NICs, of a [`Lane`](crate::Lane) has carried.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Traffic {
-    /// The address of this end.
+    /// The address or NIC of this end.
     pub local: String,
-    /// The address of the peer's end.
+    /// That of the peer's end.
     pub remote: String,
     /// The payload of completed reads and writes.
     pub bytes: u64,
+    /// How long it had bytes in flight, up to the latest that arrived.
+    #[serde(default)]
+    pub busy: Duration,
+    /// The payload that has started on it, and not yet arrived.
+    #[serde(default)]
+    pub bytes_in_flight: u64,
 }
 
 /// One agent's instance of a transport.
@@ -47,6 +53,11 @@ pub(crate) trait Connection: Send {
     /// Works out how to move bytes directly between two regions. An `Unavailable` or `System` error
     /// makes the agent try staging, and becomes the reason for it.
     fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>>;
+
+    /// Fails if this device memory would be staged whatever is at the other end.
+    fn check_reach(&self, _local: &LocalMemory) -> Result<()> {
+        Ok(())
+    }
 
     /// Makes one batch of `parts`, of which there is at least one. Their paths join the same two
     /// devices and are of one [class](Path::class). A part may have no block.

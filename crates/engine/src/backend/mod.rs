@@ -2,6 +2,7 @@
 
 mod contract;
 mod kind;
+mod meter;
 mod region;
 mod settings;
 mod signals;

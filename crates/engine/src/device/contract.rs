@@ -92,8 +92,23 @@ pub(crate) trait Device: Send + Sync {
         Ok(PeerAnswer::default())
     }
 
+    /// Runs `work` with the device current, for a library that asks the driver about its memory.
+    fn with_context(&self, work: &mut dyn FnMut()) -> Result<()> {
+        work();
+        Ok(())
+    }
+
     /// Opens a queue for one thread.
     fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>>;
+}
+
+impl dyn Device {
+    /// [`Device::with_context`], for work that has a result.
+    pub(crate) fn in_context<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+        let mut outcome = None;
+        self.with_context(&mut || outcome = Some(work()))?;
+        outcome.unwrap_or_else(|| bail!(System, "the device did not run the work"))
+    }
 }
 
 /// What a driver says of one ordered pair of devices.

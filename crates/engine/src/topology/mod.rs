@@ -1,6 +1,7 @@
 //! Where devices sit in the machine, and what that means for transfers between them.
 
 mod link;
+mod nics;
 mod numa;
 mod peer;
 mod placement;
@@ -11,9 +12,11 @@ mod tests;
 use std::path::PathBuf;
 
 pub use link::PcieLink;
+pub(crate) use numa::numa_node_at;
 pub use peer::PeerAccess;
 pub use placement::{Iommu, Placement};
 
+use self::sysfs::Function;
 use crate::device::DeviceInfo;
 use crate::memory::{DeviceId, Result};
 
@@ -38,16 +41,14 @@ impl Topology {
 
     /// Where a device sits. Whatever cannot be read is unknown, and no error.
     pub fn placement(&self, device: &DeviceInfo) -> Placement {
-        let address = device.pci_address.as_deref();
-        address.and_then(|address| Placement::read(&self.sysfs, address)).unwrap_or_default()
+        let nics = self.rdma_nics().of_first_fabric().for_device(device);
+        let read = |function| Placement::read(&self.sysfs, &function, &nics);
+        let place = self.function_of(device).and_then(read).unwrap_or_default();
+        Placement { nics, ..place }
     }
 
-    /// Whether there is an InfiniBand, RoCE, EFA or Slingshot NIC. One emulated in software, which
-    /// has no device behind it, does not count.
-    pub(crate) fn has_rdma_nic(&self) -> bool {
-        let list = |class| std::fs::read_dir(self.sysfs.join(class)).into_iter().flatten();
-        let mut nics = ["class/infiniband", "class/cxi"].into_iter().flat_map(list).flatten();
-        nics.any(|nic| nic.path().join("device").exists())
+    fn function_of(&self, device: &DeviceInfo) -> Option<Function> {
+        Function::with_address(&self.sysfs, device.pci_address.as_deref()?)
     }
 
     /// Asks the driver whether `from` can reach the memory of `to`, and explains its answer.

@@ -1,4 +1,4 @@
-//! Which NUMA node a NIC is on, and which processors a node has.
+//! Which NUMA node a NIC or a page is on, and which processors a node has.
 
 use std::fs::read_to_string;
 
@@ -14,7 +14,7 @@ impl Topology {
         if name.contains('/') {
             return None;
         }
-        ["class/net", "class/infiniband"].into_iter().find_map(|class| {
+        ["class/net", "class/infiniband", "class/cxi"].into_iter().find_map(|class| {
             let device = self.sysfs.join(class).join(name).join("device");
             match read_to_string(device.join("numa_node")) {
                 Ok(node) => node.trim().parse().ok(),
@@ -29,6 +29,14 @@ impl Topology {
         let file = self.sysfs.join(format!("devices/system/node/node{node}/cpulist"));
         cpus_in(&read_to_string(file).unwrap_or_default())
     }
+}
+
+/// The node of the page at `address`, if it has been touched.
+pub(crate) fn numa_node_at(address: usize) -> Option<u32> {
+    let (pages, mut node) = ([address], -1 as libc::c_int);
+    // SAFETY: without target nodes the call moves nothing, and stores one number for each page.
+    unsafe { libc::syscall(libc::SYS_move_pages, 0, 1usize, &pages, 0usize, &raw mut node, 0) };
+    node.try_into().ok()
 }
 
 /// Reads a list such as `0-3,8`.

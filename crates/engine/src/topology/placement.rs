@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::PcieLink;
-use super::sysfs::Function;
+use super::sysfs::{Function, entries};
 
 /// Where a device sits in the machine. What sysfs does not tell is `None` or empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub struct Placement {
     pub numa_node: Option<u32>,
     /// The RDMA device or network interface that is closest in the PCIe tree.
     pub nearest_nic: Option<String>,
+    /// The RDMA NICs that its transfers are spread over, unless others are named.
+    pub nics: Vec<String>,
     /// What the IOMMU does with its transfers.
     pub iommu: Option<Iommu>,
     /// Whether a bridge above it uses Access Control Services to send peer traffic up to the root.
@@ -60,11 +62,10 @@ impl Placement {
         Some(format!("the PCIe link runs at {now}, below its maximum of {max}; {advice}"))
     }
 
-    pub(super) fn read(sysfs: &Path, address: &str) -> Option<Self> {
-        let function = Function::with_address(sysfs, address)?;
+    pub(super) fn read(sysfs: &Path, function: &Function, nics: &[String]) -> Option<Self> {
         let physical = function.physical_function();
         // A virtual function has no link of its own.
-        let path = physical.as_ref().unwrap_or(&function).path_upward();
+        let path = physical.as_ref().unwrap_or(function).path_upward();
         // Going up, the two ends of each link follow each other: a device or a switch's upstream
         // port, then a switch's downstream port or a root port.
         let links = || path.chunks(2);
@@ -76,8 +77,9 @@ impl Placement {
             link: slowest(wires().map(|ends| ends[0].link("current"))),
             max_link: slowest(wires().map(best_link)),
             numa_node: function.numa_node(),
-            nearest_nic: nearest_nic(sysfs, &function),
-            iommu: iommu(sysfs, &function),
+            nearest_nic: nearest_nic(sysfs, function, nics),
+            nics: Vec::new(),
+            iommu: iommu(sysfs, function),
             acs_redirects: acs_redirects(path.get(1..)?),
             physical_function: physical.as_ref().map(Function::address),
         })
@@ -121,19 +123,15 @@ fn iommu(sysfs: &Path, function: &Function) -> Option<Iommu> {
     }
 }
 
-/// Prefers the most bridges in common, then one root, one NUMA node, RDMA, and the first name.
-fn nearest_nic(sysfs: &Path, device: &Function) -> Option<String> {
-    let (path, root, node) = (device.path_upward(), device.root(), device.numa_node());
-    let nics =
-        [("class/infiniband", true), ("class/net", false)].into_iter().flat_map(|(class, rdma)| {
-            let entries = std::fs::read_dir(sysfs.join(class)).into_iter().flatten().flatten();
-            entries.map(move |entry| (entry, rdma))
-        });
-    let ranked = nics.filter_map(|(entry, rdma)| {
-        let nic = Function::behind(&entry.path().join("device"))?;
-        let shared = nic.path_upward().iter().filter(|bridge| path.contains(bridge)).count();
-        let nearness = (shared, nic.root() == root, nic.numa_node() == node, rdma);
-        Some((Reverse(nearness), entry.file_name().into_string().ok()?))
+/// Of several that are as near, one that is `used`, then one with RDMA, then the first by name.
+fn nearest_nic(sysfs: &Path, device: &Function, used: &[String]) -> Option<String> {
+    let classes = [("class/infiniband", true), ("class/cxi", true), ("class/net", false)];
+    let nics = classes
+        .into_iter()
+        .flat_map(|(class, rdma)| entries(&sysfs.join(class)).map(move |it| (it, rdma)));
+    let ranked = nics.filter_map(|((name, directory), rdma)| {
+        let nearness = device.nearness(&Function::behind(&directory.join("device"))?);
+        Some((Reverse((nearness, used.contains(&name), rdma)), name))
     });
     ranked.min().map(|(_, name)| name)
 }

@@ -26,6 +26,13 @@ impl Function {
         Self::behind(&link).filter(|_| is_address(address))
     }
 
+    /// In the order of their addresses.
+    pub(super) fn all(sysfs: &Path) -> Vec<Self> {
+        let mut links = Vec::from_iter(entries(&sysfs.join("bus/pci/devices")));
+        links.sort();
+        links.iter().filter_map(|(_, link)| Self::behind(link)).collect()
+    }
+
     /// The function that a symbolic link leads to, or into.
     pub(super) fn behind(link: &Path) -> Option<Self> {
         functions_above(&link.canonicalize().ok()?).next()
@@ -44,6 +51,17 @@ impl Function {
     pub(super) fn root(&self) -> Option<String> {
         let top = functions_above(&self.0).last()?;
         Some(name(top.0.parent()?)).filter(|name| name.starts_with("pci")).map(String::from)
+    }
+
+    /// Greater with more bridges in common, then with one root, then with one NUMA node.
+    pub(super) fn nearness(&self, other: &Self) -> impl Ord + use<> {
+        let shared = functions_above(&self.0).filter(|bridge| other.0.starts_with(&bridge.0));
+        (shared.count(), self.root() == other.root(), self.numa_node() == other.numa_node())
+    }
+
+    /// The ids of its vendor and its device.
+    pub(super) fn model(&self) -> Option<(String, String)> {
+        self.text("vendor").zip(self.text("device"))
     }
 
     /// The function that this virtual function is a part of.
@@ -92,6 +110,12 @@ impl Function {
         file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).ok()?;
         Some(bytes)
     }
+}
+
+/// The name and path of each entry of a directory, which need not exist.
+pub(super) fn entries(directory: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
 }
 
 fn functions_above(path: &Path) -> impl Iterator<Item = Function> {

@@ -39,7 +39,7 @@ fn address(path: &str) -> &str {
     path.rsplit('/').next().unwrap()
 }
 
-fn gpu(index: usize, path: &str) -> DeviceInfo {
+pub(super) fn gpu(index: usize, path: &str) -> DeviceInfo {
     DeviceInfo {
         id: DeviceId { vendor: Vendor::LevelZero, index },
         name: "GPU".into(),

@@ -11,16 +11,16 @@ fn with_level_zero(config: &LevelZero) -> Option<Emulation> {
     Some(Emulation::new().level_zero(&Loader::conda_forge()?, config))
 }
 
-fn with_cuda() -> Emulation {
+pub(crate) fn with_cuda() -> Emulation {
     Emulation::new().cuda(GpuConfig::default())
 }
 
-fn route(local: Location, remote: Location) -> Route {
+pub(crate) fn route(local: Location, remote: Location) -> Route {
     let (initiator, target) = (Side::at(local), Side::at(remote));
     initiator.link_to(&target).route()
 }
 
-fn checked_route(local: Location, remote: Location) -> Route {
+pub(crate) fn checked_route(local: Location, remote: Location) -> Route {
     let (initiator, target) = (Side::at(local), Side::at(remote));
     initiator.link_to(&target).check_against(&target)
 }
@@ -28,7 +28,10 @@ fn checked_route(local: Location, remote: Location) -> Route {
 #[test]
 fn level_zero_memory_is_a_dma_buf_of_the_device_as_its_driver_counts() {
     let cards = LevelZero::of([Card::npu(), Card::discrete(1), Card::two_tiles(2)]);
-    for (rules, nic) in [(Libfabric::verbs(), "mlx5_0"), (Libfabric::cxi(), "cxi0")] {
+    for (rules, nic) in [
+        (Libfabric::verbs(), "mlx5_0"),
+        (Libfabric { version: (2, 5), ..Libfabric::cxi() }, "cxi0"),
+    ] {
         let Some(emulation) = with_level_zero(&cards) else { return };
         let emulation = emulation.env("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE");
         emulation.libfabric(&rules).run(|installed| {

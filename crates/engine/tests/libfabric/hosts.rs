@@ -1,6 +1,5 @@
 //! Two agents in different network namespaces.
 
-use std::process::Command;
 use std::time::Duration;
 
 use lanebench_engine::{BackendKind, Buffer, ErrorKind, Location, Op};
@@ -8,24 +7,21 @@ use lanebench_test_drivers::libfabric::{self, Libfabric};
 use lanebench_test_drivers::{Emulation, Network};
 
 use crate::selection::add_pair;
-use crate::{PATIENCE, SIZE, Side, assert_says, contents, prefix, until};
+use crate::{PATIENCE, SIZE, Side, assert_says, contents, prefix};
 
-/// The kernel takes a moment to say so, and libfabric overlooks an interface until then.
-fn link_is_up() -> bool {
-    let link = Command::new("ip").args(["link", "show", "link0"]).output().unwrap();
-    String::from_utf8_lossy(&link.stdout).contains("state UP")
-}
-
-/// An initiator, and a target on the far host.
-fn sides(network: &Network) -> (Side, Side) {
+/// An initiator, and a target on the far host, that both use `nics`.
+pub(crate) fn sides(network: &Network, nics: &[&str]) -> (Side, Side) {
+    network.wait_until_up();
+    let side = |listen: &str| {
+        Side::with(&Buffer::allocate(Location::Host, SIZE).unwrap(), |options| {
+            options.listen = listen.parse().ok();
+            options.nics = nics.iter().map(|&nic| nic.into()).collect();
+        })
+    };
     network.far.enter();
-    until(PATIENCE, link_is_up);
-    let target = Side::with(&Buffer::allocate(Location::Host, SIZE).unwrap(), |options| {
-        options.listen = "10.0.0.2".parse().ok();
-    });
+    let target = side("10.0.0.2");
     network.near.enter();
-    until(PATIENCE, link_is_up);
-    (Side::at(Location::Host), target)
+    (side("10.0.0.1"), target)
 }
 
 #[test]
@@ -46,7 +42,7 @@ fn auto_takes_libfabric_only_with_an_rdma_nic_and_provider() {
             }
             let emulation = Emulation::new().env("LANEBENCH_SYSFS_ROOT", sysfs.path());
             emulation.libfabric(rules).run(|installed| {
-                let (initiator, target) = sides(network);
+                let (initiator, target) = sides(network, &[]);
                 let peer = initiator.agent.connect(&target.agent.metadata()).unwrap();
                 let (mut lane, remote) =
                     (peer.lane().unwrap(), peer.region(target.region.id()).unwrap());
@@ -66,7 +62,7 @@ fn tcp_takes_the_control_channels_interface_and_completes_only_on_delivery() {
         for directory in libfabric::packaged() {
             let emulation = Emulation::new().env("LD_LIBRARY_PATH", directory);
             emulation.env("FI_PROVIDER", "tcp").run(|_| {
-                let (initiator, target) = sides(network);
+                let (initiator, target) = sides(network, &[]);
                 let mut link = initiator.link_to(&target);
                 assert_says(link.check_against(&target).reason, "from link0 to link0");
 

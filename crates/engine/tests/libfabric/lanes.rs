@@ -43,7 +43,7 @@ fn hosts() -> (Side, Side) {
 }
 
 /// The scheduler's account of each of the target's threads.
-fn station_threads() -> Vec<String> {
+pub(crate) fn station_threads() -> Vec<String> {
     let tasks = fs::read_dir("/proc/self/task").unwrap().flatten();
     let accounts = tasks.filter_map(|task| fs::read_to_string(task.path().join("stat")).ok());
     accounts.filter(|account| account.contains("(lane-libfabric)")).collect()

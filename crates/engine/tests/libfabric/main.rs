@@ -4,7 +4,9 @@
 mod devices;
 mod hosts;
 mod lanes;
+mod quirks;
 mod selection;
+mod striping;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -11,7 +11,7 @@ use lanebench_test_drivers::{Emulation, Installed};
 
 use crate::{SIZE, Side, assert_says, gpu};
 
-fn side(location: Location, provider: Option<&str>, nics: &[&str]) -> Side {
+pub(crate) fn side(location: Location, provider: Option<&str>, nics: &[&str]) -> Side {
     Side::with(&Buffer::allocate(location, SIZE).unwrap(), |options| {
         options.nics = nics.iter().map(|&nic| nic.into()).collect();
         options
@@ -20,7 +20,7 @@ fn side(location: Location, provider: Option<&str>, nics: &[&str]) -> Side {
     })
 }
 
-fn route(initiator: &Side, target: &Side) -> Result<Route> {
+pub(crate) fn route(initiator: &Side, target: &Side) -> Result<Route> {
     Ok(initiator.link(&target.agent.metadata())?.check_against(target))
 }
 
@@ -46,18 +46,6 @@ fn a_peer_on_this_host_is_reached_without_a_nic_and_wrong_choices_are_named() {
             }
         });
     }
-}
-
-#[test]
-fn lanes_take_the_named_nics_in_turn() {
-    Emulation::new().libfabric(&Libfabric::efa()).run(|_| {
-        let nics = ["rdmap32s27", "rdmap16s27"];
-        let [initiator, target] = [(); 2].map(|()| side(Location::Host, None, &nics));
-        for nic in [nics[0], nics[1], nics[0]] {
-            let reason = route(&initiator, &target).unwrap().reason;
-            assert_says(reason, &format!("efa from {nic}-rdm to {nic}-rdm"));
-        }
-    });
 }
 
 /// Puts the GPU on `bus` and `nic` under a host bridge of their own.
@@ -97,8 +85,8 @@ fn device_memory_takes_the_nearest_of_the_nics_that_are_allowed_also_when_it_is_
             for (from, to, nics, words) in [
                 (first, second, &[][..], "from mlx5_1 to mlx5_0"),
                 (second, first, &[], "from mlx5_0 to mlx5_1"),
-                (first, Location::Host, &[], "from mlx5_1 to mlx5_0"),
-                (Location::Host, first, &[], "from mlx5_0 to mlx5_1"),
+                (first, Location::Host, &[], "from mlx5_1 to mlx5_1, from mlx5_1 to mlx5_0"),
+                (Location::Host, first, &[], "from mlx5_1 to mlx5_1, from mlx5_0 to mlx5_1"),
                 (first, first, &["mlx5_0"], "from mlx5_0 to mlx5_0"),
             ] {
                 let route = route(&side(from, None, nics), &side(to, None, nics)).unwrap();

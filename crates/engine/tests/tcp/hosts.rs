@@ -50,13 +50,6 @@ fn a_default_agent_listens_on_loopback_alone() {
     });
 }
 
-/// What this host's kernel has sent through an interface.
-fn bytes_sent(interface: &str) -> usize {
-    let table = std::fs::read_to_string("/proc/thread-self/net/dev").unwrap();
-    let line = table.lines().find_map(|line| line.trim().strip_prefix(interface)).unwrap();
-    line.split_whitespace().nth(9).unwrap().parse().unwrap()
-}
-
 #[test]
 fn two_interfaces_both_carry_data_and_report_it() {
     Network::run(|network| {
@@ -66,7 +59,7 @@ fn two_interfaces_both_carry_data_and_report_it() {
         let mut pair = Pair::tcp(&initiator, &target);
         pair.check(&[WHOLE]);
         assert_eq!(pair.traffic(), [0, 1].map(|n| format!("10.0.{n}.1 10.0.{n}.2 {SIZE}")));
-        assert!(bytes_sent("link0") > SIZE / 2 && bytes_sent("link1") > SIZE / 2);
+        assert!(network.bytes_sent(0) > SIZE / 2 && network.bytes_sent(1) > SIZE / 2);
         pair.check(&scattered());
 
         let mismatched = Side::new("initiator", &options(None, &["fd00::1"]));

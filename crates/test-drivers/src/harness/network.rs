@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::process::Command;
+use std::time::Duration;
 use std::{env, io};
 
 use super::this_test;
@@ -63,15 +64,65 @@ impl Network {
 
     /// Makes the first link lose every packet, or work again. Moves this thread to the near host.
     pub fn set_cut(&self, cut: bool) {
+        self.set_link_cut(0, cut);
+    }
+
+    /// As [`Self::set_cut`], for either link.
+    pub fn set_link_cut(&self, link: usize, cut: bool) {
         for (host, other) in [(&self.far, 1), (&self.near, 2)] {
             host.enter();
-            let address = format!("10.0.0.{other} dev link0");
+            let address = format!("10.0.{link}.{other} dev link{link}");
             if cut {
                 ip(&format!("neighbour replace {address} lladdr 02:00:00:00:00:00"));
             } else {
                 ip(&format!("neighbour delete {address}"));
             }
         }
+    }
+
+    /// Limits a link in both directions, to a rate such as `100mbit`. Moves this thread to the near
+    /// host.
+    pub fn shape(&self, link: usize, rate: &str) {
+        for host in [&self.far, &self.near] {
+            host.enter();
+            run(
+                "tc",
+                &format!(
+                    "qdisc replace dev link{link} root tbf rate {rate} burst 16k latency 50ms"
+                ),
+            );
+        }
+    }
+
+    /// The kernel takes a moment to say that a link is up, and libraries overlook it until then.
+    /// Moves this thread to the near host.
+    pub fn wait_until_up(&self) {
+        for host in [&self.far, &self.near] {
+            host.enter();
+            super::until(Duration::from_secs(60), || {
+                let links = Command::new("ip").args(["link", "show"]).output().unwrap();
+                String::from_utf8_lossy(&links.stdout).matches("state UP").count() == 2
+            });
+        }
+    }
+
+    /// Makes `/sys` list the links, for this thread and those that it starts. UCX looks there.
+    pub fn show_in_sysfs(&self) {
+        let (sysfs, none) = (c"sysfs".as_ptr(), std::ptr::null());
+        // SAFETY: the strings are static, and the mount lies in a namespace of this thread's own.
+        let has_failed = unsafe {
+            libc::unshare(libc::CLONE_NEWNS) != 0
+                || libc::mount(sysfs, c"/sys".as_ptr(), sysfs, 0, none) != 0
+        };
+        assert!(!has_failed, "{}", io::Error::last_os_error());
+    }
+
+    /// What this thread's host has sent through a link.
+    pub fn bytes_sent(&self, link: usize) -> usize {
+        let table = std::fs::read_to_string("/proc/thread-self/net/dev").unwrap();
+        let name = format!("link{link}");
+        let line = table.lines().find_map(|line| line.trim().strip_prefix(&name)).unwrap();
+        line.split_whitespace().nth(9).unwrap().parse().unwrap()
     }
 }
 
@@ -92,6 +143,10 @@ impl Host {
 }
 
 fn ip(arguments: &str) {
-    let status = Command::new("ip").args(arguments.split(' ')).status().unwrap();
-    assert!(status.success(), "ip {arguments}");
+    run("ip", arguments);
+}
+
+fn run(program: &str, arguments: &str) {
+    let status = Command::new(program).args(arguments.split(' ')).status().unwrap();
+    assert!(status.success(), "{program} {arguments}");
 }

@@ -35,6 +35,21 @@ impl Sysfs {
         link(&self.add(path), &self.root().join("class").join(name).join("device"));
     }
 
+    /// Gives an RDMA NIC its port 1. `state` is such as `4: ACTIVE`.
+    pub fn set_port(&self, name: &str, state: &str, gbit_s: u32) {
+        let port = self.root().join("class").join(name).join("ports/1");
+        fs::create_dir_all(&port).unwrap();
+        fs::write(port.join("state"), format!("{state}\n")).unwrap();
+        fs::write(port.join("rate"), format!("{gbit_s} Gb/sec (4X NDR)\n")).unwrap();
+    }
+
+    /// The ids are such as `0x10de`.
+    pub fn add_device(&self, path: &str, vendor: &str, device: &str) {
+        self.add(path);
+        self.set(path, "vendor", format!("{vendor}\n"));
+        self.set(path, "device", format!("{device}\n"));
+    }
+
     pub fn add_virtual_function(&self, path: &str, physical: &str) {
         link(&self.function(physical), &self.add(path).join("physfn"));
     }

@@ -3,12 +3,13 @@
 //! Breaking a rule that [`Libfabric`] turns on is a violation. Operations run only while their target
 //! polls, and complete out of order. Each registration counts as an event such as
 //! `iface 3 device 1 dma-buf on mlx5_0`, or `... address on ...`. Device memory moves only if it was
-//! registered as a dma-buf.
+//! registered as a dma-buf. The module `quirks` has what only one provider does.
 
 #![allow(clippy::missing_safety_doc, reason = "the C functions have libfabric's contracts")]
 
 mod discovery;
 mod objects;
+mod quirks;
 mod regions;
 // The engine's tests check these declarations against the real headers.
 #[allow(dead_code)]
@@ -51,6 +52,14 @@ pub struct Libfabric {
     pub access_to_write: u64,
     /// Reads and writes of this many bytes end in an error completion.
     pub failing_len: Option<usize>,
+    /// Its endpoints open, but serve nothing.
+    pub silent_domain: Option<String>,
+    /// Its endpoints serve one operation in this many polls.
+    pub slow_domain: Option<(String, usize)>,
+    /// Whether the NIC reaches device memory. Without, efa copies it: the event `copy through host`.
+    pub gpu_direct: bool,
+    /// Whether CUDA memory is taken to be virtual, and so to refuse `SYNC_MEMOPS`.
+    pub virtual_memory: bool,
 }
 
 /// The rules are those of each provider's manual page, and the limits small enough to be met.
@@ -72,6 +81,10 @@ impl Libfabric {
             dma_buf: true,
             access_to_write: sys::REMOTE_WRITE,
             failing_len: None,
+            silent_domain: None,
+            slow_domain: None,
+            gpu_direct: true,
+            virtual_memory: false,
         }
     }
 

@@ -135,5 +135,5 @@ opener!(cq_open(attributes: sys::CqAttr) => {
 
 opener!(endpoint(_info: sys::Info) => {
     let (cm, msg, rma) = (&traffic::NAMES, &traffic::MESSAGES, &traffic::TRANSFERS);
-    (sys::Endpoint { fid: fid(), ops: 0, cm, msg, rma }, Role::Endpoint(Endpoint::default()))
+    (sys::Endpoint { fid: fid(), ops: &super::quirks::OPTIONS, cm, msg, rma }, Role::Endpoint(Endpoint::default()))
 });

@@ -4,9 +4,9 @@ use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::CONFIG;
 use super::objects::{Id, Object, Role, World, fid, world};
 use super::sys::{self, Fid};
+use super::{CONFIG, quirks};
 use crate::driver::{Pages, count, violation};
 
 pub(super) const CALLS: sys::MrOps = sys::MrOps { size: 0, reg: 0, regv: 0, regattr };
@@ -16,6 +16,7 @@ pub(super) struct Region {
     len: usize,
     access: u64,
     key: u64,
+    iface: c_int,
     /// Where the NIC finds the first byte.
     bytes: usize,
     _dma_buf: Option<Pages>,
@@ -34,7 +35,10 @@ unsafe extern "C" fn regattr(
     let Role::Domain { name, device_memory } = &world.get(domain.addr()).role else {
         return -libc::EINVAL;
     };
-    let by_dma_buf = flags & sys::MR_DMABUF != 0;
+    let by_dma_buf = flags & sys::MR_DMABUF != 0 && !quirks::ignores_dma_buf();
+    if !quirks::can_look_up(iface, by_dma_buf) {
+        return -libc::EIO;
+    }
     if (iface != sys::HMEM_SYSTEM && !device_memory) || (by_dma_buf && CONFIG.version < (1, 20)) {
         violation("device memory was registered without FI_HMEM, or as a dma-buf before 1.20");
     }
@@ -60,10 +64,18 @@ unsafe extern "C" fn regattr(
             let pages = Pages::from_fd(file).expect("a dma-buf of an emulated driver");
             let (address, bytes) =
                 (base_addr + offset as usize, pages.bytes().add(offset as usize));
-            Region { address, len, access, key, bytes: bytes as usize, _dma_buf: Some(pages) }
+            Region {
+                address,
+                len,
+                access,
+                key,
+                iface,
+                bytes: bytes as usize,
+                _dma_buf: Some(pages),
+            }
         } else {
             let sys::IoVec { iov_base: address, iov_len: len } = *attributes.mr_iov;
-            Region { address, len, access, key, bytes: address, _dma_buf: None }
+            Region { address, len, access, key, iface, bytes: address, _dma_buf: None }
         };
         let header = sys::Mr { fid: fid(), mem_desc: std::ptr::null_mut(), key };
         world.add(domain, header, Role::Region(region), new);
@@ -83,6 +95,11 @@ impl World {
     ) -> Option<usize> {
         let region = self.usable(endpoint, self.0.get(&descriptor)?, access)?;
         region.at(block.iov_base.checked_sub(region.address)?, block.iov_len)
+    }
+
+    pub(super) fn iface(&self, descriptor: Id) -> Option<c_int> {
+        let Role::Region(region) = &self.0.get(&descriptor)?.role else { return None };
+        Some(region.iface)
     }
 
     /// Where the NIC finds a block that a peer of `endpoint` names by its key.

@@ -4,9 +4,9 @@ use std::collections::{HashSet, VecDeque};
 use std::ffi::{c_char, c_int};
 use std::{ptr, slice};
 
-use super::CONFIG;
 use super::objects::{Id, Role, World, world};
 use super::sys::{self, Fid, Pointer};
+use super::{CONFIG, quirks};
 use crate::driver::violation;
 
 pub(super) const ADDRESSES: sys::AvOps = sys::AvOps { size: 0, insert };
@@ -38,6 +38,8 @@ pub(super) struct Endpoint {
     /// Of the sends, reads and writes that the application has not seen complete.
     contexts: HashSet<usize>,
     calls: usize,
+    polls: usize,
+    pub(super) options: quirks::Options,
     transfers: Vec<Operation>,
     messages: VecDeque<Operation>,
     receives: VecDeque<Operation>,
@@ -51,7 +53,7 @@ struct Operation {
 }
 
 impl World {
-    fn endpoint(&mut self, id: Id) -> Option<&mut Endpoint> {
+    pub(super) fn endpoint(&mut self, id: Id) -> Option<&mut Endpoint> {
         let Role::Endpoint(endpoint) = &mut self.0.get_mut(&id)?.role else { return None };
         Some(endpoint)
     }
@@ -108,9 +110,26 @@ impl World {
         0
     }
 
+    /// How many reads and writes `id` serves in this poll.
+    fn allowance(&mut self, id: Id) -> Option<usize> {
+        let endpoint = self.endpoint(id)?;
+        endpoint.polls += 1;
+        let polls = endpoint.polls;
+        let Role::Domain { name, .. } = &self.0[&self.0[&id].parent].role else { return None };
+        Some(match &CONFIG.slow_domain {
+            _ if CONFIG.silent_domain.as_ref() == Some(name) => 0,
+            Some((slow, period)) if slow == name => polls.is_multiple_of(*period).into(),
+            _ => usize::MAX,
+        })
+    }
+
     /// Runs what peers have asked of `id`.
     fn serve(&mut self, id: Id) -> Option<()> {
-        while let Some(Operation { from, context, copies }) = self.endpoint(id)?.transfers.pop() {
+        for _ in 0..self.allowance(id)? {
+            let Some(Operation { from, context, copies }) = self.endpoint(id)?.transfers.pop()
+            else {
+                break;
+            };
             let Some(queue) = self.queue_of(from) else { continue };
             if Some(total(&copies)) == CONFIG.failing_len {
                 queue.failed.push(context);
@@ -159,6 +178,10 @@ unsafe extern "C" fn transfer<const LOCAL: u64, const REMOTE: u64>(
         (message, near, slice::from_raw_parts(message.desc, near.len()), far)
     };
     let (mut world, id) = (world(), endpoint.addr());
+    let iface = world.iface(descriptors[0]).unwrap_or(sys::HMEM_SYSTEM);
+    if !quirks::can_post(&world.endpoint(id).expect("an endpoint").options, iface) {
+        return -libc::EINVAL as isize;
+    }
     let copies = near.iter().zip(descriptors).zip(far).map(|((&near, &descriptor), &far)| {
         let ours = world.local(id, descriptor, near, LOCAL)?;
         let theirs = world.remote(message.addr as Id, far, REMOTE)?;

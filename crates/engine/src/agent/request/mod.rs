@@ -1,6 +1,7 @@
 //! Turns a request into work: checks its blocks, finds the route between each pair of regions, and
 //! makes one batch of all that take alike routes.
 
+mod backends;
 mod merge;
 mod pages;
 mod parts;

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use crate::agent::borrowing::Session;
 use crate::agent::staging::{Sides, StagedPath, Stager};
 use crate::agent::{LaneOptions, Staging};
-use crate::backend::{BackendKind, Connection, LaneSettings, LocalMemory, Path, RemoteMemory};
-use crate::memory::{Context, Error, Location, Result, Uuid, bail};
+use crate::backend::{BackendKind, Connection, LocalMemory, Path, RemoteMemory};
+use crate::memory::{Context, Location, Result, Uuid, bail};
 
 /// A file is always the remote region, and has one backend, which carries nothing else.
 fn check_files(backend: BackendKind, local: Location, remote: Location) -> Result<()> {
@@ -58,29 +58,9 @@ impl Router {
         session: &Arc<Session>,
         options: &LaneOptions,
     ) -> Result<(Self, Box<dyn Connection>)> {
-        let asked_for = options.backend.as_slice();
-        let candidates = if asked_for.is_empty() { BackendKind::ALL } else { asked_for };
-        let lane = LaneSettings { copy: options.copy(), asked_for_by_name: !asked_for.is_empty() };
-        let mut passed_over = String::new();
-        for &backend in candidates {
-            let started = session.shared.backend(backend);
-            match started.and_then(|started| started.connect(session.clone(), lane)) {
-                Ok(connection) => {
-                    let (staging, (known, classes)) = (options.staging, Default::default());
-                    return Ok((
-                        Self { backend, passed_over, staging, known, classes, prune_at: 0 },
-                        connection,
-                    ));
-                }
-                Err(refusal) if refusal.leaves_alternatives() => {
-                    passed_over += &format!("; not {backend}: {refusal}");
-                }
-                Err(failure) => {
-                    return Err(Error::new(failure.kind(), format!("{failure}{passed_over}")));
-                }
-            }
-        }
-        bail!(Unavailable, "no backend reaches peer {:?}{passed_over}", session.channel.name())
+        let (backend, connection, passed_over) = super::backends::connect(session, options)?;
+        let (staging, (known, classes)) = (options.staging, Default::default());
+        Ok((Self { backend, passed_over, staging, known, classes, prune_at: 0 }, connection))
     }
 
     /// The route between two regions, if it has been [learnt](Self::learn).

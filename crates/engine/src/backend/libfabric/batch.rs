@@ -1,161 +1,100 @@
-//! Cuts transfers into operations that a provider accepts, and feeds them to it as it finds room.
+//! Cuts transfers into operations that a provider accepts, and that rails can share.
 
-use std::collections::VecDeque;
-use std::ptr::NonNull;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::offer::Limits;
 use super::operations::{Operations, Purpose};
 use super::protocol::Lent;
+use super::registry::Keys;
 use super::sys::{IoVec, RmaIoVec};
-use crate::device::{Batch, Token};
+use crate::device::{Batch, Device};
 use crate::memory::{Blocks, Descriptor, Op, Result};
 
 /// No provider takes more in one operation.
 const MAX_BLOCKS: usize = 4;
 /// Software providers pass an operation to one system call, which stops short of 2 GiB.
 const MAX_BYTES: usize = 1 << 30;
-const MAX_RUNNING: usize = 1024;
+/// A smaller stripe would cost more in calls than another rail gains.
+const MIN_STRIPE_BYTES: usize = 128 << 10;
+/// Enough to load rails of unequal speed in proportion.
+const STRIPES_PER_RAIL: usize = 32;
 
-/// Two registered regions.
+/// Two regions, as one rail names them.
 #[derive(Clone, Copy)]
 pub(super) struct Ends {
     pub(super) address: usize,
-    pub(super) descriptor: usize,
+    pub(super) local: Keys,
     pub(super) remote: Lent,
 }
 
-pub(super) struct RmaBatch {
+/// What the batches between two locations have in common.
+#[derive(Clone)]
+pub(super) struct Way {
     /// Its index in the lane.
-    pub(super) rail: usize,
-    ends: Vec<Ends>,
-    op: Op,
-    blocks: Vec<Descriptor>,
-    /// The number of blocks in each operation, and the index of its ends.
-    operations: Vec<(u8, usize)>,
-    method: Arc<str>,
+    pub(super) bundle: usize,
+    pub(super) limits: Limits,
+    pub(super) method: Arc<str>,
+    /// The device whose context must be current when an operation starts.
+    pub(super) context: Option<&'static dyn Device>,
+}
+
+pub(super) struct RmaBatch {
+    pub(super) way: Way,
+    pub(super) op: Op,
+    /// For each pair of regions, one for each rail.
+    pub(super) ends: Vec<Arc<[Ends]>>,
+    pub(super) blocks: Vec<Descriptor>,
+    pub(super) stripes: Vec<Stripe>,
+}
+
+/// One operation, which any rail can carry.
+pub(super) struct Stripe {
+    pub(super) blocks: Range<usize>,
+    /// An index into the batch's.
+    pub(super) ends: u32,
+    pub(super) bytes: u32,
 }
 
 impl Batch for RmaBatch {
     fn method(&self) -> &str {
-        &self.method
+        &self.way.method
     }
 }
 
 impl RmaBatch {
-    pub(super) fn new(rail: usize, op: Op, method: Arc<str>) -> Self {
-        Self { rail, ends: Vec::new(), op, blocks: Vec::new(), operations: Vec::new(), method }
-    }
-
-    pub(super) fn add(&mut self, ends: Ends, blocks: Blocks<'_>, limits: Limits) {
-        let max_bytes = limits.operation_bytes.clamp(1, MAX_BYTES);
-        let max_blocks = limits.operation_blocks.min(MAX_BLOCKS) as u8;
-        let (these_ends, mut bytes) = (self.ends.len(), 0);
-        self.ends.push(ends);
-        for Descriptor { local, remote, len } in blocks.iter() {
-            for done in (0..len).step_by(max_bytes) {
-                let len = max_bytes.min(len - done);
-                self.blocks.push(Descriptor { local: local + done, remote: remote + done, len });
-                bytes += len;
-                match self.operations.last_mut() {
-                    Some((count, ends))
-                        if *ends == these_ends && *count < max_blocks && bytes <= max_bytes =>
-                    {
-                        *count += 1
-                    }
-                    _ => {
-                        self.operations.push((1, these_ends));
-                        bytes = len;
-                    }
+    pub(super) fn new(way: Way, op: Op, parts: Vec<(Arc<[Ends]>, Blocks<'_>)>) -> Self {
+        let mut max_bytes = way.limits.operation_bytes.clamp(1, MAX_BYTES);
+        if let Some(rails @ 2..) = parts.first().map(|(ends, _)| ends.len()) {
+            let blocks = parts.iter().flat_map(|(_, blocks)| blocks.iter());
+            let total = blocks.fold(0usize, |sum, block| sum.saturating_add(block.len));
+            let stripe = (total / (rails * STRIPES_PER_RAIL)).max(1);
+            max_bytes = max_bytes.min(stripe.next_multiple_of(MIN_STRIPE_BYTES));
+        }
+        let mut batch = Self { way, op, ends: Vec::new(), blocks: Vec::new(), stripes: Vec::new() };
+        for (ends, blocks) in parts {
+            for mut rest in blocks.iter() {
+                while rest.len > 0 {
+                    batch.add(rest.split_off_front(max_bytes), max_bytes);
                 }
             }
+            batch.ends.push(ends);
         }
+        batch
     }
 
-    pub(super) fn is_empty(&self) -> bool {
-        self.blocks.is_empty()
-    }
-}
-
-/// The posted batches of one rail. They start, and are reported, in order.
-pub(super) struct Running {
-    batches: VecDeque<Posted>,
-    /// The number of the first of `batches`.
-    first: u64,
-    /// How many of `batches` have started whole.
-    started: usize,
-    /// How far the one after those has come.
-    next_operation: usize,
-    next_block: usize,
-}
-
-struct Posted {
-    batch: NonNull<RmaBatch>,
-    token: Token,
-    in_flight: usize,
-}
-
-// SAFETY: a batch is `Sync`.
-unsafe impl Send for Posted {}
-
-impl Running {
-    pub(super) fn new() -> Self {
-        let batches = VecDeque::with_capacity(MAX_RUNNING);
-        Self { batches, first: 0, started: 0, next_operation: 0, next_block: 0 }
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.batches.is_empty()
-    }
-
-    /// Returns false if there is no room.
-    ///
-    /// # Safety
-    /// The batch and its regions must last until it is reported, or the rail closes.
-    #[inline]
-    pub(super) unsafe fn push(&mut self, batch: &RmaBatch, token: Token) -> bool {
-        let has_room = self.batches.len() < MAX_RUNNING;
-        if has_room {
-            self.batches.push_back(Posted { batch: batch.into(), token, in_flight: 0 });
-        }
-        has_room
-    }
-
-    /// Starts operations until the provider is full.
-    #[inline]
-    pub(super) fn feed(&mut self, operations: &mut Operations) -> Result<()> {
-        while let Some(posted) = self.batches.get_mut(self.started) {
-            // SAFETY: the caller of `push` keeps the batch alive.
-            let batch = unsafe { posted.batch.as_ref() };
-            let purpose = Purpose::Batch(self.first + self.started as u64);
-            for &(count, ends) in &batch.operations[self.next_operation..] {
-                let blocks = &batch.blocks[self.next_block..][..count.into()];
-                // SAFETY: the caller of `push` keeps the regions alive, and the blocks lie in them.
-                if !unsafe { start(operations, purpose, batch.op, &batch.ends[ends], blocks)? } {
-                    return Ok(());
-                }
-                posted.in_flight += 1;
-                self.next_operation += 1;
-                self.next_block += blocks.len();
-            }
-            (self.started, self.next_operation, self.next_block) = (self.started + 1, 0, 0);
-        }
-        Ok(())
-    }
-
-    #[inline]
-    pub(super) fn complete_one(&mut self, number: u64) {
-        self.batches[(number - self.first) as usize].in_flight -= 1;
-    }
-
-    #[inline]
-    pub(super) fn report(&mut self, finished: &mut Vec<Token>) {
-        while self.started > 0
-            && let Some(posted) = self.batches.pop_front_if(|posted| posted.in_flight == 0)
-        {
-            finished.push(posted.token);
-            self.first += 1;
-            self.started -= 1;
+    fn add(&mut self, block: Descriptor, max_bytes: usize) {
+        let (at, ends, bytes) = (self.blocks.len(), self.ends.len() as u32, block.len as u32);
+        let max_blocks = self.way.limits.operation_blocks.min(MAX_BLOCKS);
+        self.blocks.push(block);
+        let has_room = |last: &&mut Stripe| {
+            last.ends == ends
+                && last.blocks.len() < max_blocks
+                && (last.bytes + bytes) as usize <= max_bytes
+        };
+        match self.stripes.last_mut().filter(has_room) {
+            Some(last) => (last.blocks.end, last.bytes) = (at + 1, last.bytes + bytes),
+            None => self.stripes.push(Stripe { blocks: at..at + 1, ends, bytes }),
         }
     }
 }
@@ -181,6 +120,6 @@ pub(super) unsafe fn start(
     let (near, far) = (&near[..blocks.len()], &far[..blocks.len()]);
     // SAFETY: the caller vouches for the memory, and `operations` for the context.
     operations.start(purpose, |port, context| unsafe {
-        port.transfer(op, (near, &mut [ends.descriptor; MAX_BLOCKS]), far, context)
+        port.transfer(op, (near, &mut [ends.local.descriptor; MAX_BLOCKS]), far, context)
     })
 }

@@ -4,35 +4,45 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::batch::{Ends, RmaBatch};
-use super::offer::Limits;
-use super::protocol::{Request, Wish};
-use super::rail::Rail;
+use super::batch::{Ends, RmaBatch, Way};
+use super::bundle::{Bundle, Pairs, blame};
+use super::port::{Port, Role};
+use super::protocol::{Located, Request, Wish};
+use super::registry::Ties;
 use super::selection::Selector;
-use crate::backend::{Connection, LocalMemory, Part, Path, PeerLink, RemoteMemory, Settings};
-use crate::device::{Batch, Submitted, Token};
+use super::striping::Running;
+use super::{Resources, quirks};
+use crate::backend::{Connection, LocalMemory, Part, Path, PeerLink, RemoteMemory, Traffic};
+use crate::device::{Batch, Submitted, Token, device_at};
 use crate::memory::{Context, Error, Location, Op, Result};
 
 pub(super) struct FabricConnection {
     peer: Arc<dyn PeerLink>,
-    selector: Selector,
-    turn: usize,
-    timeout: Duration,
-    /// The first carries host memory and notifications. The others join the NICs nearest to GPUs.
-    /// Only those that need it support device memory, which slows some providers down.
-    rails: Vec<Rail>,
-    /// Why a rail could not be opened. Trying it again could cost the whole time-out each time.
-    dead_ends: HashMap<RailKey, Error>,
+    /// The first has one rail, and carries the notifications. Only those that need it support
+    /// device memory, which slows some providers down.
+    bundles: Vec<Opened>,
+    /// The index of each one's bundle, or why there is none.
+    choices: HashMap<Between, Result<Choice>>,
+    /// Trying these again could cost the whole time-out each time.
+    dead_ends: Vec<(Pairs, Error)>,
+    resources: Arc<Resources>,
 }
 
-/// Our NIC, the peer's, and whether it supports device memory.
-type RailKey = (String, String, bool);
+struct Opened {
+    bundle: Bundle,
+    running: Running,
+    carries_data: bool,
+}
+
+/// What each side's NICs should be near, and whether they must reach device memory.
+type Between = (Location, Location, bool);
+
+/// The index of a bundle, and what to add to the reason.
+type Choice = (usize, String);
 
 struct FabricPath {
-    rail: usize,
-    ends: Ends,
-    limits: Limits,
-    method: Arc<str>,
+    way: Way,
+    ends: Arc<[Ends]>,
     reason: String,
 }
 
@@ -42,121 +52,155 @@ impl Path for FabricPath {
     }
 
     fn class(&self) -> usize {
-        self.rail
+        self.way.bundle
     }
 }
 
 impl FabricConnection {
     pub(super) fn open(
+        resources: Arc<Resources>,
         peer: Arc<dyn PeerLink>,
-        settings: &Settings,
         rdma_only: bool,
-        turn: usize,
     ) -> Result<Self> {
-        let (selector, timeout) = (Selector::new(settings, peer.whereabouts()), settings.timeout);
-        let offer = selector.first(rdma_only, turn)?;
-        let wish = Wish::to_match(&offer, None, turn);
-        let rails = vec![Rail::open(&peer, offer, wish, timeout)?];
-        Ok(Self { peer, selector, turn, timeout, rails, dead_ends: HashMap::new() })
+        let wish = Selector::new(&resources, peer.whereabouts()).first(rdma_only)?;
+        let (bundles, choices, dead_ends) = Default::default();
+        let mut connection = Self { peer, bundles, choices, dead_ends, resources };
+        connection.bundle(connection.pairs(wish, None)?)?;
+        Ok(connection)
     }
 
-    fn nearest_path(
+    /// Each side chooses its NICs, for two regions or else for notifications.
+    fn pairs(&self, wish: Wish, regions: Option<(&LocalMemory, &RemoteMemory)>) -> Result<Pairs> {
+        let (local, remote) = regions.unzip();
+        let ours = Selector::new(&self.resources, self.peer.whereabouts()).choose(&wish, local)?;
+        let request = Request::Locate(wish.clone(), remote.map(|remote| remote.loan.id));
+        let theirs: Located = request.ask(&*self.peer).context("on the target")?;
+        Ok(Pairs::new(wish, &ours, !self.resources.settings.nics.is_empty(), theirs))
+    }
+
+    fn bundle(&mut self, pairs: Pairs) -> Result<usize> {
+        if let Some(index) = self.bundles.iter().position(|it| it.bundle.pairs == pairs) {
+            return Ok(index);
+        }
+        if let Some((_, failure)) = self.dead_ends.iter().find(|(known, _)| *known == pairs) {
+            return Err(failure.clone());
+        }
+        let bundle =
+            Bundle::open(&self.resources, &self.peer, pairs).map_err(|(pairs, failure)| {
+                self.dead_ends.push((pairs, failure.clone()));
+                failure
+            })?;
+        self.bundles.push(Opened { bundle, running: Running::new(), carries_data: false });
+        Ok(self.bundles.len() - 1)
+    }
+
+    fn choose(
         &mut self,
         local: &LocalMemory,
         remote: &RemoteMemory,
         device_memory: bool,
-    ) -> Result<FabricPath> {
-        let like_first = Wish::to_match(self.rails[0].offer(), Some(remote.loan.id), self.turn);
-        let wish = Wish { device_memory, ..like_first };
-        let offer = self.selector.matching(&wish, local.near)?;
-        let theirs = Request::Locate(wish.clone()).ask::<String>(&*self.peer);
-        let theirs = theirs.context("on the target")?;
-        let fits = |rail: &Rail| {
-            let ours = rail.offer();
-            ours.device_memory == device_memory && ours.nic == offer.nic && rail.their_nic == theirs
-        };
-        if let Some(index) = self.rails.iter().position(fits) {
-            return path(&self.rails[index], index, local, remote);
+    ) -> Result<Choice> {
+        let wish = Wish { device_memory, ..Wish::to_match(self.bundles[0].bundle.offer()) };
+        let pairs = self.pairs(wish, Some((local, remote)))?;
+        // Staging is the last resort, so any NIC is better than none.
+        let any_will_do = !device_memory && !pairs.are_named;
+        match self.bundle(pairs) {
+            Err(refusal) if any_will_do && refusal.leaves_alternatives() => {
+                Ok((0, format!(", since the nearest NICs failed: {refusal}")))
+            }
+            nearest => Ok((nearest?, String::new())),
         }
-        let key = (offer.nic.clone(), theirs, device_memory);
-        if let Some(failure) = self.dead_ends.get(&key) {
-            return Err(failure.clone());
-        }
-        let rail = Rail::open(&self.peer, offer, wish, self.timeout)
-            .inspect_err(|failure| drop(self.dead_ends.insert(key, failure.clone())))?;
-        // It is kept only if the regions can be registered.
-        path(&rail, self.rails.len(), local, remote).inspect(|_| self.rails.push(rail))
     }
-}
-
-fn path(
-    rail: &Rail,
-    index: usize,
-    local: &LocalMemory,
-    remote: &RemoteMemory,
-) -> Result<FabricPath> {
-    let ((ends, by_dma_buf), offer) = (rail.join(local, remote)?, rail.offer());
-    let mut reason = format!("{}, {}", offer.api().name(), rail.describe());
-    let sides = [
-        ("the initiator", local.buffer.location(), by_dma_buf),
-        ("the target", remote.info.location, ends.remote.by_dma_buf),
-    ];
-    for (side, location, by_dma_buf) in sides.into_iter().filter(|it| it.1 != Location::Host) {
-        let how = if by_dma_buf { "as a dma-buf" } else { "by address" };
-        reason += &format!("; {side} registered {location} {how}");
-    }
-    if offer.device_memory && offer.is_shared_memory() {
-        reason += "; shm passes it through host buffers of its own";
-    }
-    let method = offer.core().into();
-    Ok(FabricPath { rail: index, ends, limits: offer.limits, method, reason })
 }
 
 impl Connection for FabricConnection {
     fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>> {
-        if [local.near, remote.near] == [Location::Host; 2] {
-            return Ok(Box::new(path(&self.rails[0], 0, local, remote)?));
-        }
-        let device_memory = [local.buffer.location(), remote.info.location] != [Location::Host; 2];
-        match self.nearest_path(local, remote, device_memory) {
-            // Staging is the last resort, so any NIC is better than none.
-            Err(refusal) if !device_memory && refusal.leaves_alternatives() => {
-                let mut path = path(&self.rails[0], 0, local, remote)?;
-                path.reason += &format!(", since the nearest NICs failed: {refusal}");
-                Ok(Box::new(path))
+        let (ours, theirs) = (local.buffer.location(), remote.info.location);
+        let between @ (.., device_memory) =
+            (local.near, remote.near, [ours, theirs] != [Location::Host; 2]);
+        if !self.choices.contains_key(&between) {
+            match self.choose(local, remote, device_memory) {
+                Err(failure) if !failure.leaves_alternatives() => return Err(failure),
+                choice => drop(self.choices.insert(between, choice)),
             }
-            nearest => Ok(Box::new(nearest?)),
         }
+        let (index, caveat) = self.choices[&between].clone()?;
+        let bundle = &self.bundles[index].bundle;
+        let (ends, offer) = (bundle.join(&self.resources, local, remote)?, bundle.offer());
+
+        let mut reason = format!("{}, {}{caveat}", offer.api().name(), bundle.describe());
+        let sides =
+            [("the initiator", ours, ends[0].local.lent), ("the target", theirs, ends[0].remote)];
+        for (side, location, lent) in sides.into_iter().filter(|it| it.1 != Location::Host) {
+            let how = if lent.by_dma_buf { "as a dma-buf" } else { "by address" };
+            reason += &format!("; {side} registered {location} {how}");
+        }
+        if offer.device_memory && offer.is_shared_memory() {
+            reason += "; shm passes it through host buffers of its own";
+        }
+        let context = quirks::posts_in_context(offer).then(|| device_at(ours)).transpose()?;
+        let way =
+            Way { bundle: index, limits: bundle.limits(), method: offer.core().into(), context };
+        Ok(Box::new(FabricPath { way, ends: ends.into(), reason }))
+    }
+
+    fn check_reach(&self, local: &LocalMemory) -> Result<()> {
+        let wish = Wish { device_memory: true, ..Wish::to_match(self.bundles[0].bundle.offer()) };
+        let offers =
+            Selector::new(&self.resources, self.peer.whereabouts()).choose(&wish, Some(local))?;
+        let port = Port::open(self.resources.domains.open(&offers[0])?, Role::Initiator)?;
+        let ties = Ties::of(local, &self.resources.threads)?;
+        port.register(&local.buffer, &ties).map(drop)
     }
 
     fn prepare(&mut self, op: Op, parts: &[Part<'_>]) -> Result<Box<dyn Batch>> {
-        let FabricPath { rail, limits, method, .. } = parts[0].path.downcast()?;
-        let mut batch = RmaBatch::new(*rail, op, method.clone());
-        for part in parts {
-            batch.add(part.path.downcast::<FabricPath>()?.ends, part.blocks, *limits);
-        }
-        Ok(Box::new(batch))
+        let way = parts[0].path.downcast::<FabricPath>()?.way.clone();
+        self.bundles[way.bundle].carries_data = true;
+        let parts = parts
+            .iter()
+            .map(|part| Ok((part.path.downcast::<FabricPath>()?.ends.clone(), part.blocks)));
+        Ok(Box::new(RmaBatch::new(way, op, parts.collect::<Result<_>>()?)))
     }
 
     unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted> {
         let batch: &RmaBatch = batch.downcast()?;
+        let Opened { bundle, running, .. } = &mut self.bundles[batch.way.bundle];
+        if batch.stripes.is_empty() {
+            return Ok(Submitted::Done);
+        }
         // SAFETY: the caller keeps the batch and its regions alive, and so their registrations.
-        unsafe { self.rails[batch.rail].post(batch, token) }
+        if !unsafe { running.push(batch, token) } {
+            return Ok(Submitted::Full);
+        }
+        running.feed(&mut bundle.rails).map_err(|failure| blame(&*self.peer, failure))?;
+        Ok(Submitted::Queued)
     }
 
     fn progress(&mut self, finished: &mut Vec<Token>) -> Result<()> {
-        self.rails.iter_mut().try_for_each(|rail| rail.progress(finished))
+        for (index, Opened { bundle, running, .. }) in self.bundles.iter_mut().enumerate() {
+            if index == 0 || !running.is_empty() {
+                let progress = running.progress(&mut bundle.rails, finished);
+                progress.map_err(|failure| blame(&*self.peer, failure))?;
+            }
+        }
+        Ok(())
     }
 
     fn notify(&mut self, payload: &[u8]) -> Result<bool> {
-        self.rails[0].notify(payload)
+        let sent = self.bundles[0].bundle.rails[0].notify(payload);
+        sent.map_err(|failure| blame(&*self.peer, failure))
     }
 
     fn notifications_under_way(&self) -> usize {
-        self.rails[0].notifications_under_way()
+        self.bundles[0].bundle.rails[0].notifications_under_way()
     }
 
     fn drain(&mut self, timeout: Duration) -> bool {
-        self.rails.iter_mut().all(|rail| rail.drain(timeout))
+        self.bundles.iter_mut().all(|it| it.bundle.drain(timeout))
+    }
+
+    fn traffic(&self) -> Vec<Traffic> {
+        let is_network = |it: &&Opened| it.carries_data && !it.bundle.offer().is_shared_memory();
+        self.bundles.iter().filter(is_network).flat_map(|it| it.bundle.traffic()).collect()
     }
 }

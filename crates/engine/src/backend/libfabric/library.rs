@@ -14,7 +14,7 @@ const NEWEST_API: u32 = sys::version(1, 20);
 const ABI: &CStr = c"FABRIC_1.3";
 
 pub(super) struct Api {
-    installed: u32,
+    pub(super) installed: u32,
     pub(super) getinfo: unsafe extern "C" fn(
         version: u32,
         node: *const c_char,
@@ -60,10 +60,6 @@ impl Api {
     /// The version of the API to ask for.
     pub(super) fn version(&self) -> u32 {
         self.installed.min(NEWEST_API)
-    }
-
-    pub(super) fn has_dma_buf(&self) -> bool {
-        self.version() >= NEWEST_API
     }
 
     /// Such as `libfabric 1.17`.

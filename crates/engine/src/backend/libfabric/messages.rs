@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use super::port::Port;
-use super::registry::Keys;
+use super::registry::{Keys, Ties};
 use super::sys::IoVec;
+use crate::backend::MAX_NOTIFICATION_LEN;
 use crate::backend::target::mailbox::Source;
-use crate::backend::{LocalMemory, MAX_NOTIFICATION_LEN};
 use crate::device::Buffer;
 use crate::memory::{Location, Result};
 
@@ -33,28 +33,37 @@ pub(super) enum Kind {
 /// Registered memory for the count, and for one message more than [`WINDOW`].
 #[derive(Clone)]
 pub(super) struct Slots {
-    memory: Arc<LocalMemory>,
+    memory: Arc<(Ties, Buffer)>,
     pub(super) keys: Keys,
     secret: [u8; SECRET_BYTES],
 }
 
 impl Slots {
-    pub(super) fn new(port: &Port, access: u64, secret: u64) -> Result<Self> {
+    pub(super) fn new(port: &Port, secret: u64) -> Result<Self> {
         let len = SLOTS_AT + (WINDOW + 1) * SLOT_BYTES;
-        let memory = LocalMemory::new(Buffer::allocate(Location::Host, len)?);
-        memory.buffer.fill(0, SLOTS_AT, 0)?;
-        Ok(Self { keys: port.register(&memory, access)?, memory, secret: secret.to_le_bytes() })
+        let memory = Arc::new((Ties::default(), Buffer::allocate(Location::Host, len)?));
+        let (ties, buffer) = &*memory;
+        buffer.fill(0, SLOTS_AT, 0)?;
+        Ok(Self {
+            keys: port.register_messages(buffer, ties)?,
+            memory,
+            secret: secret.to_le_bytes(),
+        })
+    }
+
+    fn buffer(&self) -> &Buffer {
+        &self.memory.1
     }
 
     pub(super) fn count(&self) -> &AtomicU8 {
-        let first = std::ptr::with_exposed_provenance_mut(self.memory.buffer.address());
+        let first = std::ptr::with_exposed_provenance_mut(self.buffer().address());
         // SAFETY: the byte lives as long as `self`, and this process accesses it only atomically.
         unsafe { AtomicU8::from_ptr(first) }
     }
 
     /// A whole slot, with its descriptor.
     pub(super) fn block(&self, slot: usize) -> (IoVec, usize) {
-        let iov_base = self.memory.buffer.address() + SLOTS_AT + slot * SLOT_BYTES;
+        let iov_base = self.buffer().address() + SLOTS_AT + slot * SLOT_BYTES;
         (IoVec { iov_base, iov_len: HEADER_BYTES + MAX_NOTIFICATION_LEN }, self.keys.descriptor)
     }
 
@@ -65,7 +74,7 @@ impl Slots {
         kind: Kind,
         payload: &[u8],
     ) -> Result<(IoVec, usize)> {
-        let (buffer, at) = (&self.memory.buffer, SLOTS_AT + slot * SLOT_BYTES);
+        let (buffer, at) = (self.buffer(), SLOTS_AT + slot * SLOT_BYTES);
         buffer.write(at, &self.secret)?;
         buffer.write(at + SECRET_BYTES, &[kind as u8])?;
         buffer.write(at + HEADER_BYTES, payload)?;

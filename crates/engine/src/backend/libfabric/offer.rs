@@ -129,6 +129,12 @@ impl Offer {
         self.registration_mode & mode != 0
     }
 
+    /// Whether one domain serves both.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        (&self.provider, &self.nic, self.ip, self.address_format, self.device_memory)
+            == (&other.provider, &other.nic, other.ip, other.address_format, other.device_memory)
+    }
+
     /// efa adds the type of endpoint to a device's name.
     pub(super) fn is_on(&self, nic: &str) -> bool {
         self.nic == nic || self.nic.strip_suffix("-rdm") == Some(nic)

@@ -11,7 +11,7 @@ use crate::memory::{Result, error};
 #[derive(Clone, Copy)]
 pub(super) enum Purpose {
     /// A part of the batch with that number.
-    Batch(u64),
+    Batch { batch: u64, bytes: u32 },
     /// The message in that slot.
     Message(usize),
     /// A read of the target's count of notifications.
@@ -28,7 +28,7 @@ pub(super) struct Operations {
 
 impl Operations {
     pub(super) fn new(port: Port) -> Self {
-        let depth = port.offer.limits.sends.clamp(1, MAX_OPERATIONS);
+        let depth = port.offer().limits.sends.clamp(1, MAX_OPERATIONS);
         Self {
             port,
             contexts: (0..depth).map(|_| UnsafeCell::default()).collect(),

@@ -28,10 +28,10 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub(super) fn new(slots: Slots, target: &Opened) -> Self {
-        let (address, descriptor) = (slots.count().as_ptr().addr(), slots.keys.descriptor);
+        let (address, local) = (slots.count().as_ptr().addr(), slots.keys);
         Self {
             slots,
-            count: Ends { address, descriptor, remote: target.count },
+            count: Ends { address, local, remote: target.count },
             is_sending: [false; _],
             is_reading_count: false,
             needs_room: false,
@@ -65,7 +65,7 @@ impl Outbox {
     pub(super) fn make_way(&mut self, operations: &mut Operations) -> Result<bool> {
         if self.reminder.is_some_and(|due| due <= Instant::now()) {
             // shm keeps the target's thread, and so its notifications, until it runs out of work.
-            if operations.port.offer.is_shared_memory() && !operations.is_idle() {
+            if operations.port.offer().is_shared_memory() && !operations.is_idle() {
                 return Ok(false);
             }
             if self.send(operations, WINDOW, Kind::StayAwake, &[])? {

@@ -1,18 +1,16 @@
-//! An endpoint that talks to one other, in a domain of its own.
-//!
-//! So lanes share no lock inside the provider, and regions that must be bound to an endpoint are no
-//! special case. The price is that each lane registers a region anew.
+//! An endpoint that talks to one other.
 
 use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use super::completions::Completions;
+use super::domain::Domain;
 use super::object::Object;
 use super::offer::Offer;
-use super::registry::Registry;
+use super::quirks;
+use super::registry::OpenRegions;
 use super::sys::{self, IoVec, Pointer, RmaIoVec};
-use crate::backend::Borrower;
 use crate::memory::{Op, Result, bail};
 
 /// Longer than any provider's address.
@@ -20,64 +18,52 @@ const ADDRESS_BYTES: usize = 512;
 /// Without the second, an operation may complete once its source can be reused.
 const DELIVERED: u64 = sys::COMPLETION | sys::DELIVERY_COMPLETE;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    Initiator,
+    Target,
+}
+
 // Fields drop in order. Closing the endpoint ends its work, after which regions can be closed.
 pub(super) struct Port {
     pub(super) endpoint: Object<sys::Endpoint>,
+    /// The registrations that it does not share with the rest of its domain.
     pub(super) regions: OpenRegions,
     pub(super) completions: Completions,
     addresses: Object<sys::Av>,
-    pub(super) domain: Object<sys::Domain>,
-    _fabric: Object<sys::Fabric>,
-    pub(super) offer: Offer,
+    pub(super) domain: Arc<Domain>,
+    pub(super) role: Role,
     peer: u64,
 }
 
-/// Closes every region when dropped, although others share the registry.
-pub(super) struct OpenRegions(pub(super) Arc<Registry>);
-
-impl Drop for OpenRegions {
-    fn drop(&mut self) {
-        self.0.close();
-    }
-}
-
 impl Port {
-    /// `borrower` is the peer that a target's port serves.
-    pub(super) fn open(offer: Offer, borrower: Option<Weak<dyn Borrower>>) -> Result<Self> {
+    pub(super) fn open(domain: Arc<Domain>, role: Role) -> Result<Self> {
+        let Domain { offer, object, .. } = &*domain;
         let (api, info, none) = (offer.api(), offer.info, null_mut());
         // SAFETY: each call stores an object of the type that it is given here, and children are
         // declared, and so closed, before their parents.
         unsafe {
-            let fabric = Object::<sys::Fabric>::open(api, "fi_fabric", |new| {
-                (api.fabric)((*info).fabric_attr, new, none)
-            })?;
-            let domain = Object::<sys::Domain>::open(api, "fi_domain", |new| {
-                ((*(*fabric.get()).ops).domain)(fabric.fid(), info, new, none)
-            })?;
-            let open = (*domain.get()).ops;
+            let open = (*object.get()).ops;
             let r#type = (*(*info).domain_attr).av_type;
             let mut attributes = sys::AvAttr { r#type, count: 1, ..Default::default() };
             let addresses = Object::open(api, "fi_av_open", |new| {
-                ((*open).av_open)(domain.fid(), &mut attributes, new, none)
+                ((*open).av_open)(object.fid(), &mut attributes, new, none)
             })?;
-            let completions = Completions::open(&offer, &domain, borrower.is_some())?;
+            let completions = Completions::open(offer, object, role == Role::Target)?;
             let endpoint = Object::open(api, "fi_endpoint", |new| {
-                ((*open).endpoint)(domain.fid(), info, new, none)
+                ((*open).endpoint)(object.fid(), info, new, none)
             })?;
+            quirks::insist_on_direct_access(offer, &endpoint)?;
             api.check("fi_ep_bind", endpoint.bind(&addresses, 0))?;
             api.check("fi_ep_bind", endpoint.bind(&completions.queue, sys::SEND | sys::RECV))?;
             api.check("fi_enable", endpoint.enable())?;
-            Ok(Self {
-                endpoint,
-                regions: OpenRegions(Registry::new(borrower)),
-                completions,
-                addresses,
-                domain,
-                _fabric: fabric,
-                offer,
-                peer: sys::ADDR_UNSPEC,
-            })
+            let (regions, peer) = (OpenRegions::default(), sys::ADDR_UNSPEC);
+            Ok(Self { endpoint, regions, completions, addresses, domain, role, peer })
         }
+    }
+
+    pub(super) fn offer(&self) -> &Offer {
+        &self.domain.offer
     }
 
     pub(super) fn address(&self) -> Result<Vec<u8>> {
@@ -90,7 +76,7 @@ impl Port {
                 &mut len,
             )
         };
-        self.offer.api().check("fi_getname", status)?;
+        self.offer().api().check("fi_getname", status)?;
         address.truncate(len);
         Ok(address)
     }
@@ -114,13 +100,15 @@ impl Port {
                 null_mut(),
             )
         };
-        self.offer.api().check("fi_av_insert", if inserted == 0 { -libc::EINVAL } else { inserted })
+        self.offer()
+            .api()
+            .check("fi_av_insert", if inserted == 0 { -libc::EINVAL } else { inserted })
     }
 
     /// shm keeps an endpoint in a named file, which a killed process would leave behind. The name is
     /// not needed once the peer has mapped it.
     pub(super) fn remove_name(&self) {
-        let address = self.address().ok().filter(|_| self.offer.is_shared_memory());
+        let address = self.address().ok().filter(|_| self.offer().is_shared_memory());
         let name = address.as_ref().and_then(|address| address.strip_prefix(b"fi_shm://"));
         if let Some(Ok(name)) = name.map(CStr::from_bytes_until_nul) {
             // SAFETY: the name is a C string.
@@ -196,7 +184,7 @@ impl Port {
         // SAFETY: the caller vouches for both.
         match unsafe { call(self.endpoint.fid(), message, flags) } as c_int {
             status if status == -libc::EAGAIN => Ok(false),
-            status => self.offer.api().check(name, status).map(|()| true),
+            status => self.offer().api().check(name, status).map(|()| true),
         }
     }
 }
@@ -204,8 +192,8 @@ impl Port {
 impl Drop for Port {
     fn drop(&mut self) {
         // Such an endpoint refuses to close while a region is bound to it.
-        if self.offer.requires(sys::MR_ENDPOINT) {
-            self.regions.0.unbind();
+        if self.offer().requires(sys::MR_ENDPOINT) {
+            self.regions.close();
         }
     }
 }

@@ -1,5 +1,7 @@
 //! What a lane asks of its target, on the control channel.
 
+use std::net::IpAddr;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -12,16 +14,16 @@ pub(super) type Secret = u64;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Which NIC the target would open a station on. Answered with its name.
-    Locate(Wish),
-    /// Opens a station for the endpoint at `address`. Answered with [`Opened`].
-    Open { wish: Wish, address: Vec<u8>, secret: Secret },
-    /// The two endpoints have reached each other.
-    Confirm(Secret),
-    /// Answered with [`Lent`].
-    Register(Secret, LoanId),
-    /// Answered once the station has closed.
-    Close(Secret),
+    /// Which NICs carry a loan, or without one the notifications. Answered with [`Located`].
+    Locate(Wish, Option<LoanId>),
+    /// Answered with an [`Opened`] for each, or why not.
+    Open(Wish, Vec<Opening>),
+    /// These stations and their rails have reached each other.
+    Confirm(Vec<Secret>),
+    /// Answered with a [`Lent`] for each station.
+    Register(Vec<Secret>, LoanId),
+    /// Answered once the stations have closed, and all that were opened with them.
+    Close(Vec<Secret>),
     /// Fails if the peer is lost.
     Ping,
 }
@@ -32,22 +34,45 @@ pub(super) struct Wish {
     pub(super) provider: String,
     pub(super) address_format: u32,
     pub(super) device_memory: bool,
-    /// The region that its NIC should be near.
-    pub(super) near: Option<LoanId>,
-    /// Counts lanes, so that both sides take their named NICs in step.
-    pub(super) turn: usize,
 }
 
 impl Wish {
-    pub(super) fn to_match(offer: &Offer, near: Option<LoanId>, turn: usize) -> Self {
+    pub(super) fn to_match(offer: &Offer) -> Self {
         let Offer { provider, address_format, device_memory, .. } = offer.clone();
-        Self { provider, address_format, device_memory, near, turn }
+        Self { provider, address_format, device_memory }
+    }
+}
+
+/// Tells the offers of one provider apart.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Nic {
+    pub(super) name: String,
+    ip: Option<IpAddr>,
+}
+
+impl Nic {
+    pub(super) fn of(offer: &Offer) -> Self {
+        Self { name: offer.nic.clone(), ip: offer.ip }
     }
 }
 
 #[derive(Serialize, Deserialize)]
+pub(super) struct Located {
+    pub(super) nics: Vec<Nic>,
+    /// Whether the application chose them.
+    pub(super) are_named: bool,
+}
+
+/// Asks for a station on `nic`, for the endpoint at `address`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Opening {
+    pub(super) nic: Nic,
+    pub(super) address: Vec<u8>,
+    pub(super) secret: Secret,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(super) struct Opened {
-    pub(super) nic: String,
     pub(super) address: Vec<u8>,
     /// Where the count of notifications is.
     pub(super) count: Lent,

@@ -4,20 +4,44 @@ use std::ffi::c_int;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use super::object::Object;
-use super::port::Port;
+use super::port::{Port, Role};
 use super::protocol::Lent;
-use super::registry::{Keys, Registration};
-use super::sys;
-use crate::backend::LocalMemory;
+use super::registry::{Keys, Registration, Ties};
+use super::{quirks, sys};
 use crate::device::{Buffer, device_at};
 use crate::memory::{DeviceId, Location, Result, Vendor, bail, error, random};
 
+const TO_POST: u64 = sys::READ | sys::WRITE;
+/// An efa NIC without remote writes fetches the bytes instead. Some versions let it store them only
+/// in a region that can receive.
+const TO_LEND: u64 = sys::REMOTE_READ | sys::REMOTE_WRITE | sys::RECV;
+
 impl Port {
-    /// Registers `memory` once. Every call for the same memory must ask for the same `access`.
-    pub(super) fn register(&self, memory: &LocalMemory, access: u64) -> Result<Keys> {
-        let buffer = &memory.buffer;
-        self.regions.0.find_or_make(memory, || match buffer.location() {
-            Location::Device(id) => self.register_device(buffer, id, access),
+    /// Registers a region for transfers, unless this port or its domain has done so.
+    pub(super) fn register(&self, buffer: &Buffer, ties: &Ties) -> Result<Keys> {
+        let (regions, access) = match (&self.domain.regions, self.role) {
+            (Some(shared), _) => (shared, TO_POST | TO_LEND),
+            (None, Role::Initiator) => (&self.regions, TO_POST),
+            (None, Role::Target) => (&self.regions, TO_LEND),
+        };
+        regions.find_or_make(ties, || self.register_anew(buffer, access))
+    }
+
+    pub(super) fn register_messages(&self, buffer: &Buffer, ties: &Ties) -> Result<Keys> {
+        let access = match self.role {
+            Role::Initiator => sys::SEND | sys::READ,
+            Role::Target => sys::RECV | sys::REMOTE_READ,
+        };
+        self.regions.find_or_make(ties, || self.register_anew(buffer, access))
+    }
+
+    fn register_anew(&self, buffer: &Buffer, access: u64) -> Result<Registration> {
+        match buffer.location() {
+            Location::Device(id) => {
+                // cxi, and efa by address, ask the driver about the memory.
+                device_at(buffer.location())?
+                    .in_context(|| self.register_device(buffer, id, access))
+            }
             Location::File => bail!(Unavailable, "libfabric cannot register a file"),
             Location::Host => {
                 let (iface, len) = (sys::HMEM_SYSTEM, buffer.size());
@@ -30,17 +54,17 @@ impl Port {
                     )
                 })
             }
-        })
+        }
     }
 
     /// A provider may claim `FI_HMEM` in a build that knows no device, so only trying tells.
     fn register_device(&self, buffer: &Buffer, id: DeviceId, access: u64) -> Result<Registration> {
         buffer.exportable_memory()?;
-        let ((iface, option), api) = (interface(id.vendor), self.offer.api());
+        let ((iface, option), api) = (interface(id.vendor), self.offer().api());
         let attributes =
             sys::MrAttr { access, iface, device: device_number(id)?, ..Default::default() };
         // A kernel or NIC without dma-buf may still take the address, through a peer-memory module.
-        if api.has_dma_buf()
+        if quirks::takes_dma_buf(self.offer())
             && id.info()?.dma_buf
             && let Ok(dma_buf) = buffer.dma_buf()
             && let Ok(registration) = self.register_range(buffer, attributes, Some(dma_buf))
@@ -53,7 +77,7 @@ impl Port {
                 Unavailable,
                 "the provider {} of {} cannot register memory on {id} ({cause}); that needs a \
                  libfabric built with {option}",
-                self.offer.provider,
+                self.offer().provider,
                 api.name()
             )
         })
@@ -65,7 +89,7 @@ impl Port {
         mut attributes: sys::MrAttr,
         dma_buf: Option<(OwnedFd, usize)>,
     ) -> Result<Registration> {
-        let (offer, api) = (&self.offer, self.offer.api());
+        let (offer, api, domain) = (self.offer(), self.offer().api(), &self.domain.object);
         let (address, len) = (buffer.address(), buffer.size());
         let by_address = sys::IoVec { iov_base: address, iov_len: len };
         let by_file = dma_buf.as_ref().map(|(fd, offset)| sys::DmaBuf {
@@ -89,7 +113,7 @@ impl Port {
         // or an endpoint that it is bound to.
         unsafe {
             let region = Object::<sys::Mr>::open(api, "fi_mr_regattr", |new| {
-                ((*(*self.domain.get()).mr).regattr)(self.domain.fid(), &attributes, flags, new)
+                ((*(*domain.get()).mr).regattr)(domain.fid(), &attributes, flags, new)
             })?;
             if offer.requires(sys::MR_ENDPOINT) {
                 api.check("fi_mr_bind", region.bind(&self.endpoint, 0))?;

@@ -1,4 +1,4 @@
-//! Closes each registration once: when its memory goes or its port does, whichever is first.
+//! Closes each registration once: when its memory goes, or its port or domain, whichever is first.
 
 use std::collections::HashMap;
 use std::os::fd::OwnedFd;
@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex, Weak};
 use super::object::Object;
 use super::protocol::Lent;
 use super::sys;
-use crate::backend::{Borrower, LocalMemory};
-use crate::device::Buffer;
+use crate::backend::LocalMemory;
+use crate::backend::target::{Exposed, Threads};
 use crate::memory::{Result, lock};
 
 /// What operations need of a registration.
@@ -27,88 +27,62 @@ pub(super) struct Registration {
     pub(super) keys: Keys,
 }
 
-/// One port's registrations.
-pub(super) struct Registry {
-    state: Mutex<State>,
-    borrower: Option<Weak<dyn Borrower>>,
-}
+/// By the address of what owns the memory.
+type Registry = Mutex<HashMap<usize, Registration>>;
 
+/// The registrations of one port or domain. Dropping it closes them.
 #[derive(Default)]
-struct State {
-    /// By the address of the memory's [`Ties`].
-    open: HashMap<usize, Registration>,
-    /// A lost peer's loans end while its last bytes may still be on their way into the memory. These
-    /// stay until the endpoint has closed.
-    held_back: (Vec<Registration>, Vec<Buffer>),
-    is_closed: bool,
-}
+pub(super) struct OpenRegions(Arc<Registry>);
 
-impl Registry {
-    pub(super) fn new(borrower: Option<Weak<dyn Borrower>>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), borrower })
-    }
+/// The registries that hold a region. It is attached to the region, and goes with it.
+#[derive(Default)]
+pub(super) struct Ties(Box<Mutex<Vec<Weak<Registry>>>>);
 
+impl OpenRegions {
     pub(super) fn find_or_make(
-        self: &Arc<Self>,
-        memory: &LocalMemory,
+        &self,
+        ties: &Ties,
         make: impl FnOnce() -> Result<Registration>,
     ) -> Result<Keys> {
-        let untied = || Ties { buffer: memory.buffer.clone(), registries: Mutex::default() };
-        let ties = memory.attachment(|_| true, || Ok(Arc::new(untied())))?;
-        let open = &mut lock(&self.state).open;
+        let mut open = lock(&self.0);
         if let Some(known) = open.get(&ties.id()) {
             return Ok(known.keys);
         }
         let registration = make()?;
-        let mut registries = lock(&ties.registries);
+        let mut registries = lock(&ties.0);
         registries.retain(|registry| registry.strong_count() > 0);
-        registries.push(Arc::downgrade(self));
+        registries.push(Arc::downgrade(&self.0));
         Ok(open.entry(ties.id()).or_insert(registration).keys)
     }
 
-    /// Closes the registrations, and keeps the memory that is held back.
-    pub(super) fn unbind(&self) {
-        let mut state = lock(&self.state);
-        state.open.clear();
-        state.held_back.0.clear();
-    }
-
-    /// To be called once the endpoint has closed.
     pub(super) fn close(&self) {
-        self.unbind();
-        let closed = State { is_closed: true, ..State::default() };
-        // A buffer's owner is dropped with it, which must not happen under the lock.
-        let last = std::mem::replace(&mut *lock(&self.state), closed);
-        drop(last);
-    }
-
-    fn remove(&self, ties: &Ties) {
-        let is_gone = |peer: &Weak<dyn Borrower>| peer.upgrade().is_none_or(|peer| peer.is_gone());
-        let is_lost = self.borrower.as_ref().is_some_and(is_gone);
-        let mut state = lock(&self.state);
-        let registration = state.open.remove(&ties.id());
-        if is_lost && !state.is_closed {
-            state.held_back.0.extend(registration);
-            state.held_back.1.push(ties.buffer.clone());
-        }
+        lock(&self.0).clear();
     }
 }
 
-/// The registries that hold a region. It is attached to the region, and goes with it.
-struct Ties {
-    buffer: Buffer,
-    registries: Mutex<Vec<Weak<Registry>>>,
+impl Drop for OpenRegions {
+    fn drop(&mut self) {
+        // A region that is going just now may hold the registry a little longer.
+        self.close();
+    }
 }
 
 impl Ties {
+    pub(super) fn of(memory: &LocalMemory, threads: &Arc<Threads>) -> Result<Arc<Exposed<Self>>> {
+        let untied = || Ok(Arc::new(Exposed::new(Self::default(), &memory.buffer, threads)));
+        memory.attachment(|_| true, untied)
+    }
+
     fn id(&self) -> usize {
-        std::ptr::from_ref(self).addr()
+        std::ptr::from_ref(&*self.0).addr()
     }
 }
 
 impl Drop for Ties {
     fn drop(&mut self) {
-        let registries = std::mem::take(&mut *lock(&self.registries));
-        registries.iter().filter_map(Weak::upgrade).for_each(|registry| registry.remove(self));
+        let registries = std::mem::take(&mut *lock(&self.0));
+        for registry in registries.iter().filter_map(Weak::upgrade) {
+            lock(&registry).remove(&self.id());
+        }
     }
 }

@@ -1,70 +1,108 @@
-//! Chooses the provider and the NIC.
+//! Chooses the provider and the NICs.
 
 use std::collections::BTreeSet;
 
+use super::Resources;
 use super::library::Api;
 use super::offer::{Offer, RDMA_PROVIDERS};
 use super::protocol::Wish;
-use crate::backend::{Settings, Whereabouts};
+use crate::backend::{LocalMemory, Whereabouts};
 use crate::memory::{Location, Result, bail};
-use crate::topology::Topology;
+use crate::topology::{Topology, numa_node_at};
 
-/// The key in [`Settings::parameters`].
+/// The key in the settings' parameters.
 const PROVIDER_PARAMETER: &str = "libfabric_provider";
 
 /// What one side of a lane may use.
-pub(super) struct Selector {
-    provider: Option<String>,
-    nics: Vec<String>,
+pub(super) struct Selector<'a> {
+    resources: &'a Resources,
+    provider: Option<&'a str>,
+    nics: &'a [String],
     peer: Whereabouts,
 }
 
-impl Selector {
-    pub(super) fn new(settings: &Settings, peer: Whereabouts) -> Self {
-        let provider = settings.parameters.get(PROVIDER_PARAMETER).cloned();
-        Self { provider, nics: settings.nics.clone(), peer }
+impl<'a> Selector<'a> {
+    pub(super) fn new(resources: &'a Resources, peer: Whereabouts) -> Self {
+        let provider = resources.settings.parameters.get(PROVIDER_PARAMETER).map(String::as_str);
+        Self { resources, provider, nics: &resources.settings.nics, peer }
     }
 
-    /// The offer with which a lane starts, from the first provider that has any.
-    pub(super) fn first(&self, rdma_only: bool, turn: usize) -> Result<Offer> {
+    /// What a lane starts with: the first provider that has any offer.
+    pub(super) fn first(&self, rdma_only: bool) -> Result<Wish> {
         // Asked of sysfs first, so that most machines never load the library.
-        if rdma_only && !Topology::system().has_rdma_nic() {
+        if rdma_only && Topology::system().rdma_nics().is_empty() {
             bail!(Unavailable, "this host has no RDMA NIC");
         }
         let mut passed_over = BTreeSet::new();
         let from_environment = std::env::var("FI_PROVIDER").unwrap_or_default();
         let providers = self.providers(&from_environment);
         for &provider in &providers {
-            let mut offers = Offer::list(provider, false)?;
-            passed_over.extend(offers.iter().map(|it| format!("{} on {}", it.core(), it.nic)));
-            offers.retain(|offer| self.allows(offer) && (offer.is_rdma() || !rdma_only));
-            if let Some(first) = offers.first().cloned() {
-                offers.retain(|it| it.provider == first.provider);
-                offers.retain(|it| it.address_format == first.address_format);
-                return self.choose(&offers, Location::Host, turn);
+            let suits = |offer: &Offer| self.allows(offer) && (offer.is_rdma() || !rdma_only);
+            let offers = self.resources.catalog.list(provider, false, suits)?;
+            if let Some(offer) = offers.iter().find(|offer| suits(offer)) {
+                return Ok(Wish::to_match(offer));
             }
+            passed_over.extend(offers.iter().map(|it| format!("{} on {}", it.core(), it.nic)));
         }
         let names: Vec<_> = providers.iter().map(|it| it.unwrap_or(&from_environment)).collect();
         let what = if rdma_only { "RDMA" } else { "remote memory access" };
         self.refuse(&names.join(" or "), what, passed_over)
     }
 
-    /// The offer that fulfils `wish` best for memory at `location`.
-    pub(super) fn matching(&self, wish: &Wish, location: Location) -> Result<Offer> {
-        let &Wish { address_format, device_memory, turn, .. } = wish;
-        let provider = wish.provider.as_str();
-        let mut offers = Offer::list(self.provider.as_deref().or(Some(provider)), device_memory)?;
-        let found = offers.iter().map(|it| format!("{} on {}", it.provider, it.nic)).collect();
-        offers.retain(|it| it.provider == provider && it.address_format == address_format);
-        offers.retain(|offer| self.allows(offer));
+    /// The offers that carry `memory`: the named ones, else the nearest. Without memory, the one
+    /// that carries notifications. There is at least one.
+    pub(super) fn choose(&self, wish: &Wish, memory: Option<&LocalMemory>) -> Result<Vec<Offer>> {
+        let offers = self.matching(wish)?;
+        let on = |nic: &str| offers.iter().find(|offer| is_named(offer, nic));
+        let names = match memory {
+            Some(memory) if self.nics.is_empty() => nearest(memory, |nic| on(nic).is_some())?,
+            _ => self.nics.to_vec(),
+        };
+        let mut chosen = Vec::new();
+        for name in &names {
+            let Some(offer) = on(name) else {
+                let (library, provider) = (Api::get()?.name(), &wish.provider);
+                bail!(
+                    Unavailable,
+                    "the provider {provider} of {library} has no NIC {name:?}; `fi_info -c FI_RMA` \
+                     lists its domains"
+                );
+            };
+            chosen.push(offer.clone());
+        }
+        if memory.is_none() {
+            chosen.truncate(1);
+        }
+        if chosen.is_empty() {
+            let by_address = match self.peer {
+                Whereabouts::Network { ours, .. } => offers.iter().find(|it| it.ip == Some(ours)),
+                Whereabouts::SameHost => None,
+            };
+            chosen.extend(by_address.or(offers.first()).cloned());
+        }
+        Ok(chosen)
+    }
+
+    /// All offers that fulfil `wish`. There is at least one.
+    pub(super) fn matching(&self, wish: &Wish) -> Result<Vec<Offer>> {
+        let &Wish { ref provider, address_format, device_memory } = wish;
+        let suits = |it: &Offer| {
+            it.provider == *provider && it.address_format == address_format && self.allows(it)
+        };
+        let all =
+            self.resources.catalog.list(self.provider.or(Some(provider)), device_memory, suits)?;
+        let offers = Vec::from_iter(all.iter().filter(|offer| suits(offer)).cloned());
         match (offers.is_empty(), device_memory) {
-            (false, _) => self.choose(&offers, location, turn),
+            (false, _) => Ok(offers),
             (true, true) => bail!(
                 Unavailable,
                 "the provider {provider} of {} does not support device memory (FI_HMEM)",
                 Api::get()?.name()
             ),
-            (true, false) => self.refuse(provider, "remote memory access", found),
+            (true, false) => {
+                let found = all.iter().map(|it| format!("{} on {}", it.provider, it.nic));
+                self.refuse(provider, "remote memory access", found.collect())
+            }
         }
     }
 
@@ -73,7 +111,7 @@ impl Selector {
         // A list that starts with a caret only rules providers out.
         let is_chosen = !from_environment.is_empty() && !from_environment.starts_with('^');
         if self.provider.is_some() || is_chosen {
-            vec![self.provider.as_deref()]
+            vec![self.provider]
         } else if self.peer == Whereabouts::SameHost && self.nics.is_empty() {
             vec![Some("tcp")]
         } else {
@@ -109,27 +147,16 @@ impl Selector {
         let library = Api::get()?.name();
         bail!(Unavailable, "{library} has no provider {provider} with {what} {place}; {remedy}")
     }
+}
 
-    /// The offer for memory at `location`: on the NIC nearest to a GPU, else on the named NICs in
-    /// `turn`, else on the one that has the control channel's address, else the first.
-    fn choose(&self, offers: &[Offer], location: Location, turn: usize) -> Result<Offer> {
-        let nearest = match location {
-            Location::Device(id) => Topology::system().placement(id.info()?).nearest_nic,
-            Location::Host | Location::File => None,
-        };
-        let on = |nic: &String| offers.iter().find(|offer| is_named(offer, nic));
-        let named: Vec<_> = self.nics.iter().filter_map(on).collect();
-        let chosen = nearest.as_ref().and_then(on);
-        let chosen = chosen.or_else(|| Some(named[turn.checked_rem(named.len())?]));
-        let chosen = chosen.or_else(|| match self.peer {
-            Whereabouts::Network { ours, .. } => offers.iter().find(|it| it.ip == Some(ours)),
-            Whereabouts::SameHost => None,
-        });
-        match chosen.or(offers.first()) {
-            Some(offer) => Ok(offer.clone()),
-            None => bail!(Unavailable, "libfabric offers no NIC"),
-        }
-    }
+/// The RDMA NICs for `memory`, of those that are offered.
+fn nearest(memory: &LocalMemory, is_offered: impl Fn(&str) -> bool) -> Result<Vec<String>> {
+    let topology = Topology::system();
+    let nics = topology.rdma_nics().among(is_offered);
+    Ok(match memory.near {
+        Location::Device(id) => nics.for_device(id.info()?),
+        Location::Host | Location::File => nics.for_host(numa_node_at(memory.buffer.address())),
+    })
 }
 
 fn is_named(offer: &Offer, nic: &str) -> bool {

@@ -1,15 +1,16 @@
 //! The target's end of a rail: a port, and the thread that keeps it moving.
 //!
 //! Most providers serve a peer's reads and writes only inside calls on the completion queue, which
-//! the application never makes. The thread sleeps in the queue where that is possible. Elsewhere it
-//! polls while the lane says that it is busy, and otherwise naps.
+//! the application never makes. A thread sleeps in the queue where that is possible. Elsewhere one
+//! thread polls all stations of a bundle while the lane says that it is busy, and otherwise naps.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::completions::Failure;
 use super::messages::{Slots, WINDOW};
 use super::port::Port;
+use super::protocol::Secret;
 use super::sys::{self, Completion};
 use crate::backend::Borrower;
 use crate::backend::target::{Duty, DutyId, Threads, mailbox};
@@ -29,32 +30,10 @@ pub(super) struct Station {
 // SAFETY: only the provider accesses the contexts.
 unsafe impl Sync for Station {}
 
-impl Station {
-    /// The thread owns the station: keep the result only for a moment.
-    pub(super) fn start(
-        threads: &Threads,
-        port: Port,
-        secret: u64,
-        borrower: &Arc<dyn Borrower>,
-    ) -> Result<(Arc<Self>, DutyId)> {
-        let slots = Slots::new(&port, sys::RECV | sys::REMOTE_READ, secret)?;
-        let depth = WINDOW.min(port.offer.limits.receives).max(1);
-        let contexts = (0..depth).map(|_| Default::default()).collect();
-        let (notifications, outlet) = mailbox::open();
-        let station = Arc::new(Self { port, slots, contexts });
-        let (lengths, weak) = (vec![None; depth], Arc::downgrade(&station));
-        let server =
-            Server { station: station.clone(), lengths, posted: 0, handled: 0, notifications };
-        let wake = move || weak.upgrade().map_or((), |station| station.port.completions.wake());
-        threads.stop_at_exit();
-        let id = threads.start(borrower, wake, |duty| server.run(duty))?;
-        borrower.add_mailbox(outlet.with(station.slots.clone()));
-        Ok((station, id))
-    }
-}
-
-struct Server {
-    station: Arc<Station>,
+/// A station, as its thread holds it.
+pub(super) struct Server {
+    pub(super) station: Arc<Station>,
+    secret: Secret,
     /// Of the message in each slot, once it has arrived. Slots fill in turn, but complete in any order.
     lengths: Vec<Option<usize>>,
     posted: usize,
@@ -62,28 +41,70 @@ struct Server {
     notifications: mailbox::Inlet,
 }
 
-impl Server {
-    fn run(mut self, duty: &Duty) {
-        if let Err(failure) = self.serve(duty) {
-            self.notifications.fail(failure);
+type Started = (Secret, (Weak<Station>, DutyId));
+
+/// The threads own the stations: upgrade the results only for a moment.
+pub(super) fn start(
+    threads: &Threads,
+    servers: Vec<Server>,
+    peer: &Arc<dyn Borrower>,
+) -> Result<Vec<Started>> {
+    let (sleepers, pollers): (Vec<_>, Vec<_>) = servers.into_iter().partition(Server::can_wait);
+    let crews = sleepers.into_iter().map(|server| vec![server]).chain([pollers]);
+    let mut started = Vec::new();
+    threads.stop_at_exit();
+    for crew in crews {
+        let stations =
+            Vec::from_iter(crew.iter().map(|it| (it.secret, Arc::downgrade(&it.station))));
+        let Some((_, first)) = stations.first().cloned() else { continue };
+        let wake = move || first.upgrade().map_or((), |station| station.port.completions.wake());
+        let duty = threads.start(peer, wake, |duty| serve(crew, duty))?;
+        started.extend(stations.into_iter().map(|(secret, station)| (secret, (station, duty))));
+    }
+    Ok(started)
+}
+
+fn serve(mut crew: Vec<Server>, duty: &Duty) {
+    let can_wait = crew.iter().all(Server::can_wait);
+    let mut attention = Backoff::new(ATTENTION_SPAN);
+    while !duty.is_over() && !crew.is_empty() {
+        if step_all(&mut crew, can_wait) {
+            attention = Backoff::new(ATTENTION_SPAN);
+        } else if !can_wait && !attention.pause() {
+            duty.sleep(&mut [], Some(NAP));
         }
     }
+    // The last notifications may have been acknowledged, and still be with the provider.
+    for _ in 0..WINDOW {
+        step_all(&mut crew, false);
+    }
+}
 
-    fn serve(&mut self, duty: &Duty) -> Result<()> {
-        let can_wait = self.station.port.completions.can_wait;
-        let mut attention = Backoff::new(ATTENTION_SPAN);
-        while !duty.is_over() {
-            if self.step(can_wait)? {
-                attention = Backoff::new(ATTENTION_SPAN);
-            } else if !can_wait && !attention.pause() {
-                duty.sleep(&mut [], Some(NAP));
-            }
+/// Returns whether a message came. A station that fails is closed.
+fn step_all(crew: &mut Vec<Server>, wait: bool) -> bool {
+    let mut has_news = false;
+    for index in (0..crew.len()).rev() {
+        match crew[index].step(wait) {
+            Ok(came) => has_news |= came,
+            Err(failure) => crew.swap_remove(index).notifications.fail(failure),
         }
-        // The last notifications may have been acknowledged, and still be with the provider.
-        for _ in 0..WINDOW {
-            self.step(false)?;
-        }
-        Ok(())
+    }
+    has_news
+}
+
+impl Server {
+    pub(super) fn new(port: Port, secret: Secret, peer: &dyn Borrower) -> Result<Self> {
+        let slots = Slots::new(&port, secret)?;
+        let depth = WINDOW.min(port.offer().limits.receives).max(1);
+        let contexts = (0..depth).map(|_| Default::default()).collect();
+        let (notifications, outlet) = mailbox::open();
+        peer.add_mailbox(outlet.with(slots.clone()));
+        let (station, lengths) = (Arc::new(Station { port, slots, contexts }), vec![None; depth]);
+        Ok(Self { station, secret, lengths, posted: 0, handled: 0, notifications })
+    }
+
+    fn can_wait(&self) -> bool {
+        self.station.port.completions.can_wait
     }
 
     /// Returns whether a message came.

@@ -57,6 +57,10 @@ constants! {
         HMEM_ZE = 3,
         HMEM_NEURON = 4,
         EAVAIL = 259,
+        OPT_ENDPOINT = 0,
+        OPT_FI_HMEM_P2P = 8,
+        OPT_CUDA_API_PERMITTED = 10,
+        HMEM_P2P_REQUIRED = 1,
     }
     u32 {
         SOCKADDR_IN = 2,
@@ -188,7 +192,11 @@ structures! {
     }
 
     (Endpoint = fid_ep) {
-        fid: Fid, ops: usize, cm: *const CmOps, msg: *const MsgOps, rma: *const RmaOps,
+        fid: Fid, ops: *const EndpointOps, cm: *const CmOps, msg: *const MsgOps, rma: *const RmaOps,
+    }
+    (EndpointOps = fi_ops_ep) {
+        size: usize, cancel: usize, getopt: usize,
+        setopt: unsafe extern "C" fn(*mut Fid, c_int, c_int, *const c_void, usize) -> c_int,
     }
     (CmOps = fi_ops_cm) {
         size: usize, setname: usize,

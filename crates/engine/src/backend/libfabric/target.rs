@@ -3,86 +3,93 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
 
-use super::offer::Offer;
-use super::port::Port;
-use super::protocol::{Opened, Request, Secret, Wish};
+use super::Resources;
+use super::port::{Port, Role};
+use super::protocol::{Lent, Located, Nic, Opened, Opening, Request, Secret, Wish};
+use super::registry::Ties;
 use super::selection::Selector;
-use super::station::Station;
-use super::sys;
-use crate::backend::target::{DutyId, Threads};
-use crate::backend::{BackendKind, Borrower, Parcel, Settings};
-use crate::memory::{Location, Result, error, lock};
-
-/// An efa NIC without remote writes fetches the bytes instead. Some versions let it store them only
-/// in a region that can receive.
-const LENT_ACCESS: u64 = sys::REMOTE_READ | sys::REMOTE_WRITE | sys::RECV;
+use super::station::{self, Server, Station};
+use crate::backend::target::DutyId;
+use crate::backend::{Borrower, LoanId, Parcel};
+use crate::memory::{Result, error, lock};
 
 pub(super) struct Target {
+    resources: Arc<Resources>,
+    /// Each with the thread that owns it.
     stations: Mutex<HashMap<Secret, (Weak<Station>, DutyId)>>,
-    threads: Threads,
 }
 
 impl Target {
-    pub(super) fn new(settings: &Settings) -> Self {
-        let threads = Threads::new(BackendKind::Libfabric, settings.timeout);
-        Self { stations: Mutex::default(), threads }
+    pub(super) fn new(resources: Arc<Resources>) -> Self {
+        Self { resources, stations: Mutex::default() }
     }
 
-    pub(super) fn answer(
-        &self,
-        request: Request,
-        from: Arc<dyn Borrower>,
-        settings: &Settings,
-    ) -> Result<Parcel> {
+    pub(super) fn answer(&self, request: Request, from: &Arc<dyn Borrower>) -> Result<Parcel> {
         match request {
-            Request::Locate(wish) => {
-                return Parcel::new(&choose(&wish, &*from, settings)?.nic, None);
+            Request::Locate(wish, loan) => Parcel::new(&self.locate(&wish, loan, &**from)?, None),
+            Request::Open(wish, openings) => Parcel::new(&self.open(&wish, &openings, from)?, None),
+            Request::Confirm(secrets) => {
+                let confirm = |secret| self.station(secret).map(|it| it.port.remove_name());
+                Parcel::new(&secrets.into_iter().try_for_each(confirm)?, None)
             }
-            Request::Open { wish, address, secret } => {
-                let offer = choose(&wish, &*from, settings)?;
-                return Parcel::new(&self.open(offer, &address, secret, from)?, None);
+            Request::Register(secrets, loan) => {
+                Parcel::new(&self.lend(&secrets, loan, from)?, None)
             }
-            Request::Register(secret, loan) => {
-                let memory = from.loan(loan)?;
-                let keys = self.station(secret)?.port.register(&memory, LENT_ACCESS)?;
-                return Parcel::new(&keys.lent, None);
-            }
-            Request::Confirm(secret) => self.station(secret)?.port.remove_name(),
-            Request::Close(secret) => {
-                let found = lock(&self.stations).remove(&secret);
-                found.map_or(Ok(()), |(_, id)| self.threads.stop(id, &from))?;
-            }
-            Request::Ping => {}
+            Request::Close(secrets) => Parcel::new(&self.close(&secrets, from)?, None),
+            Request::Ping => Parcel::new(&(), None),
         }
-        Parcel::new(&(), None)
+    }
+
+    fn locate(&self, wish: &Wish, loan: Option<LoanId>, from: &dyn Borrower) -> Result<Located> {
+        let memory = loan.map(|loan| from.loan(loan)).transpose()?;
+        let selector = Selector::new(&self.resources, from.whereabouts());
+        let nics = selector.choose(wish, memory.as_deref())?.iter().map(Nic::of).collect();
+        Ok(Located { nics, are_named: !self.resources.settings.nics.is_empty() })
     }
 
     fn open(
         &self,
-        offer: Offer,
-        theirs: &[u8],
-        secret: Secret,
-        from: Arc<dyn Borrower>,
-    ) -> Result<Opened> {
+        wish: &Wish,
+        openings: &[Opening],
+        from: &Arc<dyn Borrower>,
+    ) -> Result<Vec<Result<Opened>>> {
+        let offers = Selector::new(&self.resources, from.whereabouts()).matching(wish)?;
+        let mut servers = Vec::new();
+        let open = |Opening { nic, address, secret }: &Opening| {
+            let offer = offers.iter().find(|offer| Nic::of(offer) == *nic);
+            let offer =
+                offer.ok_or_else(|| error!(Unavailable, "there is no NIC {:?}", nic.name))?;
+            let mut port = Port::open(self.resources.domains.open(offer)?, Role::Target)?;
+            port.connect(address)?;
+            let (address, naps) = (port.address()?, !port.completions.can_wait);
+            let server = Server::new(port, *secret, &**from)?;
+            let count = server.station.slots.keys.lent;
+            servers.push(server);
+            Ok(Opened { address, count, naps })
+        };
+        let opened = openings.iter().map(open).collect();
+        let started = station::start(&self.resources.threads, servers, from)?;
         let mut stations = lock(&self.stations);
         stations.retain(|_, (station, _)| station.strong_count() > 0);
-        let mut port = Port::open(offer, Some(Arc::downgrade(&from)))?;
-        port.connect(theirs)?;
-        let (nic, address) = (port.offer.nic.clone(), port.address()?);
-        let naps = !port.completions.can_wait;
-        let (station, id) = Station::start(&self.threads, port, secret, &from)?;
-        stations.insert(secret, (Arc::downgrade(&station), id));
-        Ok(Opened { nic, address, count: station.slots.keys.lent, naps })
+        stations.extend(started);
+        Ok(opened)
+    }
+
+    fn lend(&self, secrets: &[Secret], loan: LoanId, to: &Arc<dyn Borrower>) -> Result<Vec<Lent>> {
+        let memory = to.loan(loan)?;
+        let ties = Ties::of(&memory, &self.resources.threads)?;
+        ties.expose_to(to);
+        let lend = |&secret| Ok(self.station(secret)?.port.register(&memory.buffer, &ties)?.lent);
+        secrets.iter().map(lend).collect()
+    }
+
+    fn close(&self, secrets: &[Secret], from: &Arc<dyn Borrower>) -> Result<()> {
+        let duty = |secret| lock(&self.stations).remove(secret).map(|(_, duty)| duty);
+        self.resources.threads.stop(&Vec::from_iter(secrets.iter().filter_map(duty)), from)
     }
 
     fn station(&self, secret: Secret) -> Result<Arc<Station>> {
         let station = lock(&self.stations).get(&secret).and_then(|(it, _)| it.upgrade());
         station.ok_or_else(|| error!(PeerLost, "the peer's libfabric endpoint has closed"))
     }
-}
-
-fn choose(wish: &Wish, from: &dyn Borrower, settings: &Settings) -> Result<Offer> {
-    let near = wish.near.map(|loan| from.loan(loan)).transpose()?;
-    let location = near.map_or(Location::Host, |memory| memory.near);
-    Selector::new(settings, from.whereabouts()).matching(wish, location)
 }

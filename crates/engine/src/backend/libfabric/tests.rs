@@ -2,7 +2,7 @@ use lanebench_test_drivers::{check_header, libfabric, prerequisite};
 
 use super::sys;
 
-/// Debian's headers are of 1.17, so dma-bufs are given here as 2.6 declares them.
+/// Debian's headers are of 1.17, so what came later is given here as 2.6 declares it.
 const PRELUDE: &str = "
     #include <rdma/fabric.h>
     #include <rdma/fi_cm.h>
@@ -10,6 +10,7 @@ const PRELUDE: &str = "
     #ifndef FI_MR_DMABUF
     struct fi_mr_dmabuf { int fd; uint64_t offset; size_t len; void *base_addr; };
     #define FI_MR_DMABUF (1ULL << 40)
+    #define FI_OPT_CUDA_API_PERMITTED 10
     #endif";
 
 /// Appended after 1.17. They are only ever zero, or room for the library.

@@ -104,9 +104,9 @@ fn a_thread_is_stopped_by_its_own_peer_or_with_its_backend() {
     let threads = Threads::new(BackendKind::Ucx, PATIENCE);
     let [peer, other]: [Arc<dyn Borrower>; 2] = [(); 2].map(|()| Arc::new(Peer::default()) as _);
     let [(id, first_runs), (_, second_runs)] = [(); 2].map(|()| start_idle(&threads, &peer));
-    threads.stop(id, &other).unwrap();
+    threads.stop(&[id], &other).unwrap();
     assert!(first_runs());
-    threads.stop(id, &peer).unwrap();
+    threads.stop(&[id], &peer).unwrap();
     assert!(!first_runs() && second_runs());
     drop(threads);
     assert!(!second_runs());
@@ -123,7 +123,7 @@ fn memory_outlasts_the_threads_of_a_lost_peer_even_one_that_is_stuck() {
             [&peer, &bystander].map(|peer| start_idle(&threads, peer));
         if is_stuck {
             let id = threads.start(&peer, || {}, move |_| _ = stuck.recv()).unwrap();
-            assert_eq!(threads.stop(id, &peer).unwrap_err().kind(), ErrorKind::TimedOut);
+            assert_eq!(threads.stop(&[id], &peer).unwrap_err().kind(), ErrorKind::TimedOut);
         }
         let buffer = Buffer::allocate(Location::Host, 1).unwrap();
         let (exposed, memory) = (Exposed::new((), &buffer, &threads), buffer.downgrade());

@@ -95,11 +95,11 @@ impl Threads {
         Ok(id)
     }
 
-    /// Stops one of `peer`'s threads, if it still runs.
-    pub(crate) fn stop(&self, id: DutyId, peer: &Arc<dyn Borrower>) -> Result<()> {
-        let duty = lock(&self.running).get(&id).cloned();
-        let duty = duty.filter(|duty| duty.peer.ptr_eq(&Arc::downgrade(peer)));
-        if !stop(duty.as_slice(), self.timeout) {
+    /// Stops those of `ids` that serve `peer` and still run.
+    pub(crate) fn stop(&self, ids: &[DutyId], peer: &Arc<dyn Borrower>) -> Result<()> {
+        let duties = ids.iter().filter_map(|id| lock(&self.running).get(id).cloned());
+        let duties = duties.filter(|duty| duty.peer.ptr_eq(&Arc::downgrade(peer)));
+        if !stop(&Vec::from_iter(duties), self.timeout) {
             let Self { backend, timeout, .. } = self;
             bail!(TimedOut, "the peer's end of a {backend} lane did not close within {timeout:?}");
         }

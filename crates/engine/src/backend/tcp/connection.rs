@@ -12,6 +12,7 @@ use rustix::net::sockopt;
 use super::batch::{Block, Share, TcpBatch};
 use super::flow::Flow;
 use super::{LaneKey, Request, Tcp, notifications};
+use crate::backend::meter::Meter;
 use crate::backend::{
     BackendKind, Connection, LoanId, LocalMemory, Parcel, Part, Path, PeerLink, RemoteMemory,
     Traffic,
@@ -37,15 +38,24 @@ struct Stream {
     ends: (IpAddr, IpAddr),
     outgoing: Flow,
     incoming: Flow,
-    delivered_bytes: u64,
+    /// Those that are not done, in order.
+    shares: VecDeque<Mark>,
+    /// How many were done before them.
+    done: u64,
+    meter: Meter,
 }
 
-/// A share that is done once its stream has moved this many bytes each way.
-struct Awaited {
-    stream: usize,
+/// A share is done once its stream has moved this many bytes each way.
+struct Mark {
     sent: u64,
     received: u64,
     payload_bytes: u64,
+}
+
+/// A share, by its number on its stream.
+struct Awaited {
+    stream: usize,
+    number: u64,
     /// On the last share of a post.
     token: Option<Token>,
 }
@@ -101,9 +111,37 @@ impl TcpConnection {
 
 impl Stream {
     fn new(socket: OwnedFd, (from, to): (&IpAddr, &SocketAddr)) -> Self {
-        let (outgoing, incoming) = Default::default();
-        Self { socket, ends: (*from, to.ip()), outgoing, incoming, delivered_bytes: 0 }
+        let (outgoing, incoming, done, meter) = Default::default();
+        let shares = VecDeque::with_capacity(MAX_AWAITED);
+        Self { socket, ends: (*from, to.ip()), outgoing, incoming, shares, done, meter }
     }
+
+    /// Returns the share's number.
+    fn queue(&mut self, share: &Share) -> u64 {
+        self.outgoing.extend(&share.outgoing);
+        self.incoming.extend(&share.incoming);
+        let (sent, received) = (self.outgoing.queued, self.incoming.queued);
+        self.shares.push_back(Mark { sent, received, payload_bytes: share.payload_bytes });
+        self.meter.start(share.payload_bytes);
+        self.done + self.shares.len() as u64 - 1
+    }
+
+    fn retire(&mut self) {
+        // Both, or a peer that acknowledged early could make us send freed memory.
+        let is_done =
+            |it: &mut Mark| self.outgoing.moved >= it.sent && self.incoming.moved >= it.received;
+        while let Some(share) = self.shares.pop_front_if(is_done) {
+            self.meter.finish(share.payload_bytes);
+            self.done += 1;
+        }
+    }
+}
+
+fn check_host(location: Location) -> Result<()> {
+    if location != Location::Host {
+        bail!(Unavailable, "TCP carries only host memory");
+    }
+    Ok(())
 }
 
 fn blame<T>(peer: &dyn PeerLink, outcome: io::Result<T>) -> Result<T> {
@@ -114,14 +152,16 @@ fn blame<T>(peer: &dyn PeerLink, outcome: io::Result<T>) -> Result<T> {
 
 impl Connection for TcpConnection {
     fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>> {
-        if [local.buffer.location(), remote.info.location] != [Location::Host; 2] {
-            bail!(Unavailable, "TCP carries only host memory");
-        }
+        check_host(local.buffer.location()).and(check_host(remote.info.location))?;
         let reason = match &self.streams[..] {
             [Stream { ends: (from, to), .. }] => format!("one connection, from {from} to {to}"),
             streams => format!("{} connections share the bytes", streams.len()),
         };
         Ok(Box::new(TcpPath { reason, local: local.buffer.address(), loan: remote.loan.id }))
+    }
+
+    fn check_reach(&self, local: &LocalMemory) -> Result<()> {
+        check_host(local.buffer.location())
     }
 
     fn prepare(&mut self, op: Op, parts: &[Part<'_>]) -> Result<Box<dyn Batch>> {
@@ -153,16 +193,10 @@ impl Connection for TcpConnection {
         }
         for (index, share) in shares.iter().enumerate() {
             let stream = self.stream_for(index);
-            let Stream { socket, outgoing, incoming, .. } = &mut self.streams[stream];
-            outgoing.extend(&share.outgoing);
-            incoming.extend(&share.incoming);
-            self.awaited.push_back(Awaited {
-                stream,
-                sent: outgoing.queued,
-                received: incoming.queued,
-                payload_bytes: share.payload_bytes,
-                token: (index + 1 == shares.len()).then_some(token),
-            });
+            let number = self.streams[stream].queue(share);
+            let token = (index + 1 == shares.len()).then_some(token);
+            self.awaited.push_back(Awaited { stream, number, token });
+            let Stream { socket, outgoing, .. } = &mut self.streams[stream];
             // SAFETY: the caller keeps every posted batch, and its local regions, alive.
             blame(&*self.peer, unsafe { outgoing.send(socket.as_fd()) })?;
         }
@@ -183,15 +217,10 @@ impl Connection for TcpConnection {
             // The kernel often wakes a local peer on this very core, where spinning would starve it.
             std::thread::yield_now();
         }
-        while let Some(share) = self.awaited.front() {
-            let stream = &mut self.streams[share.stream];
-            // Both, or a peer that acknowledged early could make us send freed memory.
-            if stream.outgoing.moved < share.sent || stream.incoming.moved < share.received {
-                break;
-            }
-            stream.delivered_bytes += share.payload_bytes;
+        self.streams.iter_mut().for_each(Stream::retire);
+        let is_done = |share: &mut Awaited| share.number < self.streams[share.stream].done;
+        while let Some(share) = self.awaited.pop_front_if(is_done) {
             finished.extend(share.token);
-            self.awaited.pop_front();
         }
         Ok(())
     }
@@ -219,10 +248,8 @@ impl Connection for TcpConnection {
     }
 
     fn traffic(&self) -> Vec<Traffic> {
-        let traffic = |&Stream { ends: (from, to), delivered_bytes: bytes, .. }: &Stream| Traffic {
-            local: from.to_string(),
-            remote: to.to_string(),
-            bytes,
+        let traffic = |Stream { ends: (from, to), meter, .. }: &Stream| {
+            meter.traffic(from.to_string(), to.to_string())
         };
         self.streams.iter().map(traffic).collect()
     }

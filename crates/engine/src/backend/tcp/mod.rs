@@ -63,8 +63,8 @@ impl Tcp {
 
     fn respond(&self, lane: LaneKey, socket: OwnedFd, peer: Arc<dyn Borrower>) -> Result<()> {
         let (receivers, served) = (self.receivers.clone(), peer.clone());
-        let respond = move |_: &_| {
-            responder::run(socket, &*served);
+        let respond = move |duty: &_| {
+            responder::run(socket, &*served, duty);
             receivers.close(lane);
         };
         // The peer ends the thread by closing the connection.

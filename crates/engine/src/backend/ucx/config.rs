@@ -4,15 +4,23 @@ use std::ffi::CString;
 use std::path::Path;
 use std::{env, ptr};
 
-use super::library::Ucp;
+use super::library::{Ucp, Version};
 use super::sys::{self, Handle};
+use super::transports::Transports;
 use crate::backend::{Settings, Whereabouts};
 use crate::memory::{Result, bail};
+use crate::topology::Topology;
 
 pub(super) const RDMA_DEVICES: &str = "/sys/class/infiniband";
 const PREFIX: &str = "UCX_";
 /// UCX probes a quiet peer this many times within the agent's time-out.
 const PROBES_PER_TIMEOUT: u32 = 8;
+const MIN_RAILS: usize = 2;
+/// It has every setting of [`tuning`], with these values.
+const TUNABLE: Version = Version(1, 19, 0);
+
+/// A name without its prefix, and a value.
+type Setting = (&'static str, String);
 
 /// Which network devices a peer calls for, if the user named none.
 #[derive(Clone, Copy)]
@@ -37,15 +45,21 @@ pub(super) struct Config {
 
 impl Config {
     /// Our defaults give way to the environment, and that to the agent's options.
-    pub(super) fn new(ucp: &'static Ucp, settings: &Settings, scope: Scope) -> Result<Self> {
+    pub(super) fn new(
+        ucp: &'static Ucp,
+        settings: &Settings,
+        scope: Scope,
+        tuning: &[Setting],
+    ) -> Result<Self> {
         let mut handle = Handle::default();
         // SAFETY: both names are optional, and the call stores one handle.
         let status = unsafe { (ucp.api.ucp_config_read)(ptr::null(), ptr::null(), &mut handle) };
         ucp.check(status, "read its UCX_* environment variables")?;
         let config = Self { ucp, handle };
-        for (name, value) in defaults(settings, scope) {
+        let defaults = defaults(settings, scope, &Topology::system().rdma_ports());
+        for (name, value) in defaults.iter().chain(tuning) {
             if env::var_os(format!("{PREFIX}{name}")).is_none() {
-                config.set(name, &value)?;
+                config.set(name, value)?;
             }
         }
         if !settings.nics.is_empty() {
@@ -78,7 +92,7 @@ impl Drop for Config {
     }
 }
 
-fn defaults(settings: &Settings, scope: Scope) -> Vec<(&'static str, String)> {
+fn defaults(settings: &Settings, scope: Scope, rdma_ports: &[String]) -> Vec<Setting> {
     let probe_interval = settings.timeout / PROBES_PER_TIMEOUT;
     let mut defaults = vec![
         // Without this, endpoints that report a dead peer pass shared memory over for TCP.
@@ -90,9 +104,34 @@ fn defaults(settings: &Settings, scope: Scope) -> Vec<(&'static str, String)> {
         ("RCACHE_ENABLE", "n".into()),
     ];
     if let Scope::Loopback = scope {
-        defaults.push(("NET_DEVICES", "lo".into()));
+        defaults.push(("NET_DEVICES", [&["lo".into()], rdma_ports].concat().join(",")));
     }
     defaults
+}
+
+/// Defaults for the transports that a context has turned out to have. UCX refuses, or warns of, a
+/// setting for one that it lacks.
+pub(super) fn tuning(offered: &Transports, named_nics: usize, version: Version) -> Vec<Setting> {
+    let mut tuning = Vec::new();
+    if version < TUNABLE {
+        return tuning;
+    }
+    if named_nics > 1 || offered.has_rdma() {
+        // By itself UCX puts and gets through one device.
+        tuning.push(("MAX_RMA_RAILS", named_nics.max(MIN_RAILS).to_string()));
+    }
+    if offered.has_rdma() {
+        tuning.push(("IB_PCI_RELAXED_ORDERING", "try".into()));
+    }
+    if offered.has("srd") {
+        // The first format, and 16 memory domains, are too small for a node with 32 NICs.
+        tuning.extend([("ADDRESS_VERSION", "v2".into()), ("MAX_COMPONENT_MDS", "32".into())]);
+    }
+    if offered.has("cuda_ipc") {
+        // Without NVLink, reads would go through the host although the route is called direct.
+        tuning.push(("CUDA_IPC_ENABLE_GET_ZCOPY", "on".into()));
+    }
+    tuning
 }
 
 /// UCX itself only warns of a device that does not exist, and goes on without it.
@@ -125,7 +164,7 @@ mod tests {
         let AgentOptions { timeout, nics, backend_parameters, .. } = AgentOptions::default();
         let settings = Settings { timeout, nics, parameters: backend_parameters };
         let keeps_to_loopback = |peer: Whereabouts| {
-            defaults(&settings, peer.into()).contains(&("NET_DEVICES", "lo".into()))
+            defaults(&settings, peer.into(), &[]).contains(&("NET_DEVICES", "lo".into()))
         };
         let at = |address: &str| {
             let address = address.parse().unwrap();
@@ -133,5 +172,20 @@ mod tests {
         };
         assert!(keeps_to_loopback(Whereabouts::SameHost) && keeps_to_loopback(at("::1")));
         assert!(!keeps_to_loopback(at("192.0.2.1")));
+
+        let with_rdma = defaults(&settings, Scope::Loopback, &["mlx5_0:1".into()]);
+        assert!(with_rdma.contains(&("NET_DEVICES", "lo,mlx5_0:1".into())));
+    }
+
+    #[test]
+    fn each_transport_brings_its_own_settings() {
+        let names = |lane: &str| {
+            let tuning = tuning(&Transports::new(vec![lane.into()]), 0, Version(1, 19, 0));
+            Vec::from_iter(tuning.into_iter().map(|(name, _)| name)).join(" ")
+        };
+        assert_eq!(names("tcp/lo"), "");
+        assert_eq!(names("rc_mlx5/mlx5_0:1"), "MAX_RMA_RAILS IB_PCI_RELAXED_ORDERING");
+        assert!(names("srd/rdmap79s0:1").ends_with("ADDRESS_VERSION MAX_COMPONENT_MDS"));
+        assert_eq!(names("cuda_ipc/cuda"), "CUDA_IPC_ENABLE_GET_ZCOPY");
     }
 }

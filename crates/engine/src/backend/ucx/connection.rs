@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Call;
 use super::context::Mapping;
-use super::device_memory::check_direct;
+use super::device_memory::{check_direct, check_shareable};
 use super::endpoint::{Endpoint, RemoteKey, Request, Target};
 use super::notifications::{Outbox, Sender};
 use super::registry::Registry;
@@ -17,7 +17,7 @@ use super::transports::Transports;
 use super::worker::Worker;
 use crate::backend::{Connection, Loan, LoanId, LocalMemory, Part, Path, PeerLink, RemoteMemory};
 use crate::device::{Batch, Submitted, Token};
-use crate::memory::{Context, Descriptor, ErrorKind, Op, Result, error};
+use crate::memory::{Context, Descriptor, ErrorKind, Location, Op, Result, error};
 
 /// No batch starts while this many operations are unfinished, since UCX would queue without limit.
 const MAX_REQUESTS: usize = 4096;
@@ -127,6 +127,12 @@ impl UcxConnection {
 impl Connection for UcxConnection {
     fn route(&mut self, local: &LocalMemory, remote: &RemoteMemory) -> Result<Box<dyn Path>> {
         check_direct(&self.transports, local.buffer.location(), remote.info.location)?;
+        if !self.transports.has_rdma() && local.buffer.location() != Location::Host {
+            check_shareable(self.registry.context.ucp.version, &local.buffer)?;
+            Call::Shareable(remote.loan.id)
+                .make::<()>(&*self.far_end.peer)
+                .context("at the peer")?;
+        }
         let (method, remote) = (self.transports.method(), self.target(&remote.loan)?);
         let avoids_skew = method == "tcp" && skew::processor_is_affected();
         let ends = self.registry.with_mapping(local, |mapping| {
@@ -135,6 +141,10 @@ impl Connection for UcxConnection {
         })?;
         let reason = format!("{} chose {}", self.endpoint.worker.ucp.version, self.transports);
         Ok(Box::new(UcxPath { ends, reason }))
+    }
+
+    fn check_reach(&self, local: &LocalMemory) -> Result<()> {
+        self.registry.with_mapping(local, |_| Ok(()))
     }
 
     fn prepare(&mut self, op: Op, parts: &[Part<'_>]) -> Result<Box<dyn Batch>> {

@@ -5,9 +5,10 @@ use std::{ptr, slice};
 
 use serde::{Deserialize, Serialize};
 
-use super::config::{Config, Scope};
+use super::config::{Config, Scope, tuning};
 use super::library::{OLDEST, Ucp};
 use super::sys::{self, Handle, MemoryType};
+use super::transports::Transports;
 use crate::backend::Settings;
 use crate::memory::Result;
 
@@ -19,7 +20,16 @@ pub(super) struct Context {
 
 impl Context {
     pub(super) fn open(ucp: &'static Ucp, settings: &Settings, scope: Scope) -> Result<Arc<Self>> {
-        let config = Config::new(ucp, settings, scope)?;
+        let plain = Self::start(ucp, &Config::new(ucp, settings, scope, &[])?)?;
+        let tuning = tuning(&Transports::offered_by(&plain), settings.nics.len(), ucp.version);
+        if tuning.is_empty() {
+            return Ok(plain);
+        }
+        drop(plain);
+        Self::start(ucp, &Config::new(ucp, settings, scope, &tuning)?)
+    }
+
+    fn start(ucp: &'static Ucp, config: &Config) -> Result<Arc<Self>> {
         let params = sys::Params {
             field_mask: sys::UCP_PARAM_FIELD_FEATURES | sys::UCP_PARAM_FIELD_MT_WORKERS_SHARED,
             features: sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_AM | sys::UCP_FEATURE_WAKEUP,

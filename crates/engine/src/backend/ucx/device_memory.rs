@@ -9,6 +9,8 @@ use crate::memory::{Location, Result, Vendor, bail};
 
 /// Earlier versions need the device's context to be current on every thread that calls them.
 const FINDS_CUDA_CONTEXTS: Version = Version(1, 19, 0);
+/// Earlier versions share CUDA's virtual memory only by fabric handle, and otherwise copy it.
+const SHARES_BY_DESCRIPTOR: Version = Version(1, 22, 0);
 
 /// UCX's name for a vendor's memory, and for its transport between that vendor's devices.
 fn terms(vendor: Vendor) -> Option<(MemoryType, &'static str)> {
@@ -30,10 +32,21 @@ pub(super) fn memory_type(context: &Context, buffer: &Buffer) -> Result<MemoryTy
     if vendor == Vendor::Cuda && version < FINDS_CUDA_CONTEXTS {
         bail!(Unavailable, "{vendor} memory needs {FINDS_CUDA_CONTEXTS} or later, not {version}");
     }
-    // UCX will share it with other processes and devices in the same way.
-    buffer.export()?;
     buffer.check_exportable_by_address()?;
     Ok(memory_type)
+}
+
+/// Whether UCX can map `buffer` in another process. An RDMA NIC needs none of this.
+pub(super) fn check_shareable(version: Version, buffer: &Buffer) -> Result<()> {
+    let Location::Device(device) = buffer.location() else { return Ok(()) };
+    let is_virtual = buffer.export()?.fd.is_some() && device.vendor == Vendor::Cuda;
+    if is_virtual && version < SHARES_BY_DESCRIPTOR {
+        bail!(
+            Unavailable,
+            "without RDMA, CUDA's virtual memory needs {SHARES_BY_DESCRIPTOR} or later, not {version}"
+        );
+    }
+    Ok(())
 }
 
 /// Over other transports UCX copies device memory through the host in small steps. That is slower

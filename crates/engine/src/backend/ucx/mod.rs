@@ -44,6 +44,8 @@ pub(super) struct Ucx {
 enum Call {
     Open,
     Key(LoanId),
+    /// Fails unless another process can map the loan.
+    Shareable(LoanId),
     Close(ResponderId),
 }
 
@@ -91,7 +93,11 @@ impl Backend for Ucx {
                 Parcel::new(&responder::open(&self.threads, &registry.context, &from)?, None)
             }
             Call::Key(loan) => Parcel::new(&registry.lend(&*from.loan(loan)?, &from)?, None),
-            Call::Close(id) => Parcel::new(&self.threads.stop(id, &from)?, None),
+            Call::Shareable(loan) => {
+                let (version, memory) = (registry.context.ucp.version, from.loan(loan)?);
+                Parcel::new(&device_memory::check_shareable(version, &memory.buffer)?, None)
+            }
+            Call::Close(id) => Parcel::new(&self.threads.stop(&[id], &from)?, None),
         }
     }
 }

@@ -217,6 +217,10 @@ impl Device for Gpu {
         Ok(PeerAnswer { access: access == 1, atomics, fabric: None })
     }
 
+    fn with_context(&self, work: &mut dyn FnMut()) -> Result<()> {
+        self.enter().map(|_current| work())
+    }
+
     fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>> {
         Ok(Box::new(CudaQueue::open(self, options)?))
     }

@@ -4,25 +4,24 @@ use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
 use super::flow::{Flow, Piece};
 use super::frame::{self, ACKNOWLEDGEMENT, HEADER_LEN, Header, MAX_RANGES, RANGE_LEN};
 use crate::backend::Borrower;
+use crate::backend::target::Duty;
 use crate::memory::{Context, Location, Op, Result, bail};
 
 /// A small write arrives in one call together with its header, and is then copied.
 const READ_AHEAD: usize = 16 << 10;
 /// Waking a thread takes longer than a small request, so a busy connection is polled.
 const POLL_FOR: Duration = Duration::from_micros(500);
-/// How often a sleeping thread looks whether its peer has gone without closing the connection.
-const NAP: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
 
 /// Serves the connection until it ends or breaks the protocol, and closes it.
-pub(super) fn run(socket: OwnedFd, peer: &dyn Borrower) {
-    let mut wire = Wire::new(socket, peer);
+pub(super) fn run(socket: OwnedFd, peer: &dyn Borrower, duty: &Duty) {
+    let mut wire = Wire::new(socket, peer, duty);
     let (mut ranges, mut pieces) = (vec![[0; RANGE_LEN]; MAX_RANGES], Vec::new());
     while serve_frame(&mut wire, &mut ranges, &mut pieces).is_ok() {}
 }
@@ -66,6 +65,7 @@ fn serve_frame(
 struct Wire<'a> {
     socket: OwnedFd,
     peer: &'a dyn Borrower,
+    duty: &'a Duty,
     outgoing: Flow,
     incoming: Flow,
     ahead: Vec<u8>,
@@ -73,9 +73,9 @@ struct Wire<'a> {
 }
 
 impl<'a> Wire<'a> {
-    fn new(socket: OwnedFd, peer: &'a dyn Borrower) -> Self {
+    fn new(socket: OwnedFd, peer: &'a dyn Borrower, duty: &'a Duty) -> Self {
         let (outgoing, incoming, ahead) = (Flow::default(), Flow::default(), vec![0; READ_AHEAD]);
-        Self { socket, peer, outgoing, incoming, ahead, unread: 0..0 }
+        Self { socket, peer, duty, outgoing, incoming, ahead, unread: 0..0 }
     }
 
     fn read(&mut self, bytes: &mut [u8]) -> Result<()> {
@@ -143,11 +143,11 @@ impl<'a> Wire<'a> {
             *idle_since = None;
         } else if idle_since.get_or_insert_with(Instant::now).elapsed() < POLL_FOR {
             std::thread::yield_now();
-        } else if self.peer.is_gone() {
+        } else if self.duty.is_over() {
             bail!(PeerLost, "the peer has gone");
         } else {
             // Whatever ends the wait, the caller tries again.
-            let _ = poll(&mut [PollFd::new(&self.socket, wanted)], Some(&NAP));
+            self.duty.sleep(&mut [PollFd::new(&self.socket, wanted)], None);
         }
         Ok(())
     }

@@ -1,45 +1,19 @@
 //! The owner against a peer that holds the key, and sends anything.
 
 use std::io::{Read, Write};
-use std::net::{IpAddr, Shutdown, SocketAddr};
+use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
 use proptest::prelude::*;
-use rustix::process::Pid;
 
 use super::*;
-use crate::backend::{LoanId, LocalMemory, Mailbox, Whereabouts};
+use crate::backend::target::Threads;
+use crate::backend::target::tests::Peer;
+use crate::backend::{BackendKind, LoanId, LocalMemory};
 use crate::device::Buffer;
 
 const SIZE: usize = 64;
-
-/// Has loan 1 alone.
-struct Peer(Arc<LocalMemory>);
-
-impl Borrower for Peer {
-    fn loan(&self, id: LoanId) -> Result<Arc<LocalMemory>> {
-        if id == 1 { Ok(self.0.clone()) } else { bail!(Revoked, "not on loan") }
-    }
-
-    fn pid(&self) -> Option<Pid> {
-        None
-    }
-
-    fn whereabouts(&self) -> Whereabouts {
-        Whereabouts::SameHost
-    }
-
-    fn is_gone(&self) -> bool {
-        false
-    }
-
-    fn listen_at(&self, _: IpAddr) -> Result<SocketAddr> {
-        unreachable!()
-    }
-
-    fn add_mailbox(&self, _: Box<dyn Mailbox>) {}
-}
 
 /// Lends the middle third of a buffer of ones. Returns the answers to `stream`, and that third.
 fn respond_to(stream: &[u8]) -> (Vec<u8>, Vec<u8>) {
@@ -52,7 +26,10 @@ fn respond_to(stream: &[u8]) -> (Vec<u8>, Vec<u8>) {
     let (mut near, far) = UnixStream::pair().unwrap();
     near.write_all(stream).unwrap();
     near.shutdown(Shutdown::Write).unwrap();
-    run(far.into(), &Peer(LocalMemory::new(lent.unwrap())));
+    let memory = Some(LocalMemory::new(lent.unwrap()));
+    let peer: Arc<dyn Borrower> = Arc::new(Peer { memory, ..Peer::default() });
+    let (threads, served) = (Threads::new(BackendKind::Tcp, Duration::MAX), peer.clone());
+    threads.start(&peer, || {}, move |duty| run(far.into(), &*served, duty)).unwrap();
 
     let (mut answers, mut after) = (Vec::new(), [[0; SIZE]; 3]);
     // It ends with a reset if the owner left bytes unread.
