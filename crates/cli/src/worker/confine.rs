@@ -4,17 +4,12 @@
 use std::env;
 use std::net::IpAddr;
 
+use lanebench_engine::Topology;
+
 use super::nixl::cloud_variables;
 use crate::settings::{Settings, WorkerType};
 
 pub(super) const UCX_NICS: &str = "UCX_NET_DEVICES";
-
-const NIXL: &[(&str, &str)] = &[
-    (UCX_NICS, "lo"),
-    // The wheel's EFA module crashes at exit where the host has a libefa of its own.
-    ("UCX_MODULES", "^efa"),
-    ("FI_TCP_IFACE", "lo"),
-];
 
 const NVSHMEM: &[(&str, &str)] = &[
     ("NVSHMEM_REMOTE_TRANSPORT", "none"),
@@ -31,14 +26,28 @@ pub(crate) fn confinement(
     let is_set = |name| env::var_os(name).is_some();
     let chose_nics = !settings.local().nics.names().is_empty() || is_set(UCX_NICS);
     let variables = match settings.workload().transport.worker_type {
-        _ if address.is_some_and(|ip| !ip.is_loopback()) => &[],
-        WorkerType::Nixl if !chose_nics => NIXL,
-        WorkerType::Nvshmem => NVSHMEM,
-        _ => &[],
+        _ if address.is_some_and(|ip| !ip.is_loopback()) => Vec::new(),
+        WorkerType::Nixl if !chose_nics => nixl(&Topology::system().rdma_ports()),
+        WorkerType::Nvshmem => owned(NVSHMEM),
+        _ => Vec::new(),
     };
-    let unset =
-        variables.iter().chain(cloud_variables(settings)).filter(move |(name, _)| !is_set(name));
-    unset.map(|&(name, value)| (name, value.into()))
+    let all = variables.into_iter().chain(owned(cloud_variables(settings)));
+    all.filter(move |(name, _)| !is_set(name))
+}
+
+/// Only sockets are confined: a node's RDMA NICs may be the best way between two of its GPUs.
+fn nixl(rdma_ports: &[String]) -> Vec<(&'static str, String)> {
+    let nics = [&["lo".into()], rdma_ports].concat().join(",");
+    let mut variables = vec![(UCX_NICS, nics), ("FI_TCP_IFACE", "lo".into())];
+    if rdma_ports.is_empty() {
+        // The wheel's EFA module crashes at exit where the host has a libefa of its own.
+        variables.push(("UCX_MODULES", "^efa".into()));
+    }
+    variables
+}
+
+fn owned(variables: &[(&'static str, &str)]) -> Vec<(&'static str, String)> {
+    variables.iter().map(|&(name, value)| (name, value.into())).collect()
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use lanebench_test_drivers::level_zero::{LevelZero, Loader};
-use lanebench_test_drivers::{Emulation, GpuConfig, Installed, NixlConfig, prerequisite};
+use lanebench_test_drivers::{Emulation, GpuConfig, Installed, NixlConfig, Sysfs, prerequisite};
 
 use crate::cluster::process::{Process, free_address};
 use crate::support::{Ended, SMALL, VRAM, lanebench};
@@ -127,6 +127,23 @@ fn ucx_stays_on_loopback_unless_the_user_names_a_nic() {
     let drivers = stand_in().install();
     on(&drivers, &format!("{UNCHECKED} --device_list mlx5_0")).succeeded();
     assert_told(&drivers, &["variable UCX_NET_DEVICES=", "parameter device_list=mlx5_0"]);
+}
+
+#[test]
+fn ucx_keeps_the_rdma_nics_of_a_host() {
+    let sysfs = Sysfs::with([""; 0]);
+    sysfs.add_nic("infiniband/rdmap79s0", "pci0000:00/0000:4f:00.0");
+    sysfs.set_port("infiniband/rdmap79s0", "4: ACTIVE", 100);
+    let drivers = stand_in().env("LANEBENCH_SYSFS_ROOT", sysfs.root()).install();
+    on(&drivers, UNCHECKED).succeeded();
+    assert_told(&drivers, &["variable UCX_NET_DEVICES=lo,rdmap79s0:1", "variable UCX_MODULES="]);
+}
+
+#[test]
+fn neurons_runtime_starts_before_the_plugin_that_looks_for_it() {
+    let drivers = stand_in().neuron(Default::default()).install();
+    on(&drivers, &format!("{UNCHECKED} --backend LIBFABRIC --initiator_seg_type VRAM")).succeeded();
+    assert_told(&drivers, &["backend after nrt_init"]);
 }
 
 #[test]

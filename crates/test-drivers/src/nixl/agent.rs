@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_int};
 
 use super::{List, NixlConfig, TOKEN, functions, record, text};
 use crate::driver::config;
+use crate::driver::settings::SETTINGS;
 
 const ERROR_BACKEND: c_int = -2;
 
@@ -54,6 +55,9 @@ functions! {
         _agent: usize, plugin: *const c_char, _parameters: usize, backend: &mut usize,
     ) {
         record(format!("backend {}", text(plugin)));
+        if crate::driver::record::total(&SETTINGS.records, "nrt_init") > 0 {
+            record("backend after nrt_init".into());
+        }
         *backend = TOKEN;
     }
     fn nixl_capi_destroy_backend(_backend: usize) {}

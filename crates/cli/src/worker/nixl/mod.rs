@@ -15,7 +15,7 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use lanebench_engine::{Buffer, Location};
+use lanebench_engine::{Buffer, DeviceId, Location, Vendor};
 use serde::{Deserialize, Serialize};
 
 use self::agent::{Agent, Registration, Segment};
@@ -61,6 +61,12 @@ impl NixlWorker {
         {
             context.select()?;
         }
+        // libfabric before 2.5 turns Neuron memory off unless the runtime has started, as it does
+        // at the first allocation.
+        if let Some(&core @ Location::Device(DeviceId { vendor: Vendor::Neuron, .. })) = at.first()
+        {
+            Buffer::allocate(core, 1)?;
+        }
 
         let streams = Plan::new(workload, None).streams;
         let threads = streams.iter().filter(|stream| stream.initiator.rank == rank.index).count();
@@ -88,6 +94,9 @@ fn manner(plugin: &str, workload: &Workload) -> Manner {
     let mut reason = String::from("the plugin chooses its own way");
     if let ("UCX", Ok(nics)) = (plugin, std::env::var(confine::UCX_NICS)) {
         reason += &format!(", with UCX_NET_DEVICES={nics}");
+    }
+    if plugin == "UCX" && workload.alloc_options().vmm {
+        reason += "; without an IMEX channel, UCX before 1.22 does not map VMM memory between GPUs";
     }
     if workload.prepared_xfer {
         reason += "; NIXL merges adjacent blocks of prepared lists";
