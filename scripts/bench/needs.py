@@ -5,7 +5,7 @@ import json
 import shutil
 import subprocess
 
-PACKAGES = {"ucx_perftest": "ucx-utils", "fio": "fio"}
+PACKAGES = {"ucx_perftest": "ucx-utils", "fio": "fio", "tc": "iproute2"}
 
 
 @functools.cache

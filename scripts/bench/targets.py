@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import fio
+import links
 import measures
 import perftest
 from measures import Measure, bandwidth, constant, plain_copy
@@ -129,6 +130,15 @@ def network() -> Iterator[Target]:
             yield Target("N3", f"{name}, {mib}M x 1", ours, "ucx_perftest", theirs, needs, 0.9)
 
 
+def striping() -> Iterator[Target]:
+    for backend in ("LIBFABRIC", "TCP"):
+        for op in ("WRITE", "READ"):
+            flags = f"--backend {backend} --op_type {op} --block_size 64M --num_iter 4"
+            two, one = (links.bandwidth(f"{flags} --warmup_iter 1", count) for count in (2, 1))
+            case = f"{backend} {op}, 64M x 1, two links"
+            yield Target("R1", case, two, "one link", one, (backend, "tc"), 1.8)
+
+
 def storage() -> Iterator[Target]:
     """fio's buffer holds only what is in flight, and ours is as large as the file. That sets
     the speed of large blocks where a processor copies for the device, so they get a small file."""
@@ -179,4 +189,13 @@ def linearity() -> Iterator[Target]:
             yield Target("L", f"{path}, {what}, 1,000,000", large, "100,000:", small, needs, most=2)
 
 
-ALL = [*gpu(), *gpu_copy_choice(), *host(), *network(), *storage(), *overhead(), *linearity()]
+ALL = [
+    *gpu(),
+    *gpu_copy_choice(),
+    *host(),
+    *network(),
+    *striping(),
+    *storage(),
+    *overhead(),
+    *linearity(),
+]

@@ -88,7 +88,7 @@ pub(crate) fn drive(
                 None
             }
         } else if !in_flight.is_empty() {
-            let position = wait_for_any(poster, &in_flight, next, recorder.next_tick())?;
+            let position = wait_for_any(poster, &in_flight, next, recorder.next_tick(), watch)?;
             position.and_then(|position| in_flight.remove(position)).inspect(|_| watch.pulse())
         } else if let Some(until) = next.or(Some(cadence.deadline()).filter(|&end| end > time)) {
             wait_until(until.min(time + NAP), until);
@@ -123,6 +123,7 @@ fn wait_for_any(
     in_flight: &VecDeque<Flight>,
     due: Option<u64>,
     tick: u64,
+    watch: &Watch,
 ) -> Result<Option<usize>> {
     let (mut polls, mut other) = (0, 0);
     while !poster.poll(in_flight[0].slot)? {
@@ -139,6 +140,7 @@ fn wait_for_any(
         } else if tick != u64::MAX && now() > tick {
             return Ok(None);
         } else {
+            watch.explain(|| poster.waits_for());
             thread::yield_now();
         }
     }

@@ -22,8 +22,23 @@ struct Watched {
 }
 
 /// On a cache line of its own, since the timed loop writes to it.
+#[derive(Default)]
 #[repr(align(128))]
-struct Pulse(AtomicBool);
+struct Pulse {
+    has_moved: AtomicBool,
+    /// Whether the watchdog has seen it stand still, and wants to know what it waits for.
+    is_asked: AtomicBool,
+    waits_for: Mutex<Option<String>>,
+}
+
+impl Pulse {
+    fn replace_answer(&self, answer: Option<String>) -> Option<String> {
+        std::mem::replace(
+            &mut self.waits_for.lock().unwrap_or_else(PoisonError::into_inner),
+            answer,
+        )
+    }
+}
 
 /// Work that is watched until this is dropped.
 pub(crate) struct Watch(Arc<Pulse>);
@@ -31,13 +46,20 @@ pub(crate) struct Watch(Arc<Pulse>);
 impl Watch {
     #[inline]
     pub(crate) fn pulse(&self) {
-        self.0.0.store(true, Ordering::Relaxed);
+        self.0.has_moved.store(true, Ordering::Relaxed);
+    }
+
+    /// To be called while waiting. `waits_for` runs only if the watchdog has asked.
+    pub(crate) fn explain(&self, waits_for: impl FnOnce() -> Option<String>) {
+        if self.0.is_asked.swap(false, Ordering::Relaxed) {
+            self.0.replace_answer(waits_for());
+        }
     }
 }
 
 impl Watchdog {
     pub(crate) fn watch(&self, what: &'static str, patience: Duration) -> Watch {
-        let pulse = Arc::new(Pulse(AtomicBool::new(true)));
+        let pulse = Arc::new(Pulse { has_moved: true.into(), ..Pulse::default() });
         let watched =
             Watched { what, pulse: Arc::downgrade(&pulse), patience, still_for: Duration::ZERO };
         let mut all = self.watched.lock().unwrap_or_else(PoisonError::into_inner);
@@ -64,12 +86,17 @@ impl Watchdog {
         });
         self.watched.lock().unwrap_or_else(PoisonError::into_inner).retain_mut(|watched| {
             let Some(pulse) = watched.pulse.upgrade() else { return false };
-            let moved = pulse.0.swap(false, Ordering::Relaxed) || *is_flowing;
+            let moved = pulse.has_moved.swap(false, Ordering::Relaxed) || *is_flowing;
+            let cause = pulse.replace_answer(None).map(|it| format!("; it waits for {it}"));
+            pulse.is_asked.store(!moved, Ordering::Relaxed);
             watched.still_for = if moved { Duration::ZERO } else { watched.still_for + passed };
             if watched.still_for >= watched.patience {
                 let patience = humantime::format_duration(watched.patience);
-                stall =
-                    Some(format!("timed out: {} made no progress for {patience}", watched.what));
+                stall = Some(format!(
+                    "timed out: {} made no progress for {patience}{}",
+                    watched.what,
+                    cause.unwrap_or_default()
+                ));
             }
             true
         });

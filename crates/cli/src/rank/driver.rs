@@ -90,7 +90,7 @@ impl Driver {
             if job.stages { time_stages(poster, ring, job, run) } else { run(poster) }
         })?;
         self.window = course.window;
-        tally.traffic = traffic_since(&before, self.lane.traffic());
+        tally.traffic = traffic_since(&before, &self.lane.traffic());
         Ok(tally)
     }
 

@@ -1,6 +1,6 @@
 //! What `devices` found. Scripts rely on the names in its JSON: add, but never rename.
 
-use lanebench_engine::{BackendKind, DeviceInfo, ProviderInfo, Vendor};
+use lanebench_engine::{BackendKind, DeviceInfo, ProviderInfo, Topology, Vendor};
 use serde::Serialize;
 
 use super::text::{indented, printable};
@@ -13,8 +13,16 @@ pub(crate) struct Inventory {
     /// Who supplies VRAM unless `--vram_provider` says otherwise.
     vram_provider: Option<Vendor>,
     providers: Vec<Provider>,
-    devices: Vec<DeviceInfo>,
+    devices: Vec<Device>,
     backends: Vec<Availability>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Device {
+    #[serde(flatten)]
+    info: DeviceInfo,
+    /// The RDMA NICs that it would use.
+    nics: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -69,7 +77,9 @@ impl Inventory {
         providers: Vec<(Vendor, ProviderInfo)>,
         backends: Vec<(BackendKind, Option<String>)>,
     ) -> Self {
-        let devices: Vec<_> = providers.iter().flat_map(|(_, info)| info.devices.clone()).collect();
+        let placed = |info| Device { nics: Topology::system().placement(&info).nics, info };
+        let devices = providers.iter().flat_map(|(_, info)| info.devices.clone());
+        let devices = Vec::from_iter(devices.map(placed));
         let providers = providers.into_iter().map(|(vendor, info)| Provider {
             availability: Availability::new(vendor.name(), info.problem),
             library: info.library.map(|path| path.display().to_string()),
@@ -80,7 +90,7 @@ impl Inventory {
         });
         Self {
             schema: SCHEMA,
-            vram_provider: devices.first().map(|device| device.id.vendor),
+            vram_provider: devices.first().map(|device| device.info.id.vendor),
             providers: providers.collect(),
             devices,
             backends: backends
@@ -100,16 +110,17 @@ impl Inventory {
                 format!("Devices (VRAM means {vendor} by default)\n{}", device_table(&self.devices))
             }
         };
-        format!("Providers\n{providers}\n{devices}\nBackends\n{backends}")
+        let nics = nic_table(&self.devices);
+        format!("Providers\n{providers}\n{devices}{nics}\nBackends\n{backends}")
     }
 }
 
-fn device_table(devices: &[DeviceInfo]) -> String {
+fn device_table(devices: &[Device]) -> String {
     let line = |[id, memory, pci, integrated, dma_buf, name]: [&str; 6]| {
         format!("  {id:<14} {memory:>9}  {pci:<13} {integrated:<11} {dma_buf:<8} {name}\n")
     };
     let yes_or_no = |fact| if fact { "yes" } else { "no" };
-    let rows = devices.iter().map(|device| {
+    let rows = devices.iter().map(|Device { info: device, .. }| {
         let part = device.parent.map(|parent| format!(" (part of {parent})")).unwrap_or_default();
         line([
             &device.id.to_string(),
@@ -124,19 +135,31 @@ fn device_table(devices: &[DeviceInfo]) -> String {
         + &rows.collect::<String>()
 }
 
-impl Document for Inventory {
-    type Record = DeviceInfo;
+fn nic_table(devices: &[Device]) -> String {
+    let rows = devices.iter().filter(|device| !device.nics.is_empty());
+    let row = |Device { info, nics }: &Device| {
+        indented(&format!("  {:<15}", info.id.to_string()), &nics.join(", "))
+    };
+    match String::from_iter(rows.map(row)) {
+        rows if rows.is_empty() => rows,
+        rows => format!("\nRDMA NICs that each device would use\n{rows}"),
+    }
+}
 
-    const COLUMNS: &[Column<DeviceInfo>] = &[
-        ("id", |device| device.id.to_string().into()),
-        ("name", |device| device.name.as_str().into()),
-        ("memory_bytes", |device| device.memory_bytes.into()),
-        ("pci_address", |device| device.pci_address.as_deref().into()),
-        ("integrated", |device| device.integrated.into()),
-        ("dma_buf", |device| device.dma_buf.into()),
+impl Document for Inventory {
+    type Record = Device;
+
+    const COLUMNS: &[Column<Device>] = &[
+        ("id", |device| device.info.id.to_string().into()),
+        ("name", |device| device.info.name.as_str().into()),
+        ("memory_bytes", |device| device.info.memory_bytes.into()),
+        ("pci_address", |device| device.info.pci_address.as_deref().into()),
+        ("integrated", |device| device.info.integrated.into()),
+        ("dma_buf", |device| device.info.dma_buf.into()),
+        ("nics", |device| device.nics.join(" ").into()),
     ];
 
-    fn records(&self) -> &[DeviceInfo] {
+    fn records(&self) -> &[Device] {
         &self.devices
     }
 }

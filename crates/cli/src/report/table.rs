@@ -185,7 +185,7 @@ fn pair_line(row: &Row, pair: &Pair) -> String {
     printable(line.trim_end()) + "\n"
 }
 
-fn link(Link { initiator, target, bytes }: &Link) -> String {
+fn link(Link { initiator, target, bytes, .. }: &Link) -> String {
     let share = format!("{} between {initiator} and {target}", format_size_roughly(*bytes));
     format!("{:10}{}", "", paragraph(&share))
 }

@@ -201,10 +201,13 @@ impl Pair {
     }
 }
 
-/// The bytes that passed between two network addresses.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// The bytes that passed between two network addresses or NICs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Link {
     pub(crate) initiator: String,
     pub(crate) target: String,
     pub(crate) bytes: u64,
+    /// How long it had bytes in flight, added up over its connections.
+    #[serde(default)]
+    pub(crate) busy_seconds: f64,
 }

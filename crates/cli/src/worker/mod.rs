@@ -107,6 +107,11 @@ pub(crate) trait Poster: Send {
     /// Whether the bytes of a posted request are at their destination. Never waits.
     fn poll(&mut self, slot: usize) -> Result<bool>;
 
+    /// The part of the path that holds up the requests in flight, if that is known.
+    fn waits_for(&self) -> Option<String> {
+        None
+    }
+
     /// Registers the local memory anew, for the requests that are prepared from now on.
     fn reregister(&mut self) -> Result<()> {
         Ok(())

@@ -143,6 +143,10 @@ impl Poster for NativeLane {
         Ok(self.lane.poll(self.slots[slot].posted.context("the request was never posted")?)?)
     }
 
+    fn waits_for(&self) -> Option<String> {
+        self.lane.awaited_links()
+    }
+
     fn reregister(&mut self) -> Result<()> {
         self.local = Arc::new(self.agent.register(self.local.buffer())?);
         Ok(())
@@ -165,8 +169,12 @@ impl Lane for NativeLane {
     }
 
     fn traffic(&self) -> Vec<Link> {
-        let link =
-            |Traffic { local, remote, bytes, .. }| Link { initiator: local, target: remote, bytes };
+        let link = |Traffic { local, remote, bytes, busy, .. }| Link {
+            initiator: local,
+            target: remote,
+            bytes,
+            busy_seconds: busy.as_secs_f64(),
+        };
         self.lane.traffic().into_iter().map(link).collect()
     }
 

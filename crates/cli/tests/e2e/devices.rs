@@ -4,7 +4,7 @@ use std::process::Command;
 
 use lanebench_test_drivers::level_zero::{Card, GPU_DRIVER, LevelZero, Loader, NPU_DRIVER};
 use lanebench_test_drivers::{
-    Emulation, Faults, GpuConfig, Installed, NeuronConfig, broken, prerequisite,
+    Emulation, Faults, GpuConfig, Installed, NeuronConfig, Sysfs, broken, prerequisite,
 };
 use serde_json::{Value, json};
 
@@ -122,6 +122,22 @@ fn libraries_drivers_and_devices_are_listed() {
             json!({"name": "IPC", "available": true, "reason": null})
         );
     }
+}
+
+#[test]
+fn two_gpus_beside_four_nics_are_shown_with_two_each() {
+    let sysfs = Sysfs::with([""; 0]);
+    for gpu in ["ca", "cb"] {
+        sysfs.add_device(&format!("pci0000:c0/0000:{gpu}:00.0"), "0x10de", "0x2330");
+    }
+    for nic in 0..4 {
+        sysfs.add_nic(&format!("infiniband/mlx5_{nic}"), &format!("pci0000:c0/0000:d{nic}:00.0"));
+    }
+    let emulation = Emulation::new().cuda(GpuConfig { devices: 2, ..GpuConfig::default() });
+    let drivers = emulation.env("LANEBENCH_SYSFS_ROOT", sysfs.root()).install();
+    let ended = on(&drivers, DEVICES).succeeded();
+    assert_shows(&ended.stderr, &["would use cuda:0 mlx5_0, mlx5_1 cuda:1 mlx5_2, mlx5_3"]);
+    assert_eq!(ended.json()["devices"][1]["nics"], json!(["mlx5_2", "mlx5_3"]));
 }
 
 #[test]

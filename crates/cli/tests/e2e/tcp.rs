@@ -1,11 +1,18 @@
 //! The TCP backend, on loopback.
 
 use lanebench_test_drivers::{Emulation, GpuConfig};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{SMALL, VRAM, on, on_host};
 
 const TWO_ADDRESSES: &str = "run --backend TCP --device_list 127.0.0.1,127.0.0.2 --block_size 1M --total_buffer_size 8M --num_iter 6";
+
+/// The ends and the bytes of each, all of which must have been busy.
+fn links(row: &Value) -> Vec<Value> {
+    let links = row["links"].as_array().unwrap();
+    assert!(links.iter().all(|link| link["busy_seconds"].as_f64() > Some(0.0)), "{row:#}");
+    links.iter().map(|link| json!([link["initiator"], link["target"], link["bytes"]])).collect()
+}
 
 #[test]
 fn reads_and_writes_are_verified_under_every_option() {
@@ -18,16 +25,14 @@ fn reads_and_writes_are_verified_under_every_option() {
     ] {
         let row = on_host(&format!("run --backend tcp {SMALL} {options} --json -")).verified_row();
         assert!(row["backend"] == "TCP" && row["route"]["name"] == "tcp/socket", "{row:#}");
-        let link = json!({"initiator": "127.0.0.1", "target": "127.0.0.1", "bytes": row["bytes"]});
-        assert_eq!(row["links"], json!([link]));
+        assert_eq!(links(&row), [json!(["127.0.0.1", "127.0.0.1", row["bytes"]])]);
     }
 }
 
 #[test]
 fn two_addresses_share_the_timed_bytes_and_both_are_reported() {
     let row = on_host(&format!("{TWO_ADDRESSES} --json -")).verified_row();
-    let link = |ip| json!({"initiator": ip, "target": ip, "bytes": 3 << 20});
-    assert_eq!(row["links"], json!([link("127.0.0.1"), link("127.0.0.2")]));
+    assert_eq!(links(&row), ["127.0.0.1", "127.0.0.2"].map(|ip| json!([ip, ip, 3 << 20])));
 
     let table = on_host(TWO_ADDRESSES).succeeded().stdout;
     assert!(table.contains("3 MiB between 127.0.0.2 and 127.0.0.2"), "{table}");

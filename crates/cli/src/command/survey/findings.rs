@@ -2,9 +2,9 @@
 
 use super::flags::Request;
 use super::ladder::{Rung, worst_spread};
-use super::network;
 use super::paths::{End, label};
 use super::site::Site;
+use super::{network, nics};
 use crate::report::figure;
 use crate::result::{Finding, Row, Setback, backend_of, path_of};
 use crate::settings::format_size;
@@ -31,6 +31,7 @@ pub(super) fn all(rows: &[Row], failures: &[Setback], sites: &[Site]) -> Vec<Fin
     found.extend(noise(rows));
     found.extend(sites.iter().filter_map(|site| slow_link(site, rows)));
     found.extend(sites.iter().filter_map(distant_nic));
+    found.extend(nics::idle_or_slow(&rungs));
     found.extend(automatic().filter_map(staged));
     found.extend(automatic().filter_map(on_tcp));
     found.extend(page_cache(rows));

@@ -4,6 +4,7 @@ mod findings;
 mod flags;
 mod ladder;
 mod network;
+mod nics;
 mod paths;
 mod site;
 mod surveyor;

@@ -20,7 +20,8 @@ impl Site {
     pub(super) fn read(gpu: DeviceInfo, named_nics: &[String]) -> Self {
         let at = Topology::system().placement(&gpu);
         let names = match named_nics {
-            [] => Vec::from_iter(at.nearest_nic),
+            [] if at.nics.is_empty() => Vec::from_iter(at.nearest_nic),
+            [] => at.nics,
             names => names.into(),
         };
         let numa = Numa::of_process();

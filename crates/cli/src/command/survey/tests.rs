@@ -3,7 +3,7 @@ use serde_json::{from_value, json};
 use super::findings;
 use super::site::Site;
 use crate::report::tests::row;
-use crate::result::{FileIo, Row, Setback};
+use crate::result::{FileIo, Link, Row, Setback};
 
 const PATH: &str = "host to cuda:0";
 
@@ -55,6 +55,30 @@ fn changed(index: usize, change: impl Fn(&mut Row)) -> Vec<Row> {
 fn a_healthy_machine_has_no_findings() {
     expect(&healthy(), &[site(16.0, 16, &[Some(0)])], &[]);
     expect(&[], &[], &[]);
+}
+
+#[test]
+fn a_nic_is_idle_without_bytes_and_slow_at_under_half_the_best_rate() {
+    let beside_a_healthy_one = |bytes, busy_seconds| {
+        let link = |nic: &str, bytes, busy_seconds| Link {
+            initiator: nic.into(),
+            target: nic.into(),
+            bytes,
+            busy_seconds,
+        };
+        changed(4, |row| {
+            row.links = vec![link("nic0", 4 << 30, 1.0), link("nic1", bytes, busy_seconds)]
+        })
+    };
+    expect(&beside_a_healthy_one(0, 0.0), &[], &["from nic1 to nic1 is idle"]);
+    // It got less, or it got as much and took longer.
+    expect(
+        &beside_a_healthy_one(1 << 30, 1.0),
+        &[],
+        &["nic1 is slow", "1 GiB at 1.07 GB/s", "4.29"],
+    );
+    expect(&beside_a_healthy_one(4 << 30, 4.0), &[], &["nic1 is slow"]);
+    expect(&beside_a_healthy_one(1 << 30, 0.4), &[], &[]);
 }
 
 #[test]

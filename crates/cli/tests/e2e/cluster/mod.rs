@@ -6,6 +6,7 @@ pub(crate) mod process;
 mod rendezvous;
 mod schemes;
 mod serve;
+mod striping;
 
 /// The flags of a short run with this many devices on each side.
 fn shape(scheme: &str, initiators: usize, targets: usize) -> String {
