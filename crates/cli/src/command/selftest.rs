@@ -49,8 +49,8 @@ impl Selftest {
         let mut failed = 0;
         for setup in &setups {
             let mut found = Findings::default();
-            let (settings, mut cases) = (setup.settings(self.timeout)?, conformance::cases());
-            cases.retain(|case| case.suits(settings.workload()));
+            let settings = setup.settings(self.timeout)?;
+            let cases = conformance::cases(settings.workload());
             if let Err(error) = found.gather(&settings, &cases) {
                 if error.is::<Interrupted>() {
                     return Err(Failure::Interrupted);

@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use crate::measure::Job;
 use crate::settings::{Layout, Randomize, Shape, WorkerType, Workload, name_of};
 use crate::worker::Fault;
-use crate::workload::{Requests, Walk};
+use crate::workload::{Requests, Walk, Zone};
 
 /// The bytes that a thread's requests may use on either side.
 pub(super) const SPAN: usize = 3 << 20;
@@ -24,7 +24,7 @@ pub(crate) struct Case {
 
 impl Case {
     /// NVSHMEM has neither notifications nor registration, and storage has nobody to notify.
-    pub(crate) fn suits(&self, workload: &Workload) -> bool {
+    fn suits(&self, workload: &Workload) -> bool {
         match workload.transport.worker_type {
             WorkerType::Nvshmem => !(self.job.notify || self.job.reregister),
             _ => !(self.job.notify && workload.medium().is_some()),
@@ -32,24 +32,58 @@ impl Case {
     }
 }
 
-pub(crate) fn cases() -> Vec<Case> {
+/// A path with many regions gets only the cases in which those make a difference.
+pub(crate) fn cases(workload: &Workload) -> Vec<Case> {
+    let mut cases = if workload.regions() > 1 { over_regions(workload) } else { in_one_region() };
+    cases.retain(|case| case.suits(workload));
+    cases
+}
+
+fn walk(layout: Layout, block: usize, batch: usize, count: usize) -> Walk {
+    let (shape, randomize) = (Shape::new(block, batch), (Randomize::None, 0));
+    Walk { shape, zones: Vec::new(), layout, count, seed: 1, randomize }
+}
+
+/// Listed blocks lead from any region to any other, and are cut where they leave one.
+fn over_regions(workload: &Workload) -> Vec<Case> {
+    let mut all = Vec::new();
+    for op in [Op::Write, Op::Read] {
+        let pages = |block, batch, count| {
+            let walk = walk(Layout::Scattered, block, batch, count);
+            let zones = Zone::of_row(workload, walk.shape, SPAN);
+            Job::plain(op, Requests::Walk(Walk { zones, ..walk }))
+        };
+        let parts = Job::plain(op, Requests::Listed(mixed_lengths(12_000)));
+        let anew = Job { recreate: true, reregister: true, depth: 2, ..pages(1000, 7, 4) };
+        let notify = Job { notify: true, inspect_on_notify: op == Op::Write, ..pages(1000, 9, 4) };
+        let overrun = vec![vec![block(SPAN - 9, SPAN - 9, 9)]];
+        let overrun = Job::plain(op, Requests::Listed(overrun));
+        let overrun = Job { fault: Some(Fault::OverrunsByOneByte), ..overrun };
+        let cases = [
+            ("pages of many regions", 2, pages(16 << 10, 32, 2), None),
+            ("parts of many regions", 3, parts, None),
+            ("pages registered again", 6, anew, None),
+            ("a notification follows all regions", 4, notify, None),
+            ("catches an overrun of a region", 1, overrun, Some("no descriptor names it")),
+        ];
+        all.extend(cases.map(|(name, posts, job, must_find)| Case {
+            name: format!("{}, {name}", name_of(op)),
+            job,
+            posts,
+            must_find,
+        }));
+    }
+    all
+}
+
+fn in_one_region() -> Vec<Case> {
     let mut all = Vec::new();
     for op in [Op::Write, Op::Read] {
         let listed = |requests: Vec<Vec<Descriptor>>| {
             (requests.len() as u64, Job::plain(op, Requests::Listed(requests)))
         };
         let walk = |layout, block, batch, count| {
-            Job::plain(
-                op,
-                Requests::Walk(Walk {
-                    shape: Shape::new(block, batch),
-                    zones: Vec::new(),
-                    layout,
-                    count,
-                    seed: 1,
-                    randomize: (Randomize::None, 0),
-                }),
-            )
+            Job::plain(op, Requests::Walk(walk(layout, block, batch, count)))
         };
         let small = || walk(Layout::Scattered, 1000, 4, 16);
         let notifying =
@@ -62,7 +96,7 @@ pub(crate) fn cases() -> Vec<Case> {
             ("one large block at odd offsets", listed(vec![vec![block(1, 17, SPAN - 20)]])),
             ("every alignment", listed(vec![alignments()])),
             ("pages, then an odd block", listed(vec![pages_then_odd_block()])),
-            ("mixed lengths", listed(mixed_lengths())),
+            ("mixed lengths", listed(mixed_lengths(40))),
             (
                 "empty requests and blocks",
                 listed(vec![vec![], vec![block(5, 9, 0), block(7, 30, 2), block(0, 0, 0)]]),
@@ -137,8 +171,9 @@ fn pages_then_odd_block() -> Vec<Descriptor> {
     (0..40).map(page).chain([block(SPAN - 4001, SPAN - 4003, 3999)]).collect()
 }
 
-/// Requests whose blocks differ in length by up to five orders of magnitude.
-fn mixed_lengths() -> Vec<Vec<Descriptor>> {
+/// Requests whose blocks differ in length by up to five orders of magnitude, with gaps of less
+/// than `gap` bytes.
+fn mixed_lengths(gap: usize) -> Vec<Vec<Descriptor>> {
     let mut random = SmallRng::seed_from_u64(1);
     let lengths = (0..180).map(|index| random.random_range(1..=1usize << (index % 16 + 1)));
     let mut blocks: Vec<_> = lengths.chain([300_001]).map(|len| block(0, 0, len)).collect();
@@ -146,7 +181,7 @@ fn mixed_lengths() -> Vec<Vec<Descriptor>> {
         blocks.shuffle(&mut random);
         let mut end = 0;
         for block in &mut blocks {
-            *offset(block) = end + random.random_range(0..40);
+            *offset(block) = end + random.random_range(0..gap);
             end = *offset(block) + block.len;
         }
     };

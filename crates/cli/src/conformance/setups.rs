@@ -11,6 +11,8 @@ use crate::rank::open_lane;
 use crate::settings::{Settings, WorkerType};
 
 const THREADS: usize = 2;
+/// Does not divide the span, so regions have odd lengths.
+const REGIONS: &str = "--regions 5";
 
 pub(crate) struct Setup {
     pub(crate) name: String,
@@ -34,7 +36,8 @@ impl Setup {
     pub(crate) fn settings(&self, timeout: Duration) -> Result<Settings> {
         let (flags, total, timeout) = (&self.flags, THREADS * SPAN, timeout.as_nanos());
         Settings::parse(&format!(
-            "{flags} --num_threads {THREADS} --block_size 1 --total_buffer_size {total} --timeout {timeout}ns"
+            "{flags} --num_threads {THREADS} --block_size 1 --batch_size 5 \
+             --total_buffer_size {total} --timeout {timeout}ns"
         ))
     }
 }
@@ -63,6 +66,7 @@ pub(crate) fn setups(machine: &Machine, worker: WorkerType) -> Vec<Setup> {
             let cuda = machine.providers.iter().filter(|(vendor, _)| *vendor == Vendor::Cuda);
             let gpus = Vec::from_iter(cuda.flat_map(|(_, provider)| &provider.devices).take(2));
             let paths = gpus.iter().map(|to| (Some(gpus[0].id), Some(to.id), ""));
+            let paths = paths.chain(gpus.first().map(|gpu| (Some(gpu.id), Some(gpu.id), REGIONS)));
             named("NVSHMEM", "--worker_type nvshmem".into(), paths.collect())
         }
     }
@@ -74,7 +78,7 @@ fn on_files(machine: &Machine) -> Vec<Setup> {
     let temporary = std::env::temp_dir();
     let directory = temporary.to_str().filter(|path| !path.contains(char::is_whitespace));
     let flags = format!("--backend POSIX --filepath {}", directory.unwrap_or("/tmp"));
-    let mut paths = vec![(None, None, "")];
+    let mut paths = vec![(None, None, ""), (None, None, REGIONS)];
     paths.extend(has_io_uring().then_some((None, None, "--posix_api_type URING")));
     let gpus = machine.providers.iter().filter_map(|(_, provider)| provider.devices.first());
     paths.extend(gpus.map(|gpu| (Some(gpu.id), None, "")));
@@ -89,15 +93,24 @@ fn has_io_uring() -> bool {
     open_lane(BackendKind::Posix, &options).is_ok()
 }
 
+const AS_A_SERVER: [&str; 4] = [
+    "--regions 5 --gpu_units 2",
+    "--regions 5 --gpu_copy engine",
+    "--regions 5 --caller_memory odd-tensors",
+    "--regions 5 --caller_memory expandable",
+];
+
 /// The initiator's device, the target's, and further flags.
 type Path = (Option<DeviceId>, Option<DeviceId>, &'static str);
 
 fn paths(machine: &Machine, backend: BackendKind) -> Vec<Path> {
     const PRIVATE: &str = "--host_memory private";
-    let mut paths = vec![(None, None, "")];
+    let mut paths = vec![(None, None, ""), (None, None, REGIONS)];
     // Only IPC treats kinds of memory and ways of copying differently from each other.
     let is_ipc = backend == BackendKind::Ipc;
-    paths.extend(is_ipc.then_some((None, None, PRIVATE)));
+    if is_ipc {
+        paths.extend([PRIVATE, "--regions 5 --host_memory private"].map(|it| (None, None, it)));
+    }
     // libfabric takes tcp, unless the environment names its providers.
     paths.extend(
         (backend == BackendKind::Libfabric && std::env::var_os("FI_PROVIDER").is_none())
@@ -107,13 +120,16 @@ fn paths(machine: &Machine, backend: BackendKind) -> Vec<Path> {
     for (vendor, provider) in &machine.providers {
         let Some(first) = provider.devices.first().map(|device| device.id) else { continue };
         let gpu = Some(first);
-        paths.extend([(gpu, gpu, ""), (None, gpu, ""), (gpu, None, "")]);
+        paths.extend([(gpu, gpu, ""), (None, gpu, ""), (gpu, None, ""), (gpu, gpu, REGIONS)]);
         if !is_ipc {
             continue;
         }
         paths.extend([(None, gpu, PRIVATE), (gpu, None, PRIVATE)]);
         paths.extend([(gpu, gpu, "--staging always"), (None, gpu, "--staging always")]);
+        paths.extend([(None, gpu, REGIONS), (gpu, gpu, "--regions 5 --staging always")]);
         if *vendor == Vendor::Cuda {
+            paths.extend(AS_A_SERVER.map(|flags| (gpu, gpu, flags)));
+            paths.push((gpu, None, "--regions 5 --gpu_units 1"));
             paths.extend(
                 ["--gpu_copy engine", "--gpu_copy kernel", "--enable_vmm"]
                     .map(|flag| (gpu, gpu, flag)),

@@ -45,7 +45,10 @@ impl Job {
 
     /// Builds the request of one slot.
     pub(crate) fn prepare(&self, poster: &mut dyn Poster, ring: &Ring, slot: usize) -> Result<()> {
-        poster.prepare(slot, self.op, ring.request(slot))
+        match ring.pages(slot) {
+            Some(pages) => poster.prepare_pages(slot, self.op, ring.request(slot), pages),
+            None => poster.prepare(slot, self.op, ring.request(slot)),
+        }
     }
 
     pub(crate) fn of_workload(workload: &Workload, requests: Requests) -> Self {

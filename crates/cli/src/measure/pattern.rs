@@ -38,11 +38,18 @@ impl Pattern {
         tail.copy_from_slice(&self.word(first + words.len())[..tail.len()]);
     }
 
-    pub(crate) fn paint(self, buffer: &Buffer, range: Range<usize>, watch: &Watch) -> Result<()> {
+    /// Gives `range` what the source holds from offset `from` on.
+    pub(crate) fn paint(
+        self,
+        from: usize,
+        buffer: &Buffer,
+        range: Range<usize>,
+        watch: &Watch,
+    ) -> Result<()> {
         let mut scratch = vec![0; WINDOW.min(range.len())];
-        for window in windows(range) {
+        for window in windows(range.clone()) {
             let bytes = &mut scratch[..window.len()];
-            self.fill(window.start, bytes);
+            self.fill(from + (window.start - range.start), bytes);
             buffer.write(window.start, bytes)?;
             watch.pulse();
         }

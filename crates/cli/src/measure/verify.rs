@@ -113,7 +113,7 @@ mod tests {
             let watch = Watchdog::default().watch("the test", Duration::MAX);
             let pattern = Pattern::new(7, &Plan::new(Settings::from_flags("").workload(), None).streams[0]);
             let [source, destination] = [(); 2].map(|()| Buffer::allocate(Location::Host, SIZE).unwrap());
-            pattern.paint(&source, 0..SIZE, &watch).unwrap();
+            pattern.paint(0, &source, 0..SIZE, &watch).unwrap();
             poison(&destination, 0..SIZE, &watch).unwrap();
             let moved = [
                 Descriptor { local: 3, remote: WINDOW / 2 + 1, len: WINDOW / 2 + 77 },

@@ -51,6 +51,7 @@ impl Basis<'_> {
             op: workload.op_type,
             block_size: shape.block,
             batch_size: shape.batch,
+            regions: workload.regions(),
             threads: workload.num_threads,
             pipeline_depth: workload.pipeline_depth,
             requests,

@@ -1,7 +1,5 @@
 //! Which ranks there are, what they allocate, and who moves data to whom.
 
-use std::ops::Range;
-
 use serde::{Deserialize, Serialize};
 
 use super::span::{default_span, span_of};
@@ -10,7 +8,7 @@ use crate::settings::{
 };
 
 /// Follows each slice. No descriptor names it, so it shows a write past the last block.
-const GUARD_BYTES: usize = 4096;
+pub(super) const GUARD_BYTES: usize = 4096;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
@@ -143,13 +141,6 @@ impl Plan {
     }
 }
 
-impl Stream {
-    /// The bytes of one of its slices, with the guard. Storage has none.
-    pub(crate) fn guarded(&self, end: End) -> Range<usize> {
-        end.offset..end.offset + self.span + if end.in_storage { 0 } else { GUARD_BYTES }
-    }
-}
-
 impl RankPlan {
     /// What messages call it.
     pub(crate) fn name(&self) -> String {
@@ -248,7 +239,7 @@ mod tests {
                 let mut taken = std::collections::HashMap::new();
                 for stream in &plan.streams {
                     for end in [stream.initiator, stream.target] {
-                        let slice = stream.guarded(end);
+                        let slice = end.offset..end.offset + stream.span + GUARD_BYTES;
                         assert!(slice.end <= plan.ranks[end.rank].buffers[end.buffer].size);
                         let free_from = taken.insert((end.rank, end.buffer), slice.end);
                         assert!(free_from.unwrap_or(0) <= slice.start, "{flags}");

@@ -2,11 +2,13 @@
 
 mod layout;
 mod outline;
+mod regions;
 mod span;
 mod storage;
 
 pub(crate) use layout::{End, Plan, RankPlan, Side, Stream};
 pub(crate) use outline::outline;
+pub(crate) use regions::{Piece, Regions, Run, Slice, Slices, tensors};
 pub(crate) use span::MAX_REQUESTS;
 
 /// Derives a seed for one of many uses.

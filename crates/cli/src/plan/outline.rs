@@ -5,7 +5,7 @@ use crate::result::Outline;
 use crate::settings::Series;
 
 pub(crate) fn outline(series: &Series) -> Outline {
-    let mut all = Outline { regions: 1, ..Outline::default() };
+    let mut all = Outline::default();
     for workload in series.runs().iter().map(|settings| settings.workload()) {
         let (plan, largest) = (Plan::for_this_host(workload), workload.sweep.largest());
         let memory = |side| {
@@ -17,6 +17,7 @@ pub(crate) fn outline(series: &Series) -> Outline {
         (all.pairs, all.processes) = (workload.sides.pairs(), plan.ranks.len());
         let sizes = workload.shapes().map(|shape| workload.bytes_of(shape) as u64);
         all.bytes_per_request = sizes.fold(all.bytes_per_request, u64::max);
+        all.regions = all.regions.max(workload.regions());
         all.blocks_per_request = all.blocks_per_request.max(largest.batch);
         all.initiator_bytes = all.initiator_bytes.max(memory(Side::Initiator));
         all.target_bytes = all.target_bytes.max(memory(Side::Target));

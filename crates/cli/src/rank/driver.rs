@@ -13,7 +13,7 @@ use crate::measure::{
     Course, Job, Length, Tally, Ticks, Watch, Watchdog, Window, Yardstick, drive, time_stages,
     traffic_since, wait_until,
 };
-use crate::plan::Stream;
+use crate::plan::{Slices, Stream};
 use crate::settings::Workload;
 use crate::worker::{Lane, Poster};
 use crate::workload::{Requests, Ring, Schedule};
@@ -22,7 +22,9 @@ use crate::workload::{Requests, Ring, Schedule};
 pub(super) struct Driver {
     pub(super) stream: Stream,
     pub(super) lane: Box<dyn Lane>,
-    local: Buffer,
+    slices: Slices,
+    /// The region of each piece.
+    local: Vec<Buffer>,
     /// For the job's fault, if it has one.
     posted: Vec<bool>,
     node: Node,
@@ -40,11 +42,17 @@ struct Armed {
 }
 
 impl Driver {
-    pub(super) fn new(stream: Stream, lane: Box<dyn Lane>, local: Buffer, node: Node) -> Self {
+    pub(super) fn new(
+        (stream, slices): (Stream, Slices),
+        lane: Box<dyn Lane>,
+        regions: &[Buffer],
+        node: Node,
+    ) -> Self {
         Self {
             stream,
             lane,
-            local,
+            local: slices.local.pieces.iter().map(|piece| regions[piece.region].clone()).collect(),
+            slices,
             posted: Vec::new(),
             node,
             window: Window::default(),
@@ -61,6 +69,7 @@ impl Driver {
 
     pub(super) fn load(&mut self, job: &Job, ring: &Ring, watch: &Watch) -> Result<()> {
         self.lane.clear();
+        self.lane.describe_pages(ring.tensors())?;
         self.window = Window::of(job, ring);
         self.with_poster(job, |poster| {
             (0..ring.len()).try_for_each(|slot| {
@@ -106,7 +115,8 @@ impl Driver {
             (false, _) => None,
             (true, Requests::Walk(walk)) => {
                 let _watch = watchdog.watch("preparing the plain copy", workload.timeout);
-                Yardstick::new(&mut *self.lane, &self.local, &self.stream, workload, walk)?
+                let ends = (&self.stream, &self.slices);
+                Yardstick::new(&mut *self.lane, &self.local, ends, workload, walk)?
             }
             (true, Requests::Listed(_)) => bail!("only a row has a limit"),
         };

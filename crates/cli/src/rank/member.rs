@@ -10,8 +10,8 @@ use super::loaded::Loaded;
 use super::numa::Numa;
 use super::stores::Stores;
 use super::{Greeted, Host, Network, Node, Phase, Started};
-use crate::measure::{Counter, Job, Tally, Watch, Watchdog};
-use crate::plan::{RankPlan, Stream};
+use crate::measure::{Counter, Job, Tally, Watch, Watchdog, poison};
+use crate::plan::{RankPlan, Regions, Slices, Stream};
 use crate::result::FileIo;
 use crate::settings::{Settings, format_size_roughly};
 use crate::worker::{self, Described, Worker};
@@ -19,7 +19,7 @@ use crate::worker::{self, Described, Worker};
 // Fields drop in order: lanes before their worker.
 pub(super) struct Member {
     drivers: Vec<Driver>,
-    /// Those of the stores come last.
+    /// The regions of each buffer in turn, and then the stores.
     buffers: Vec<Buffer>,
     worker: Box<dyn Worker>,
     stores: Stores,
@@ -31,6 +31,7 @@ pub(super) struct Member {
     settings: Settings,
     rank: RankPlan,
     streams: Vec<Stream>,
+    regions: Regions,
     loaded: Option<Loaded>,
     /// Present from the start of a phase with notifications until it is settled.
     counter: Option<Counter>,
@@ -56,6 +57,7 @@ impl Member {
             buffers: Vec::new(),
             worker: worker::start(&settings, &rank, &locations(&rank, &devices))?,
             stores: Stores::default(),
+            regions: Regions::new(settings.workload(), streams.first().map_or(0, |it| it.span)),
             devices,
             numa,
             nodes,
@@ -84,7 +86,12 @@ impl Member {
         let places = locations(&self.rank, &self.devices).into_iter().zip(&nodes);
         for ((location, &node), buffer) in places.zip(&self.rank.buffers) {
             self.numa.move_to(&[node]);
-            self.buffers.push(self.worker.allocate(location, buffer.size)?);
+            let regions = self.worker.allocate(location, &self.regions.sizes(buffer.size))?;
+            // Nothing paints a spare region, and memory that was never written may copy faster.
+            for spare in regions.iter().skip(self.settings.workload().regions()) {
+                poison(spare, 0..spare.size(), watch)?;
+            }
+            self.buffers.extend(regions);
             watch.pulse();
         }
         self.numa.move_to(&nodes);
@@ -117,17 +124,23 @@ impl Member {
         }
         for stream in self.streams.iter().filter(|stream| stream.initiator.rank == self.rank.index)
         {
-            let local = self.buffers[stream.initiator.buffer].clone();
+            let slices = self.slices(stream);
+            let lane = self.worker.lane(stream, slices.clone())?;
             let node = self.nodes[stream.initiator.buffer];
-            self.drivers.push(Driver::new(*stream, self.worker.lane(stream)?, local, node));
+            self.drivers.push(Driver::new((*stream, slices), lane, &self.buffers, node));
             watch.pulse();
         }
         Ok(())
     }
 
+    fn slices(&self, stream: &Stream) -> Slices {
+        self.regions.slices(stream, self.rank.buffers.len())
+    }
+
     pub(super) fn load(&mut self, job: Job, watch: &Watch) -> Result<Vec<(usize, Described)>> {
         self.loaded = None;
-        let loaded = Loaded::new(job, self.rank.index, &self.streams);
+        let streams = self.streams.iter().map(|stream| (*stream, self.slices(stream)));
+        let loaded = Loaded::new(job, self.rank.index, streams);
         for driver in &mut self.drivers {
             driver.load(&loaded.job, loaded.ring(&driver.stream), watch)?;
         }

@@ -86,6 +86,7 @@ pub(super) fn heading(workload: &Workload, environment: &Environment) -> String 
             false => format!("{} arrivals", name_of(workload.load.arrivals)),
         },
     ];
+    what.extend((workload.regions() > 1).then(|| format!("{} regions", workload.regions())));
     if workload.sides.pairs() > 1 {
         let Sides { scheme, mode, num_initiator_dev: from, num_target_dev: to } = workload.sides;
         what.push(format!("{} {from} to {to} ({})", name_of(scheme), name_of(mode)));

@@ -19,6 +19,7 @@ pub(crate) fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
         op: Op::Write,
         block_size,
         batch_size,
+        regions: 1,
         threads: 1,
         pipeline_depth: 1,
         requests: 1000,

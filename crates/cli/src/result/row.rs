@@ -13,6 +13,9 @@ pub(crate) struct Row {
     pub(crate) op: Op,
     pub(crate) block_size: usize,
     pub(crate) batch_size: usize,
+    /// The allocations that a request spans on either side.
+    #[serde(default = "one")]
+    pub(crate) regions: usize,
     pub(crate) threads: usize,
     pub(crate) pipeline_depth: usize,
     /// Finished in the timed phase, over all threads and pairs.
@@ -52,6 +55,10 @@ pub(crate) struct Row {
     pub(crate) service: Service,
     #[serde(flatten)]
     pub(crate) labels: Labels,
+}
+
+fn one() -> usize {
+    1
 }
 
 impl Row {

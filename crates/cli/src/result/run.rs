@@ -103,6 +103,7 @@ impl Document for RunResult {
         ("few_samples", |row| row.has_few_samples().into()),
         ("limit_is_link", |row| row.limit_is_link.into()),
         ("cut_short", |row| row.service.cut_short.into()),
+        ("regions", |row| row.regions.into()),
     ];
 
     const PART_HEADINGS: &[&str] = &[

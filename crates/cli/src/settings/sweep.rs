@@ -46,6 +46,11 @@ impl Shape {
     pub(crate) fn new(block: usize, batch: usize) -> Self {
         Self { block, batch, prompt: None }
     }
+
+    /// Its blocks in each of `regions`.
+    pub(crate) fn shares(self, regions: usize) -> impl Iterator<Item = usize> {
+        (0..regions).map(move |at| self.batch / regions + usize::from(at < self.batch % regions))
+    }
 }
 
 impl Sweep {

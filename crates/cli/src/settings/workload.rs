@@ -6,6 +6,7 @@ use clap::{ArgAction, Args, ValueEnum};
 use lanebench_engine::{AllocOptions, GpuCopy, HostMemory, Op, Staging};
 use serde::{Deserialize, Serialize};
 
+use super::application::{Application, MAX_REGIONS};
 use super::choice::one_of;
 use super::load::{Load, Rate};
 use super::nics::NETWORK;
@@ -111,6 +112,10 @@ pub(crate) struct Workload {
     #[arg(long, help_heading = MEMORY, value_name = "SIZE", value_parser = parse_size)]
     pub(crate) total_buffer_size: Option<usize>,
 
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub(crate) application: Application,
+
     /// DRAM that a peer can map, or ordinary heap memory as an application registers it
     #[arg(long, help_heading = MEMORY, value_name = "KIND", default_value = "shared")]
     #[arg(value_parser = one_of(&[HostMemory::Shared, HostMemory::Private]))]
@@ -175,6 +180,22 @@ impl Workload {
     pub(crate) fn bytes_of(&self, shape: Shape) -> usize {
         let prompt = self.paging.as_ref().zip(shape.prompt);
         prompt.map_or(shape.block.saturating_mul(shape.batch), |(paging, it)| paging.bytes(it))
+    }
+
+    /// How many allocations make up a buffer.
+    pub(crate) fn regions(&self) -> usize {
+        let tensors = self.paging.as_ref().map(|paging| paging.page_bytes.len().min(MAX_REGIONS));
+        self.application.regions.or(tensors).unwrap_or(1)
+    }
+
+    /// The bytes of each tensor that hold one request of any row. Without a model, each region is
+    /// a tensor.
+    pub(crate) fn rooms(&self) -> Vec<usize> {
+        if let Some(paging) = &self.paging {
+            return paging.rooms().collect();
+        }
+        let largest = self.sweep.largest();
+        largest.shares(self.regions()).map(|batch| batch.saturating_mul(largest.block)).collect()
     }
 
     /// The bytes that hold one request of any row.

@@ -1,9 +1,11 @@
 //! What a row measures: a transfer library, behind one interface for the loop and the verifier.
 
+mod cache;
 mod confine;
 mod cuda;
 mod faulty;
 mod installed;
+mod memory;
 mod native;
 mod nixl;
 mod nvshmem;
@@ -14,10 +16,11 @@ pub(crate) use faulty::Fault;
 use lanebench_engine::{Buffer, Descriptor, Location, Op, PlainCopy};
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{RankPlan, Stream};
+use crate::plan::{RankPlan, Slices, Stream};
 use crate::result::{Link, Route};
 use crate::settings::{Settings, WorkerType};
 use crate::storage::{DataFile, ObjectNames};
+use crate::workload::Tensor;
 
 /// Comes before any vendor's library is opened, whose C++ runtime may be too old for the worker's.
 pub(crate) fn prepare(settings: &Settings) {
@@ -62,16 +65,16 @@ pub(crate) trait Worker {
         false
     }
 
-    /// Allocates and registers the rank's next buffer.
-    fn allocate(&mut self, location: Location, size: usize) -> Result<Buffer>;
+    /// Allocates and registers the regions of the rank's next buffer.
+    fn allocate(&mut self, location: Location, sizes: &[usize]) -> Result<Vec<Buffer>>;
 
-    /// Registers a file as the rank's next buffer.
+    /// Registers a file as the rank's next region.
     fn attach(&mut self, _file: &DataFile) -> Result<()> {
         bail!("this worker cannot reach files")
     }
 
     /// Opens store number `index`, which is no file. Returns the host memory that stands for it as
-    /// the rank's next buffer: see [`Lane::exchange_with_mirror`].
+    /// the rank's next region: see [`Lane::exchange_with_mirror`].
     fn mirror(&mut self, _index: usize, _size: usize) -> Result<Buffer> {
         bail!("this worker can reach neither volumes nor objects")
     }
@@ -87,7 +90,7 @@ pub(crate) trait Worker {
     fn connect(&mut self, rank: usize, metadata: &[u8]) -> Result<()>;
 
     /// Opens the lane of a stream that starts here and leads to a connected rank.
-    fn lane(&mut self, stream: &Stream) -> Result<Box<dyn Lane>>;
+    fn lane(&mut self, stream: &Stream, slices: Slices) -> Result<Box<dyn Lane>>;
 
     /// Passes on the notifications that have arrived, without waiting.
     fn receive(&mut self, deliver: &mut dyn FnMut(&[u8])) -> Result<()>;
@@ -100,6 +103,17 @@ pub(crate) trait Worker {
 pub(crate) trait Poster: Send {
     /// Builds the request of a slot, in place of any that was there. Slots are first filled in order.
     fn prepare(&mut self, slot: usize, op: Op, descriptors: &[Descriptor]) -> Result<()>;
+
+    /// The same for whole pages, whose local and remote numbers are at hand too.
+    fn prepare_pages(
+        &mut self,
+        slot: usize,
+        op: Op,
+        descriptors: &[Descriptor],
+        _pages: [&[u32]; 2],
+    ) -> Result<()> {
+        self.prepare(slot, op, descriptors)
+    }
 
     /// Starts a request that is not in flight. Returns true if it is complete already.
     fn post(&mut self, slot: usize, notification: Option<&[u8]>) -> Result<bool>;
@@ -123,6 +137,11 @@ pub(crate) trait Lane: Poster {
     /// Drops the requests of all slots.
     fn clear(&mut self);
 
+    /// Tells, once for a ring, what the numbers of its pages stand for.
+    fn describe_pages(&mut self, _tensors: &[Tensor]) -> Result<()> {
+        Ok(())
+    }
+
     /// What became of the request in a slot.
     fn describe(&self, slot: usize) -> Result<Described>;
 
@@ -137,8 +156,9 @@ pub(crate) trait Lane: Poster {
         Ok(())
     }
 
-    /// A plain copy between the lane's own two buffers, if this process can address both.
-    fn plain_copy(&mut self) -> Result<Option<PlainCopy>>;
+    /// A plain copy between the two regions of a piece, if this process can address both. The
+    /// spare piece has the last number.
+    fn plain_copy(&mut self, piece: usize) -> Result<Option<PlainCopy>>;
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,28 +1,31 @@
 //! Our own engine.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use lanebench_engine::{
-    Agent, AgentOptions, AllocOptions, Buffer, Descriptor, LaneOptions, Location, Op, Peer,
-    PlainCopy, Region, RemoteRegion, Ticket, Traffic, Transfer,
+    Agent, AgentOptions, Buffer, Descriptor, LaneOptions, Location, Op, Peer, PlainCopy, Region,
+    RemoteRegion, Ticket, Traffic, Transfer,
 };
 
-use super::{Described, Lane, Poster, Worker};
-use crate::plan::{End, Stream};
+use super::cache::Cache;
+use super::{Described, Lane, Poster, Worker, memory};
+use crate::plan::{Piece, Slices, Stream};
 use crate::result::{Link, Route};
-use crate::settings::Settings;
+use crate::settings::{Settings, Workload};
 use crate::storage::DataFile;
+use crate::workload::Tensor;
 
 pub(super) struct Native {
-    /// By rank and buffer, so that all threads share one mapping.
+    /// By rank and region, so that all threads share one mapping.
     remotes: HashMap<(usize, usize), RemoteRegion>,
     peers: HashMap<usize, Peer>,
     regions: Vec<Arc<Region>>,
     agent: Arc<Agent>,
-    allocation: AllocOptions,
+    workload: Workload,
     lanes: LaneOptions,
 }
 
@@ -38,6 +41,7 @@ impl Native {
         let mut lanes = LaneOptions::default();
         lanes.backend = workload.transport.native_backend();
         lanes.gpu_copy = workload.gpu_copy;
+        lanes.gpu_units = workload.application.gpu_units();
         lanes.staging = workload.staging;
 
         Ok(Self {
@@ -45,17 +49,19 @@ impl Native {
             peers: HashMap::new(),
             regions: Vec::new(),
             agent: Arc::new(Agent::with_options(name, &options)?),
-            allocation: workload.alloc_options(),
+            workload: workload.clone(),
             lanes,
         })
     }
 }
 
 impl Worker for Native {
-    fn allocate(&mut self, location: Location, size: usize) -> Result<Buffer> {
-        let buffer = Buffer::allocate_with(location, size, &self.allocation)?;
-        self.regions.push(Arc::new(self.agent.register(&buffer)?));
-        Ok(buffer)
+    fn allocate(&mut self, location: Location, sizes: &[usize]) -> Result<Vec<Buffer>> {
+        let buffers = memory::allocate(&self.workload, location, sizes)?;
+        for buffer in &buffers {
+            self.regions.push(Arc::new(self.agent.register(buffer)?));
+        }
+        Ok(buffers)
     }
 
     fn attach(&mut self, file: &DataFile) -> Result<()> {
@@ -72,21 +78,23 @@ impl Worker for Native {
         Ok(())
     }
 
-    fn lane(&mut self, stream: &Stream) -> Result<Box<dyn Lane>> {
-        let End { rank, buffer, .. } = stream.target;
+    fn lane(&mut self, stream: &Stream, slices: Slices) -> Result<Box<dyn Lane>> {
+        let rank = stream.target.rank;
         let peer = self.peers.get(&rank).context("the target is not connected")?;
-        let remote = match self.remotes.get(&(rank, buffer)) {
-            Some(remote) => remote.clone(),
-            None => {
-                peer.region(*peer.region_ids().get(buffer).context("the target lacks a buffer")?)?
+        let ids = peer.region_ids();
+        let borrow = |piece: &Piece| match self.remotes.entry((rank, piece.region)) {
+            Entry::Occupied(known) => anyhow::Ok(known.get().clone()),
+            Entry::Vacant(new) => {
+                let id = ids.get(piece.region).context("the target lacks a region")?;
+                Ok(new.insert(peer.region(*id)?).clone())
             }
         };
-        self.remotes.insert((rank, buffer), remote.clone());
+        let remote = slices.remote.all().map(borrow).collect::<Result<_>>()?;
+        let local = slices.local.all().map(|piece| self.regions[piece.region].clone()).collect();
         Ok(Box::new(NativeLane {
             slots: Vec::new(),
             lane: peer.lane_with(&self.lanes)?,
-            remote,
-            local: self.regions[stream.initiator.buffer].clone(),
+            cache: Cache::new(slices, local, remote),
             agent: self.agent.clone(),
         }))
     }
@@ -105,8 +113,7 @@ impl Worker for Native {
 struct NativeLane {
     slots: Vec<Slot>,
     lane: lanebench_engine::Lane,
-    remote: RemoteRegion,
-    local: Arc<Region>,
+    cache: Cache,
     agent: Arc<Agent>,
 }
 
@@ -115,14 +122,33 @@ struct Slot {
     posted: Option<Ticket>,
 }
 
-impl Poster for NativeLane {
-    fn prepare(&mut self, slot: usize, op: Op, descriptors: &[Descriptor]) -> Result<()> {
-        let transfer = self.lane.prepare(op, &self.local, &self.remote, descriptors)?;
+impl NativeLane {
+    #[inline]
+    fn fill(&mut self, slot: usize, transfer: Transfer) {
         let fresh = Slot { transfer, posted: None };
         match self.slots.get_mut(slot) {
             Some(old) => *old = fresh,
             None => self.slots.push(fresh),
         }
+    }
+}
+
+impl Poster for NativeLane {
+    fn prepare(&mut self, slot: usize, op: Op, descriptors: &[Descriptor]) -> Result<()> {
+        let transfer = self.cache.prepare(&mut self.lane, op, descriptors)?;
+        self.fill(slot, transfer);
+        Ok(())
+    }
+
+    fn prepare_pages(
+        &mut self,
+        slot: usize,
+        op: Op,
+        descriptors: &[Descriptor],
+        pages: [&[u32]; 2],
+    ) -> Result<()> {
+        let transfer = self.cache.prepare_pages(&mut self.lane, op, descriptors, pages)?;
+        self.fill(slot, transfer);
         Ok(())
     }
 
@@ -148,14 +174,17 @@ impl Poster for NativeLane {
     }
 
     fn reregister(&mut self) -> Result<()> {
-        self.local = Arc::new(self.agent.register(self.local.buffer())?);
-        Ok(())
+        self.cache.reregister(&self.agent)
     }
 }
 
 impl Lane for NativeLane {
     fn clear(&mut self) {
         self.slots.clear();
+    }
+
+    fn describe_pages(&mut self, tensors: &[Tensor]) -> Result<()> {
+        self.cache.describe(tensors)
     }
 
     fn describe(&self, slot: usize) -> Result<Described> {
@@ -178,7 +207,7 @@ impl Lane for NativeLane {
         self.lane.traffic().into_iter().map(link).collect()
     }
 
-    fn plain_copy(&mut self) -> Result<Option<PlainCopy>> {
-        Ok(self.lane.plain_copy(&self.local, &self.remote)?)
+    fn plain_copy(&mut self, piece: usize) -> Result<Option<PlainCopy>> {
+        Ok(self.lane.plain_copy(&self.cache.local[piece], &self.cache.remote[piece])?)
     }
 }

@@ -1,10 +1,12 @@
 //! What each request holds, and when it is due. Pure: every rank derives the same.
 
+mod pages;
 mod ring;
 mod schedule;
 mod storage;
 mod walk;
 
+pub(crate) use pages::Tensor;
 pub(crate) use ring::{Requests, Ring};
 pub(crate) use schedule::{Pace, Schedule};
-pub(crate) use walk::{Walk, objects_per_stream};
+pub(crate) use walk::{Walk, Zone, objects_per_stream};

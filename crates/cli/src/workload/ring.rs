@@ -3,7 +3,8 @@
 use lanebench_engine::Descriptor;
 use serde::{Deserialize, Serialize};
 
-use super::Walk;
+use super::pages::Numbered;
+use super::{Tensor, Walk};
 use crate::plan::Stream;
 
 /// Describes a ring, with offsets that count from the start of a stream's slices.
@@ -32,6 +33,7 @@ pub(crate) struct Ring {
     bounds: Vec<usize>,
     /// The bytes of each request.
     sizes: Vec<u64>,
+    pages: Option<Numbered>,
 }
 
 impl Ring {
@@ -49,13 +51,17 @@ impl Ring {
                 (lists.concat(), [0].into_iter().chain(ends).collect())
             }
         };
+        let pages = match requests {
+            Requests::Walk(walk) => walk.tensors().and_then(|it| Numbered::new(it, &descriptors)),
+            _ => None,
+        };
         for descriptor in &mut descriptors {
             descriptor.local += stream.initiator.offset;
             descriptor.remote += stream.target.offset;
         }
         let size =
             |ends: &[usize]| descriptors[ends[0]..ends[1]].iter().map(|it| it.len as u64).sum();
-        Self { sizes: bounds.windows(2).map(size).collect(), descriptors, bounds }
+        Self { sizes: bounds.windows(2).map(size).collect(), descriptors, bounds, pages }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -65,6 +71,18 @@ impl Ring {
     #[inline]
     pub(crate) fn request(&self, slot: usize) -> &[Descriptor] {
         &self.descriptors[self.bounds[slot]..self.bounds[slot + 1]]
+    }
+
+    /// The local and remote numbers of a request's blocks, if all are pages of tensors.
+    #[inline]
+    pub(crate) fn pages(&self, slot: usize) -> Option<[&[u32]; 2]> {
+        let Numbered { local, remote, .. } = self.pages.as_ref()?;
+        Some([local, remote].map(|all| &all[self.bounds[slot]..self.bounds[slot + 1]]))
+    }
+
+    /// What those numbers stand for.
+    pub(crate) fn tensors(&self) -> &[Tensor] {
+        self.pages.as_ref().map_or(&[], |pages| &pages.tensors)
     }
 
     #[inline]
@@ -79,6 +97,7 @@ impl Ring {
 
     /// Derives each block's remote offset from its local one.
     pub(crate) fn redirect(&mut self, remote: impl Fn(usize) -> usize) {
+        self.pages = None;
         for descriptor in &mut self.descriptors {
             descriptor.remote = remote(descriptor.local);
         }

@@ -7,9 +7,9 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use serde::{Deserialize, Serialize};
 
-use super::storage;
-use crate::plan::{MAX_REQUESTS, Stream, mix};
-use crate::settings::{Addresses, Layout, Paging, Randomize, Shape, Workload};
+use super::{Tensor, storage};
+use crate::plan::{MAX_REQUESTS, Stream, mix, tensors};
+use crate::settings::{Addresses, Layout, Randomize, Shape, Workload};
 
 /// Keeps the lists of a ring of tiny blocks to some hundred megabytes.
 const MAX_DESCRIPTORS: usize = 1 << 22;
@@ -18,7 +18,7 @@ const MAX_DESCRIPTORS: usize = 1 << 22;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Walk {
     pub(crate) shape: Shape,
-    /// One for each tensor of a model. Without any, all blocks are alike and lie anywhere.
+    /// One for each tensor of a model, or each region. Without any, all blocks are alike and lie anywhere.
     pub(crate) zones: Vec<Zone>,
     pub(crate) layout: Layout,
     pub(crate) count: usize,
@@ -36,16 +36,19 @@ pub(crate) struct Zone {
 }
 
 impl Zone {
-    /// They lie in the same places for every prompt.
-    fn of_tensors(paging: &Paging, prompt: usize, span: usize) -> Vec<Self> {
-        let (requests, mut end) = (span / paging.rooms().sum::<usize>(), 0);
-        let tensors = paging.page_bytes.iter().zip(&paging.prompts[prompt].pages);
-        let zone = |((&block, &batch), room): (_, usize)| {
-            let start = end;
-            end += room * requests;
-            Self { block, batch, bytes: start..end }
+    /// They lie in the same places for every row.
+    pub(crate) fn of_row(workload: &Workload, shape: Shape, span: usize) -> Vec<Self> {
+        let blocks: Vec<_> = match (workload.paging.as_ref().zip(shape.prompt), workload.regions())
+        {
+            (Some((paging, prompt)), _) => {
+                let pages = paging.prompts[prompt].pages.iter().copied();
+                paging.page_bytes.iter().copied().zip(pages).collect()
+            }
+            (None, 1) => return Vec::new(),
+            (None, regions) => shape.shares(regions).map(|batch| (shape.block, batch)).collect(),
         };
-        tensors.zip(paging.rooms()).map(zone).collect()
+        let zone = |((block, batch), bytes)| Self { block, batch, bytes };
+        blocks.into_iter().zip(tensors(&workload.rooms(), span)).map(zone).collect()
     }
 
     /// How many requests it has room for.
@@ -57,11 +60,10 @@ impl Zone {
 impl Walk {
     /// The ring of one row. `span` holds a request for each place in the pipeline.
     pub(crate) fn of_row(workload: &Workload, shape: Shape, span: usize) -> Self {
-        let prompt = workload.paging.as_ref().zip(shape.prompt);
         let storage = &workload.storage;
         let mut walk = Self {
             shape,
-            zones: prompt.map_or(Vec::new(), |(paging, it)| Zone::of_tensors(paging, it, span)),
+            zones: Zone::of_row(workload, shape, span),
             layout: workload.layout,
             count: workload.pipeline_depth,
             seed: workload.seed,
@@ -75,6 +77,12 @@ impl Walk {
                 walk.count.max(storage::ring_len(workload, fitting, shape.batch).min(most));
         }
         walk
+    }
+
+    /// `None` if its blocks lie anywhere.
+    pub(super) fn tensors(&self) -> Option<Vec<Tensor>> {
+        let tensor = |zone: &Zone| Tensor { page: zone.block, bytes: zone.bytes.clone() };
+        (!self.zones.is_empty()).then(|| self.zones.iter().map(tensor).collect())
     }
 
     fn zones_in(&self, span: usize) -> Vec<Zone> {

@@ -7,6 +7,7 @@ mod devices;
 mod faults;
 mod libfabric;
 mod load;
+mod regions;
 mod run;
 mod tcp;
 

@@ -58,7 +58,7 @@ fn the_real_ucx_plugin_passes_the_conformance_suite() {
     let mut selftest = isolated("selftest --worker_type nixl --timeout 60s");
     selftest.args(["--only", "host to host"]).env("PYTHONPATH", wheel);
     let report = on_loopback(&mut selftest).succeeded().stdout;
-    assert!(report.contains("3 of 3 paths passed") && report.contains("nixl-ucx"), "{report}");
+    assert!(report.contains("4 of 4 paths passed") && report.contains("nixl-ucx"), "{report}");
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn it_passes_the_conformance_suite() {
     let drivers = machine(Faults::default()).nvshmem().install();
     let report = on(&drivers, "selftest --worker_type nvshmem --timeout 60s").succeeded().stdout;
     assert!(
-        report.contains("2 of 2 paths passed") && report.contains("nvshmem-mapped"),
+        report.contains("3 of 3 paths passed") && report.contains("nvshmem-mapped"),
         "{report}"
     );
 }

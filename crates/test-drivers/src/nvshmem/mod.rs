@@ -48,15 +48,14 @@ struct Pe {
     team: u32,
     index: usize,
     count: usize,
-    /// Where each PE's copy of the one allocation is mapped.
-    heaps: Vec<usize>,
-    size: usize,
+    /// For each allocation, where every PE's copy is mapped, and its size.
+    heaps: Vec<(Vec<usize>, usize)>,
     /// Stream, destination, source and length.
     pending: Vec<(usize, usize, usize, usize)>,
 }
 
 static PE: Mutex<Pe> =
-    Mutex::new(Pe { team: 0, index: 0, count: 0, heaps: Vec::new(), size: 0, pending: Vec::new() });
+    Mutex::new(Pe { team: 0, index: 0, count: 0, heaps: Vec::new(), pending: Vec::new() });
 
 fn enter(function: &'static str) -> MutexGuard<'static, Pe> {
     count(function);
@@ -82,11 +81,14 @@ impl Pe {
     }
 
     fn translate(&self, address: usize, len: usize, pe: c_int) -> usize {
-        let offset = address.wrapping_sub(self.heaps[self.index]);
-        if offset.saturating_add(len) > self.size {
+        let within = |(copies, size): &(Vec<usize>, usize)| {
+            let offset = address.wrapping_sub(copies[self.index]);
+            (offset < *size && offset + len <= *size).then(|| copies[pe as usize] + offset)
+        };
+        self.heaps.iter().find_map(within).unwrap_or_else(|| {
             violation(format_args!("{len} bytes at {address:#x} are not symmetric memory"));
-        }
-        self.heaps[pe as usize].wrapping_add(offset)
+            0
+        })
     }
 }
 
@@ -139,10 +141,15 @@ extern "C" fn nvshmem_malloc(size: usize) -> usize {
         return 0;
     }
     check((CUDA.export)(&mut handle, own));
-    if state.gather("size", &size.to_ne_bytes()).iter().any(|other| *other != size.to_ne_bytes()) {
+    let number = state.heaps.len();
+    if state
+        .gather(&format!("size{number}"), &size.to_ne_bytes())
+        .iter()
+        .any(|other| *other != size.to_ne_bytes())
+    {
         violation("the PEs allocate different sizes");
     }
-    let handles = state.gather("heap", &handle.0).into_iter().enumerate();
+    let handles = state.gather(&format!("heap{number}"), &handle.0).into_iter().enumerate();
     let map = |(pe, handle): (usize, Vec<u8>)| {
         let mut address = own;
         if pe != state.index {
@@ -150,16 +157,23 @@ extern "C" fn nvshmem_malloc(size: usize) -> usize {
         }
         address
     };
-    (state.heaps, state.size) = (handles.map(map).collect(), size);
+    let copies = handles.map(map).collect();
+    state.heaps.push((copies, size));
     own
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn nvshmem_free(address: usize) {
     let mut state = enter("nvshmem_free");
-    let peers = state.heaps.drain(..).filter(|&heap| heap != address);
+    let Some(at) = state.heaps.iter().position(|(copies, _)| copies[state.index] == address) else {
+        return violation(format_args!("{address:#x} was not allocated"));
+    };
+    let peers = state.heaps.remove(at).0.into_iter().filter(|&heap| heap != address);
     peers.for_each(|heap| check((CUDA.close)(heap)));
-    state.gather("free", &[]);
+    let (step, which) = (format!("free{}", state.heaps.len()), at.to_ne_bytes());
+    if state.gather(&step, &which).iter().any(|other| *other != which) {
+        violation("the PEs free their memory in different orders");
+    }
     check((CUDA.free)(address));
 }
 

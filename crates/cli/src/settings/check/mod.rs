@@ -1,5 +1,6 @@
 //! The limits of each setting, and the rules between them.
 
+mod application;
 mod gpus;
 mod load;
 mod storage;
@@ -32,6 +33,7 @@ const MAX_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub(super) fn all(workload: &Workload, local: &Local) -> Result<()> {
     ranges(workload)?;
+    application::check(workload)?;
     workload.sides.check(workload.medium().is_some())?;
     counts(workload, local)?;
     storage::check(workload, local)?;

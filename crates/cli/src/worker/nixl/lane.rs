@@ -24,7 +24,8 @@ pub(super) struct NixlLane {
     slots: Vec<Slot>,
     outbox: Outbox,
     ends: Ends,
-    local: Arc<Registration>,
+    /// For each piece.
+    local: Vec<Arc<Registration>>,
     mirror: Option<Arc<Registration>>,
     context: Option<cuda::Context>,
     manner: Manner,
@@ -38,7 +39,7 @@ struct Slot {
     /// own, a new slot's request is made by its first post, which belongs to the warm-up.
     request: Option<Request>,
     prepared: Option<Prepared>,
-    registration: Option<Registration>,
+    registrations: Vec<Registration>,
     op: Op,
     /// None is empty, since NIXL takes no empty request.
     descriptors: Vec<Descriptor>,
@@ -48,14 +49,14 @@ impl NixlLane {
     pub(super) fn new(
         stream: usize,
         ends: Ends,
-        local: Arc<Registration>,
+        local: Vec<Arc<Registration>>,
         mirror: Option<Arc<Registration>>,
         manner: Manner,
     ) -> Result<Self> {
         Ok(Self {
             slots: Vec::new(),
             outbox: Outbox::new(ends.agent.nixl, stream)?,
-            context: cuda::Context::of(local.buffer.location())?,
+            context: cuda::Context::of(local[0].buffer.location())?,
             ends,
             local,
             mirror,
@@ -70,13 +71,16 @@ impl NixlLane {
     }
 
     fn make_request(&mut self, slot: usize) -> Result<()> {
-        let Slot { request, prepared, registration, op, descriptors } = &mut self.slots[slot];
+        let Slot { request, prepared, registrations, op, descriptors } = &mut self.slots[slot];
         if descriptors.is_empty() {
             return Ok(());
         }
         if std::mem::take(&mut self.registers_next) {
-            let ranges = descriptors.iter().map(|block| block.local..block.local + block.len);
-            *registration = Some(self.ends.agent.register(&self.local.buffer, ranges)?);
+            for run in self.ends.slices.runs(descriptors) {
+                let ranges = run.blocks.iter().map(|block| block.local..block.local + block.len);
+                registrations
+                    .push(self.ends.agent.register(&self.local[run.local].buffer, ranges)?);
+            }
         }
         if self.manner.prepares_lists && prepared.is_none() {
             *prepared = Some(self.ends.prepare(slot, descriptors)?);
@@ -95,8 +99,8 @@ impl Poster for NixlLane {
         self.select_gpu()?;
         let Some(old) = self.slots.get_mut(slot) else {
             let descriptors = blocks().copied().collect();
-            let (request, prepared, registration) = (None, None, None);
-            self.slots.push(Slot { request, prepared, registration, op, descriptors });
+            let (request, prepared, registrations) = (None, None, Vec::new());
+            self.slots.push(Slot { request, prepared, registrations, op, descriptors });
             return Ok(());
         };
         (old.request, old.op) = (None, op);
@@ -104,8 +108,8 @@ impl Poster for NixlLane {
         if !old.descriptors.iter().eq(blocks()) {
             (old.prepared, old.descriptors) = (None, blocks().copied().collect());
         }
-        if self.registers_next || old.registration.is_some() {
-            (old.prepared, old.registration) = (None, None);
+        if self.registers_next || !old.registrations.is_empty() {
+            (old.prepared, old.registrations) = (None, Vec::new());
         }
         self.make_request(slot)
     }
@@ -150,7 +154,8 @@ impl Lane for NixlLane {
 
     fn exchange_with_mirror(&mut self, op: Op, progressed: &dyn Fn()) -> Result<()> {
         let Some(mirror) = &self.mirror else { return Ok(()) };
-        let ends = Ends { local: Segment::of(&mirror.buffer), ..self.ends.clone() };
+        let mut ends = Ends { local: vec![Segment::of(&mirror.buffer)], ..self.ends.clone() };
+        ends.slices.local = ends.slices.remote.clone();
         let mut exchange = |(slot, Slot { descriptors, .. }): (usize, &Slot)| {
             let in_place = descriptors.iter().map(|&it| Descriptor { local: it.remote, ..it });
             let request = ends.request(slot, op, &Vec::from_iter(in_place))?;
@@ -166,7 +171,7 @@ impl Lane for NixlLane {
         exchanged.with_context(|| advice::storage_refused(&self.manner.plugin))
     }
 
-    fn plain_copy(&mut self) -> Result<Option<PlainCopy>> {
+    fn plain_copy(&mut self, _piece: usize) -> Result<Option<PlainCopy>> {
         Ok(None)
     }
 }

@@ -25,8 +25,8 @@ use self::library::Nixl;
 use self::notifications::Inbox;
 use self::request::Ends;
 use self::storage::Store;
-use super::{Lane, Worker, confine, cuda};
-use crate::plan::{End, Plan, RankPlan, Stream};
+use super::{Lane, Worker, confine, cuda, memory};
+use crate::plan::{Piece, Plan, RankPlan, Slices, Stream};
 use crate::result::Route;
 use crate::settings::{Settings, Workload};
 use crate::storage::{DataFile, ObjectNames};
@@ -35,7 +35,7 @@ pub(super) struct NixlWorker {
     /// Each agent's name and segments, by rank.
     peers: HashMap<usize, (CString, Vec<Segment>)>,
     inbox: Inbox,
-    /// By buffer.
+    /// By region.
     registrations: Vec<Arc<Registration>>,
     stores: Vec<Store>,
     agent: Arc<Agent>,
@@ -110,14 +110,15 @@ impl Worker for NixlWorker {
         !self.settings.workload().transport.enable_pt
     }
 
-    fn allocate(&mut self, location: Location, size: usize) -> Result<Buffer> {
-        let buffer =
-            Buffer::allocate_with(location, size, &self.settings.workload().alloc_options())?;
-        let registration = (self.agent.register(&buffer, Some(0..size))).with_context(|| {
-            advice::memory_refused(&self.manner.plugin, location, self.settings.workload())
-        })?;
-        self.registrations.push(Arc::new(registration));
-        Ok(buffer)
+    fn allocate(&mut self, location: Location, sizes: &[usize]) -> Result<Vec<Buffer>> {
+        let workload = self.settings.workload();
+        let buffers = memory::allocate(workload, location, sizes)?;
+        for buffer in &buffers {
+            let registration = (self.agent.register(buffer, Some(0..buffer.size())))
+                .with_context(|| advice::memory_refused(&self.manner.plugin, location, workload))?;
+            self.registrations.push(Arc::new(registration));
+        }
+        Ok(buffers)
     }
 
     fn attach(&mut self, file: &DataFile) -> Result<()> {
@@ -156,20 +157,24 @@ impl Worker for NixlWorker {
         Ok(())
     }
 
-    fn lane(&mut self, stream: &Stream) -> Result<Box<dyn Lane>> {
-        let End { rank, buffer, in_storage, .. } = stream.target;
-        let (peer, remote, mirror) = if in_storage {
-            let store = &self.stores[buffer - self.registrations.len()];
-            (&self.name, store.segment_for(stream), store.mirror.clone())
+    fn lane(&mut self, stream: &Stream, slices: Slices) -> Result<Box<dyn Lane>> {
+        let (peer, remote, mirror) = if stream.target.in_storage {
+            let store = &self.stores[slices.remote.pieces[0].region - self.registrations.len()];
+            (&self.name, vec![store.segment_for(stream)], store.mirror.clone())
         } else {
-            let (peer, segments) = self.peers.get(&rank).context("the target is not connected")?;
-            (peer, *segments.get(buffer).context("the target lacks a buffer")?, None)
+            let (peer, segments) =
+                self.peers.get(&stream.target.rank).context("the target is not connected")?;
+            let segment = |piece: &Piece| segments.get(piece.region).copied();
+            let remote = slices.remote.all().map(segment).collect::<Option<_>>();
+            (peer, remote.context("the target lacks a region")?, None)
         };
-        let local = self.registrations[stream.initiator.buffer].clone();
+        let local =
+            Vec::from_iter(slices.local.all().map(|it| self.registrations[it.region].clone()));
         let ends = Ends {
             agent: self.agent.clone(),
-            local: Segment::of(&local.buffer),
+            local: local.iter().map(|each| Segment::of(&each.buffer)).collect(),
             remote,
+            slices,
             peer: peer.clone(),
         };
         Ok(Box::new(NixlLane::new(stream.id, ends, local, mirror, self.manner.clone())?))

@@ -10,34 +10,41 @@ use lanebench_loader::call;
 use super::agent::{Agent, Segment};
 use super::library::Owned;
 use super::sys::{self, NULL, Raw};
+use crate::plan::Slices;
 
 /// The two ends of a lane's requests.
 #[derive(Clone)]
 pub(super) struct Ends {
     pub(super) agent: Arc<Agent>,
-    pub(super) local: Segment,
-    pub(super) remote: Segment,
+    pub(super) slices: Slices,
+    /// For each piece.
+    pub(super) local: Vec<Segment>,
+    pub(super) remote: Vec<Segment>,
     /// The agent that registered `remote`.
     pub(super) peer: CString,
 }
 
 impl Ends {
-    /// The local list and the remote one, for the request in a slot.
-    fn lists(&self, slot: usize, descriptors: &[Descriptor]) -> Result<[Owned; 2]> {
+    /// The local list and the remote one, for the request in a slot, and the length of each.
+    fn lists(&self, slot: usize, descriptors: &[Descriptor]) -> Result<([Owned; 2], usize)> {
         let nixl = self.agent.nixl;
-        let list = |segment: Segment, offset: fn(&Descriptor) -> usize| {
-            // SAFETY: the list is of the type expected. NIXL checks its ranges when it is used.
-            unsafe {
-                let mut list = Owned::empty(nixl.api.nixl_capi_destroy_xfer_dlist);
-                call!(nixl, nixl_capi_create_xfer_dlist(segment.kind, &mut list.raw))?;
-                for (index, block) in (slot * descriptors.len()..).zip(descriptors) {
-                    let ((address, device), len) = (segment.place(offset(block), index), block.len);
-                    call!(nixl, nixl_capi_xfer_dlist_add_desc(list.raw, address, len, device))?;
-                }
-                anyhow::Ok(list)
-            }
+        // SAFETY: the call stores a list of the type expected.
+        let list = |segment: Segment| unsafe {
+            let mut list = Owned::empty(nixl.api.nixl_capi_destroy_xfer_dlist);
+            call!(nixl, nixl_capi_create_xfer_dlist(segment.kind, &mut list.raw)).map(|()| list)
         };
-        Ok([list(self.local, |block| block.local)?, list(self.remote, |block| block.remote)?])
+        let (local, remote) = (list(self.local[0])?, list(self.remote[0])?);
+        let add = |list: &Owned, (address, device), len| {
+            // SAFETY: the list is alive. NIXL checks its ranges when it is used.
+            unsafe { call!(nixl, nixl_capi_xfer_dlist_add_desc(list.raw, address, len, device)) }
+        };
+        let (first, mut count) = (slot * descriptors.len(), 0);
+        for (near, far, block) in self.slices.placed(descriptors) {
+            add(&local, self.local[near].place(block.local, first + count), block.len)?;
+            add(&remote, self.remote[far].place(block.remote, first + count), block.len)?;
+            count += 1;
+        }
+        Ok(([local, remote], count))
     }
 
     pub(super) fn request(
@@ -46,7 +53,7 @@ impl Ends {
         op: Op,
         descriptors: &[Descriptor],
     ) -> Result<Request> {
-        let (agent, [local, remote]) = (&self.agent, self.lists(slot, descriptors)?);
+        let (agent, ([local, remote], _)) = (&self.agent, self.lists(slot, descriptors)?);
         let (op, peer, mut raw) = (code_of(op), self.peer.as_ptr(), NULL);
         // SAFETY: the call copies the lists and the name, and stores a request.
         unsafe {
@@ -68,7 +75,7 @@ impl Ends {
 
     /// Has NIXL look up the descriptors once, for any number of requests.
     pub(super) fn prepare(&self, slot: usize, descriptors: &[Descriptor]) -> Result<Prepared> {
-        let (agent, [local, remote]) = (&self.agent, self.lists(slot, descriptors)?);
+        let (agent, ([local, remote], count)) = (&self.agent, self.lists(slot, descriptors)?);
         let prepare = |owner: &CStr, list: Owned| {
             let mut raw = NULL;
             // SAFETY: the call copies the list and the name, and stores a prepared list.
@@ -89,7 +96,7 @@ impl Ends {
         Ok(Prepared {
             local: prepare(c"", local)?,
             remote: prepare(&self.peer, remote)?,
-            indices: (0..descriptors.len().try_into()?).collect(),
+            indices: (0..count.try_into()?).collect(),
         })
     }
 }

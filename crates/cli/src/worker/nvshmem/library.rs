@@ -93,7 +93,8 @@ impl Symmetric {
     /// Queues the blocks, and then a wait until they are at their destination.
     ///
     /// # Safety
-    /// The blocks lie within this memory, and `stream` is alive and in the thread's context.
+    /// The blocks' offsets are addresses within memory of this team, and `stream` is alive and in
+    /// the thread's context.
     pub(super) unsafe fn queue(
         &self,
         op: Op,
@@ -109,7 +110,7 @@ impl Symmetric {
         for block in blocks {
             let (from, to) = op.source_and_destination(block.local, block.remote);
             // SAFETY: the caller vouches for the block and the stream.
-            unsafe { transfer(self.address + to, self.address + from, block.len, pe, stream) };
+            unsafe { transfer(to, from, block.len, pe, stream) };
         }
         // SAFETY: the caller vouches for the stream.
         unsafe { (api.nvshmemx_quiet_on_stream)(stream) };

@@ -12,7 +12,7 @@ use lanebench_engine::{Buffer, Location};
 use self::lane::NvshmemLane;
 use self::library::{Nvshmem, Symmetric, Team};
 use super::{Lane, Worker, cuda};
-use crate::plan::{Plan, RankPlan, Stream};
+use crate::plan::{Plan, RankPlan, Slices, Stream};
 use crate::settings::Settings;
 
 pub(super) struct NvshmemWorker {
@@ -20,7 +20,8 @@ pub(super) struct NvshmemWorker {
     context: cuda::Context,
     pe: usize,
     team: Option<Arc<Team>>,
-    memory: Option<(Buffer, Arc<Symmetric>)>,
+    /// By region.
+    memory: Vec<(Buffer, Arc<Symmetric>)>,
 }
 
 impl NvshmemWorker {
@@ -33,7 +34,13 @@ impl NvshmemWorker {
         );
         let context = cuda::Context::of(location)?.context("NVSHMEM needs CUDA memory")?;
         context.select()?;
-        Ok(Self { nvshmem: Nvshmem::open()?, context, pe: rank.index, team: None, memory: None })
+        Ok(Self {
+            nvshmem: Nvshmem::open()?,
+            context,
+            pe: rank.index,
+            team: None,
+            memory: Vec::new(),
+        })
     }
 }
 
@@ -47,14 +54,17 @@ impl Worker for NvshmemWorker {
         Ok(())
     }
 
-    fn allocate(&mut self, location: Location, size: usize) -> Result<Buffer> {
+    fn allocate(&mut self, location: Location, sizes: &[usize]) -> Result<Vec<Buffer>> {
         let team = self.team.as_ref().context("NVSHMEM has not started")?;
-        let memory = Arc::new(team.allocate(size)?);
-        // SAFETY: the memory is on that GPU, and is freed only once the buffer has dropped it.
-        let buffer =
-            unsafe { Buffer::from_raw(location, memory.address, size, false, memory.clone())? };
-        self.memory = Some((buffer.clone(), memory));
-        Ok(buffer)
+        let allocate = |&size: &usize| {
+            let memory = Arc::new(team.allocate(size)?);
+            // SAFETY: the memory is on that GPU, and is freed only once the buffer has dropped it.
+            let buffer =
+                unsafe { Buffer::from_raw(location, memory.address, size, false, memory.clone())? };
+            self.memory.push((buffer.clone(), memory));
+            Ok(buffer)
+        };
+        sizes.iter().map(allocate).collect()
     }
 
     fn metadata(&mut self) -> Result<Vec<u8>> {
@@ -65,10 +75,10 @@ impl Worker for NvshmemWorker {
         Ok(())
     }
 
-    fn lane(&mut self, stream: &Stream) -> Result<Box<dyn Lane>> {
-        let (local, memory) = self.memory.clone().context("nothing was allocated")?;
+    fn lane(&mut self, stream: &Stream, slices: Slices) -> Result<Box<dyn Lane>> {
+        let regions = self.memory.clone();
         let (pe, stream) = (stream.target.rank.try_into()?, cuda::Stream::new(self.context)?);
-        Ok(Box::new(NvshmemLane { stream, slots: Vec::new(), memory, local, pe }))
+        Ok(Box::new(NvshmemLane { stream, slots: Vec::new(), regions, slices, pe }))
     }
 
     fn receive(&mut self, _deliver: &mut dyn FnMut(&[u8])) -> Result<()> {

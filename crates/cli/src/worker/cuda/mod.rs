@@ -1,41 +1,24 @@
 //! The part of CUDA that libraries expect of the application that calls them.
 
+mod sys;
+mod tensors;
+
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::ffi::{CStr, c_int};
 
 use anyhow::{Result, bail};
 use lanebench_engine::{DeviceId, Location, Vendor};
-use lanebench_loader::{Library, c_table, call};
+use lanebench_loader::{Library, call};
 
-type Status = c_uint;
-/// A context, a stream or an event.
-pub(super) type Handle = usize;
-
-const ERROR_NOT_READY: Status = 600;
-const STREAM_NON_BLOCKING: c_uint = 1;
-const EVENT_DISABLE_TIMING: c_uint = 2;
-
-c_table! {
-    struct Api {
-        required {
-            fn cuGetErrorName(status: Status, name: *mut *const c_char) -> Status;
-            fn cuDeviceGet(device: *mut c_int, ordinal: c_int) -> Status;
-            fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: c_int) -> Status;
-            fn cuCtxSetCurrent(context: Handle) -> Status;
-            fn cuStreamCreate(stream: *mut Handle, flags: c_uint) -> Status;
-            fn cuStreamDestroy_v2(stream: Handle) -> Status;
-            fn cuEventCreate(event: *mut Handle, flags: c_uint) -> Status;
-            fn cuEventDestroy_v2(event: Handle) -> Status;
-            fn cuEventRecord(event: Handle, stream: Handle) -> Status;
-            fn cuEventQuery(event: Handle) -> Status;
-        }
-    }
-}
+pub(super) use self::sys::Handle;
+use self::sys::{Api, ERROR_NOT_READY, EVENT_DISABLE_TIMING, STREAM_NON_BLOCKING, Status};
+pub(super) use self::tensors::tensors;
 
 /// A GPU's primary context, which the engine allocates in too. It lasts as long as the process.
 #[derive(Clone, Copy)]
 pub(super) struct Context {
     api: &'static Api,
+    device: c_int,
     handle: Handle,
 }
 
@@ -46,13 +29,13 @@ impl Context {
             return Ok(None);
         };
         let api = Box::leak(Box::new(Api::load(&Library::open(&["libcuda.so.1"])?)?));
-        let (driver, mut device, mut handle) = (Self { api, handle: 0 }, 0, 0);
+        let (driver, mut device, mut handle) = (Self { api, device: 0, handle: 0 }, 0, 0);
         // SAFETY: each call stores one value.
         unsafe {
             call!(driver, cuDeviceGet(&mut device, index.try_into()?))?;
             call!(driver, cuDevicePrimaryCtxRetain(&mut handle, device))?;
         }
-        Ok(Some(Self { handle, ..driver }))
+        Ok(Some(Self { api, device, handle }))
     }
 
     /// Makes this the calling thread's context, as `cudaSetDevice` would.
@@ -65,6 +48,13 @@ impl Context {
             SELECTED.set(self.handle);
         }
         Ok(())
+    }
+
+    fn attribute(&self, which: c_int) -> Result<c_int> {
+        let mut value = 0;
+        // SAFETY: the call stores one integer.
+        unsafe { call!(self, cuDeviceGetAttribute(&mut value, which, self.device))? };
+        Ok(value)
     }
 
     fn check(&self, function: &str, status: Status) -> Result<()> {
