@@ -11,7 +11,7 @@ use crate::settings::OutputOptions;
 
 #[derive(Args)]
 pub(super) struct Compare {
-    /// The baseline, as `run` or `survey` saved it with --json
+    /// The baseline, as `run`, `survey` or `p2p` saved it with --json
     old: PathBuf,
 
     /// The result to judge
@@ -20,6 +20,10 @@ pub(super) struct Compare {
     /// The bandwidth that a row may lose, beyond the noise of the two runs
     #[arg(long, value_name = "PERCENT", default_value = "10%", value_parser = parse_percent)]
     max_regression: f64,
+
+    /// Also fail on missing rows, a pair that fell, latency that rose, and a loss that only noise excuses
+    #[arg(long)]
+    strict: bool,
 
     #[command(flatten)]
     output: OutputOptions,
@@ -36,7 +40,7 @@ impl Compare {
     fn check(&self) -> Result<(Comparison, Output)> {
         let (old, new) = (Saved::read(&self.old)?, Saved::read(&self.new)?);
         let output = Output::open(&self.output)?.sparing([&self.old, &self.new])?;
-        Ok((Comparison::new(&old, &new, self.max_regression)?, output))
+        Ok((Comparison::new(&old, &new, self.max_regression, self.strict)?, output))
     }
 }
 

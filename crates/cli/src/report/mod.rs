@@ -29,6 +29,7 @@ pub(crate) use diagnostic::{complain, warn};
 pub(crate) use grid::grid;
 pub(crate) use inventory::Inventory;
 pub(crate) use live::LiveReport;
+use number::p99_or_count;
 pub(crate) use number::{figure, share_of_limit, time_of};
 pub(crate) use output::Output;
 pub(crate) use progress::Progress;

@@ -1,5 +1,7 @@
 //! Writes figures for people.
 
+use crate::result::Row;
+
 /// At least three significant digits, down to a millionth.
 pub(crate) fn figure(value: impl Into<Option<f64>>) -> String {
     match value.into() {
@@ -26,4 +28,9 @@ pub(crate) fn time_of(us: f64) -> String {
         1e3.. => format!("{} ms", figure(us / 1e3)),
         _ => format!("{} us", figure(us)),
     }
+}
+
+/// With too few requests for a p99, their count stands in its place.
+pub(super) fn p99_or_count(row: &Row) -> String {
+    if row.has_few_samples() { format!("n={}", row.requests) } else { figure(row.latency_us.p99) }
 }

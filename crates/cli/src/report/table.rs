@@ -1,7 +1,7 @@
 //! The table that people read, rendered a row at a time.
 
 use super::text::{paragraph, printable};
-use super::{figure, service, share_of_limit};
+use super::{figure, p99_or_count, service, share_of_limit};
 use crate::result::{Environment, FileIo, Link, Pair, Route, Row};
 use crate::settings::{Addresses, Sides, Workload, format_size, format_size_roughly, name_of};
 
@@ -53,7 +53,7 @@ const COLUMNS: [Column; 8] = [
         cell: |row| share_of_limit(row.bandwidth_gb_s, row.limit_gb_s),
     },
     Column { heading: "p50 us", width: 8, cell: |row| figure(row.latency_us.p50) },
-    Column { heading: "p99 us", width: 8, cell: p99 },
+    Column { heading: "p99 us", width: 8, cell: p99_or_count },
     Column {
         heading: "Working set ",
         width: 12,
@@ -189,14 +189,6 @@ fn pair_line(row: &Row, pair: &Pair) -> String {
 fn link(Link { initiator, target, bytes, .. }: &Link) -> String {
     let share = format!("{} between {initiator} and {target}", format_size_roughly(*bytes));
     format!("{:10}{}", "", paragraph(&share))
-}
-
-fn p99(row: &Row) -> String {
-    if (FEW.applies)(row) {
-        format!("{}{}", FEW.symbol, row.requests)
-    } else {
-        figure(row.latency_us.p99)
-    }
 }
 
 fn merging(row: &Row) -> String {

@@ -236,7 +236,7 @@ fn bad_usage_is_refused() {
     for (words, expected) in [
         ("compare run.json run.json --max_regression 0.1", "with its sign"),
         ("compare run.json run.json --max_regression nan%", "from 0% to 100%"),
-        ("compare p2p.json p2p.json", "result of p2p"),
+        ("compare p2p.json run.json", "result of p2p"),
         ("compare survey.json run.json --json ./run.json", "is an input"),
         ("report run.json --html run.json", "is an input"),
         ("report run.json", "--html"),

@@ -82,7 +82,39 @@ fn a_kv_cache_keeps_its_own_figures() {
     results.derive("run.json", |new| {
         new["rows"][0]["kv_cache"] = json!({"ms_per_request": 12.5, "tokens_per_s": 8000.0});
     });
-    assert_has(&page(&results, "new.json"), &["12.5 ms per request, 8000 tokens/s"]);
+    let page = page(&results, "new.json");
+    assert_has(&page, &["12.5 ms per request, 8000 tokens/s"]);
+    let first_tile = page.split(r#"<p class="value">"#).nth(1).unwrap();
+    assert!(first_tile.starts_with("12.5 <small>ms<"), "{page}");
+}
+
+#[test]
+fn several_results_open_with_the_winner_and_a_slow_one_does_not_lie_flat() {
+    let results = Results::new();
+    results.derive("run.json", |new| {
+        for row in new["rows"].as_array_mut().unwrap() {
+            row["bandwidth_gb_s"] = json!(row["bandwidth_gb_s"].as_f64().unwrap() / 100.0);
+        }
+    });
+    let page = page(&results, "new.json run.json");
+    let answer = page.split("</section>").next().unwrap();
+    assert_has(
+        answer,
+        &["run wins everywhere, by 100x.", r#"<td>0.500</td><td class="winner">50.0<"#],
+    );
+    assert_has(answer, &["Bandwidth, GB/s", ">0.1</text>", ">10</text>"]);
+    assert_eq!(answer.matches("<svg").count(), 1);
+}
+
+#[test]
+fn rates_are_drawn_against_the_budget_and_intervals_over_time() {
+    let flags = "--rate 500,1000 --max_latency 1min --duration 20ms --interval 10ms --html -";
+    let page = Results::new().run(&format!("run {SMALL} {flags}")).succeeded().stdout;
+    assert_has(
+        &page,
+        &["p99 latency against load", r#"class="budget""#, "Rows within budget", "Started at 2"],
+    );
+    assert_eq!(page.matches(">Bandwidth over time").count(), 2);
 }
 
 #[test]

@@ -22,6 +22,7 @@ mod p2p;
 mod compare;
 mod html;
 mod model;
+mod strict;
 mod survey;
 
 mod storage;

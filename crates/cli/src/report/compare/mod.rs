@@ -2,16 +2,17 @@
 
 mod change;
 mod render;
+mod sample;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::Serialize;
 
 use self::change::{Change, Verdict};
 use super::Saved;
-use super::saved::{Distinctions, Facts, SavedRun};
-use crate::result::{Column, Document, Row, SCHEMA, Status};
+use super::saved::{Content, Facts};
+use crate::result::{Column, Document, SCHEMA, Status};
 use crate::settings::name_of;
 
 #[derive(Serialize)]
@@ -21,6 +22,7 @@ pub(crate) struct Comparison {
     new: Side,
     /// As a fraction of the old bandwidth.
     max_regression: f64,
+    strict: bool,
     differences: Vec<Difference>,
     changes: Vec<Change>,
 }
@@ -42,40 +44,53 @@ struct Difference {
 }
 
 impl Comparison {
-    pub(crate) fn new(old_file: &Saved, new_file: &Saved, max_regression: f64) -> Result<Self> {
-        let (old, new) = (rows_of(old_file)?, rows_of(new_file)?);
-        // What is the same throughout each file, such as the backend, may be the very thing that
-        // the user is comparing.
-        let distinctions = Distinctions::within(&[old, new].map(|run| run.rows.iter().collect()));
-        let label = |row: &Row| distinctions.label(row);
-        let key = |row: &Row| (name_of(row.op), label(row));
+    pub(crate) fn new(
+        old_file: &Saved,
+        new_file: &Saved,
+        max_regression: f64,
+        strict: bool,
+    ) -> Result<Self> {
+        let ([old, new], statuses, differences) = match (&old_file.content, &new_file.content) {
+            (Content::Run(old), Content::Run(new)) => {
+                let mut differences = differences_of(old.setting_facts(), new.setting_facts());
+                differences
+                    .extend(differences_of(old.environment_facts(), new.environment_facts()));
+                (sample::of_runs(old, new), [old.status, new.status], differences)
+            }
+            (Content::Reach(old), Content::Reach(new)) => {
+                let differences = differences_of(sample::facts_of(old), sample::facts_of(new));
+                (sample::of_reaches(old, new), [old.status, new.status], differences)
+            }
+            _ => bail!(
+                "only one of {:?} and {:?} is a result of p2p; compare two of a kind",
+                old_file.name,
+                new_file.name
+            ),
+        };
 
         let mut waiting: HashMap<_, VecDeque<usize>> = HashMap::new();
-        for (index, row) in old.rows.iter().enumerate() {
-            waiting.entry(key(row)).or_default().push_back(index);
+        for (index, sample) in old.iter().enumerate() {
+            waiting.entry((&sample.kind, &sample.label)).or_default().push_back(index);
         }
         let (mut changes, mut only_new) = (Vec::new(), Vec::new());
-        for row in &new.rows {
-            match waiting.get_mut(&key(row)).and_then(VecDeque::pop_front) {
-                Some(index) => {
-                    changes.push(Change::new(label(row), &old.rows[index], row, max_regression))
-                }
-                None => only_new.push(label(row)),
+        for sample in &new {
+            match waiting.get_mut(&(&sample.kind, &sample.label)).and_then(VecDeque::pop_front) {
+                Some(index) => changes.push(Change::new(&old[index], sample, max_regression)),
+                None => only_new.push(sample.label.clone()),
             }
         }
         let left: BTreeSet<_> = waiting.into_values().flatten().collect();
-        let (lost, only_old): (Vec<_>, Vec<_>) = (left.into_iter().map(|index| &old.rows[index]))
-            .partition(|row| new.failures.iter().any(|failure| failure.concerns(row)));
-        changes.extend(lost.into_iter().map(|row| Change::lost(label(row), row)));
-        let only_old = only_old.into_iter().map(label).collect();
+        let (lost, only_old): (Vec<_>, Vec<_>) =
+            left.into_iter().map(|index| &old[index]).partition(|sample| sample.is_lost_if_missing);
+        changes.extend(lost.into_iter().map(Change::lost));
+        let only_old = only_old.into_iter().map(|sample| sample.label.clone()).collect();
 
-        let mut differences = differences_of(old.setting_facts(), new.setting_facts());
-        differences.extend(differences_of(old.environment_facts(), new.environment_facts()));
         Ok(Self {
             schema: SCHEMA,
-            old: Side { file: old_file.name.clone(), status: old.status, unmatched: only_old },
-            new: Side { file: new_file.name.clone(), status: new.status, unmatched: only_new },
+            old: Side { file: old_file.name.clone(), status: statuses[0], unmatched: only_old },
+            new: Side { file: new_file.name.clone(), status: statuses[1], unmatched: only_new },
             max_regression,
+            strict,
             differences,
             changes,
         })
@@ -96,7 +111,27 @@ impl Comparison {
         ensure!(*status == Status::Complete, "{file:?} is not complete: {}", name_of(status));
         let has_baseline = self.count(Verdict::NoBaseline) < all;
         ensure!(has_baseline, "no matching row of {:?} has a bandwidth", self.old.file);
-        Ok(())
+        match self.strict_objection().filter(|_| self.strict) {
+            Some(objection) => bail!(objection),
+            None => Ok(()),
+        }
+    }
+
+    /// Why `--strict` fails, if it does.
+    fn strict_objection(&self) -> Option<String> {
+        let (all, missing) = (self.changes.len(), self.old.unmatched.len());
+        let warned = self.changes.iter().filter(|change| !change.warnings.is_empty()).count();
+        let objections = [
+            (missing > 0).then(|| {
+                format!("{missing} of {} rows are missing from {:?}", all + missing, self.new.file)
+            }),
+            (warned > 0).then(|| {
+                format!(
+                    "{warned} of {all} rows got worse in a pair, in latency or within their noise"
+                )
+            }),
+        ];
+        objections.into_iter().flatten().reduce(|one, other| format!("{one}, and {other}"))
     }
 
     fn count(&self, verdict: Verdict) -> usize {
@@ -106,12 +141,6 @@ impl Comparison {
     fn threshold(&self) -> String {
         format!("{}%", (self.max_regression * 1e6).round() / 1e4)
     }
-}
-
-fn rows_of(file: &Saved) -> Result<&SavedRun> {
-    file.run().with_context(|| {
-        format!("{:?} is a result of p2p; compare takes those of run or survey", file.name)
-    })
 }
 
 fn differences_of(old: Facts, new: Facts) -> Vec<Difference> {
@@ -136,6 +165,7 @@ impl Document for Comparison {
         ("verdict", |change| name_of(change.verdict).into()),
         ("old_route", |change| change.old_route.as_str().into()),
         ("new_route", |change| change.new_route.as_str().into()),
+        ("warnings", |change| change.warnings.join("; ").into()),
     ];
 
     fn records(&self) -> &[Change] {

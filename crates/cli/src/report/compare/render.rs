@@ -15,8 +15,14 @@ impl Comparison {
     pub(crate) fn render(&self) -> String {
         let files = self.old.heading("Old") + &self.new.heading("New");
         let unmatched = self.old.only("old") + &self.new.only("new");
-        let mut sections =
-            vec![files, self.what_differs(), self.table(), unmatched, self.summary()];
+        let mut sections = vec![
+            files,
+            self.what_differs(),
+            self.table(),
+            self.warnings(),
+            unmatched,
+            self.summary(),
+        ];
         sections.retain(|section| !section.is_empty());
         sections.join("\n")
     }
@@ -45,11 +51,26 @@ impl Comparison {
         grid(&lines.chain(self.changes.iter().map(cells)).collect::<Vec<_>>(), 1, 2)
     }
 
+    fn warnings(&self) -> String {
+        let warned = self.changes.iter().filter(|change| !change.warnings.is_empty());
+        let line = |change: &Change| {
+            indented("  ", &format!("{}: {}", change.row, change.warnings.join("; ")))
+        };
+        match warned.map(line).collect::<String>() {
+            lines if lines.is_empty() => lines,
+            lines => format!("Also worse\n{lines}"),
+        }
+    }
+
     fn summary(&self) -> String {
         let (all, threshold) = (self.changes.len(), self.threshold());
         let mut text = String::new();
         if self.verdict().is_ok() {
             text += &format!("No row regressed by more than {threshold} and its noise.\n");
+            let objection = self.strict_objection();
+            text.extend(
+                objection.map(|it| paragraph(&format!("But {it}, on which --strict fails."))),
+            );
         }
         if let noisy @ 1.. = self.count(Verdict::TooNoisy) {
             text += &paragraph(&format!(
@@ -57,7 +78,7 @@ impl Comparison {
                  Measure again with a longer --duration, or on a quieter machine."
             ));
         }
-        if let unknown @ 1.. = self.changes.iter().filter(|change| change.lacks_noise()).count() {
+        if let unknown @ 1.. = self.changes.iter().filter(|change| change.lacks_noise).count() {
             text += &paragraph(&format!(
                 "The noise of {unknown} of {all} rows is unknown, as a run had too few requests to \
                  show it, so their verdicts may be chance. Raise --duration or --num_iter."
@@ -90,7 +111,7 @@ fn cells(change: &Change) -> Vec<String> {
         Verdict::Regressed | Verdict::Failed => name_of(change.verdict).to_uppercase(),
         other => name_of(other).replace('_', " "),
     };
-    let no_noise = if change.lacks_noise() { "unknown" } else { "-" };
+    let no_noise = if change.lacks_noise { "unknown" } else { "-" };
     vec![
         change.row.clone(),
         figure(change.old_gb_s),

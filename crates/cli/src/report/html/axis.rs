@@ -31,6 +31,13 @@ impl Axis {
         Self { scale: f64::log10, low, high, ticks: thinned(ticks) }
     }
 
+    /// Linear, unless the smaller values would then crowd at zero.
+    pub(super) fn fitting(values: impl Iterator<Item = f64>) -> Self {
+        let (least, most) = bounds(values);
+        let ends = [least, most].into_iter();
+        if most > 30.0 * least { Self::decades(ends) } else { Self::linear(ends) }
+    }
+
     /// Logarithmic, with a tick at each doubling of the smallest value.
     pub(super) fn doublings(values: impl Iterator<Item = f64>) -> Self {
         let (least, most) = bounds(values);
@@ -83,7 +90,7 @@ mod tests {
     #[test]
     fn absurd_values_stay_on_the_chart() {
         for values in [&[][..], &[0.0], &[-1.0, f64::MAX], &[1e-9, 1e19], &[f64::MIN_POSITIVE]] {
-            for make in [Axis::linear, Axis::decades, Axis::doublings] {
+            for make in [Axis::linear, Axis::decades, Axis::fitting, Axis::doublings] {
                 let axis = make(values.iter().copied());
                 assert!((1..=MAX_TICKS).contains(&axis.ticks.len()), "{values:?}");
                 assert!(values.iter().all(|&it| (0.0..=1.0).contains(&axis.position(it))));

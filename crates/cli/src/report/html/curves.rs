@@ -1,31 +1,38 @@
-//! Bandwidth and latency against size.
+//! Bandwidth and latency against size, or against load.
 
 use maud::{Markup, html};
 
 use super::Text;
 use super::axis::{Axis, round_number};
-use super::canvas::{Chart, MARGIN, MARKERS, TOP, WIDTH, at};
+use super::canvas::{Chart, MARKERS};
+use super::plot::{BOTTOM, Plot};
 use crate::report::figure;
 use crate::result::Row;
 use crate::settings::format_size_roughly;
 
-const LEFT: f64 = 68.0;
-const RIGHT: f64 = WIDTH - MARGIN - 8.0;
-const CEILING: f64 = TOP + 4.0;
-const FLOOR: f64 = 330.0;
+/// Each colour serves twice, with another marker and another stroke.
+pub(super) const MAX_SERIES: usize = 2 * MARKERS.len();
+/// With more series than this, their dashed companions would be a thicket.
+const MAX_DASHED: usize = 2;
+/// A line whose peak is this many times below another's would lie flat on a linear axis.
+const DWARFED: f64 = 6.0;
 
-/// The size along the horizontal axis.
-#[derive(Clone, Copy)]
+/// What goes along the horizontal axis.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Swept {
     Block,
     Batch,
+    Tokens,
+    Rate,
 }
 
 impl Swept {
-    fn of(self, row: &Row) -> usize {
+    pub(super) fn of(self, row: &Row) -> Option<f64> {
         match self {
-            Self::Block => row.block_size,
-            Self::Batch => row.batch_size,
+            Self::Block => Some(row.block_size as f64),
+            Self::Batch => Some(row.batch_size as f64),
+            Self::Tokens => Some(row.labels.kv_cache?.tokens? as f64),
+            Self::Rate => row.service.rate_per_s,
         }
     }
 
@@ -33,28 +40,40 @@ impl Swept {
         match self {
             Self::Block => "Block size",
             Self::Batch => "Blocks in a batch",
+            Self::Tokens => "Tokens in a prompt",
+            Self::Rate => "Requests a second for each pair",
         }
     }
 
-    fn tick(self, size: f64) -> String {
+    fn tick(self, value: f64) -> String {
+        if self == Self::Block { format_size_roughly(value as u64) } else { round_number(value) }
+    }
+
+    /// The one that matters most comes first.
+    fn quantities(self) -> [&'static Quantity; 2] {
         match self {
-            Self::Block => format_size_roughly(size as u64),
-            Self::Batch => round_number(size),
+            Self::Block | Self::Batch => [&BANDWIDTH, &MEDIAN],
+            Self::Tokens => [&REQUEST_TIME, &BANDWIDTH],
+            Self::Rate => [&TAIL, &BANDWIDTH],
         }
     }
 }
 
 pub(super) struct Series<'a> {
     label: String,
-    /// By size.
+    /// From left to right.
     points: Vec<(f64, &'a Row)>,
 }
 
 impl<'a> Series<'a> {
     pub(super) fn new(label: String, rows: impl Iterator<Item = &'a Row>, swept: Swept) -> Self {
-        let mut points: Vec<_> = rows.map(|row| (swept.of(row) as f64, row)).collect();
+        let mut points: Vec<_> = rows.filter_map(|row| Some((swept.of(row)?, row))).collect();
         points.sort_by(|a, b| a.0.total_cmp(&b.0));
         Self { label, points }
+    }
+
+    fn readings(&self, reading: Reading) -> impl Iterator<Item = f64> {
+        self.points.iter().filter_map(move |(_, row)| reading(row))
     }
 }
 
@@ -64,132 +83,154 @@ type Reading = fn(&Row) -> Option<f64>;
 struct Quantity {
     title: &'static str,
     unit: &'static str,
-    axis: fn(Vec<f64>) -> Axis,
+    /// How many microseconds the unit is, if it is a time.
+    microseconds: Option<f64>,
     solid: Reading,
     dashed: Reading,
     dashed_name: &'static str,
 }
 
-const QUANTITIES: [Quantity; 2] = [
-    Quantity {
-        title: "Bandwidth",
-        unit: "GB/s",
-        axis: |values| Axis::linear(values.into_iter()),
-        solid: Row::bandwidth,
-        dashed: |row| row.limit_gb_s,
-        dashed_name: "limit",
-    },
-    Quantity {
-        title: "Median latency",
-        unit: "µs",
-        axis: |values| Axis::decades(values.into_iter()),
-        solid: |row| (!row.failed()).then_some(row.latency_us.p50),
-        dashed: |row| (!row.failed()).then_some(row.latency_us.p99),
-        dashed_name: "99th percentile",
-    },
-];
+const BANDWIDTH: Quantity = Quantity {
+    title: "Bandwidth",
+    unit: "GB/s",
+    microseconds: None,
+    solid: Row::bandwidth,
+    dashed: |row| row.limit_gb_s,
+    dashed_name: "limit",
+};
 
-/// There must be a marker for each series.
-pub(super) fn charts(series: &[Series], swept: Swept, subtitle: &str) -> [Chart; 2] {
+const MEDIAN: Quantity = Quantity {
+    title: "Median latency",
+    unit: "µs",
+    microseconds: Some(1.0),
+    solid: p50,
+    dashed: |row| p99(row).filter(|_| !row.has_few_samples()),
+    dashed_name: "99th percentile",
+};
+
+const REQUEST_TIME: Quantity = Quantity {
+    title: "Median time for each request",
+    unit: "ms",
+    microseconds: Some(1e3),
+    solid: |row| Some(p50(row)? / 1e3),
+    dashed: |row| Some((MEDIAN.dashed)(row)? / 1e3),
+    ..MEDIAN
+};
+
+const TAIL: Quantity = Quantity {
+    title: "p99 latency against load",
+    solid: |row| Some(p99(row)? / 1e3),
+    dashed: REQUEST_TIME.solid,
+    dashed_name: "median",
+    ..REQUEST_TIME
+};
+
+fn p50(row: &Row) -> Option<f64> {
+    (!row.failed()).then_some(row.latency_us.p50)
+}
+
+fn p99(row: &Row) -> Option<f64> {
+    (!row.failed()).then_some(row.latency_us.p99)
+}
+
+/// Takes up to [`MAX_SERIES`]. The budget for latency is in microseconds.
+pub(super) fn charts(
+    series: &[Series],
+    swept: Swept,
+    budget: Option<f64>,
+    subtitle: &str,
+) -> [Chart; 2] {
     let points = || series.iter().flat_map(|series| &series.points);
-    QUANTITIES.each_ref().map(|quantity| {
-        let readings = points().flat_map(|(_, it)| [(quantity.solid)(it), (quantity.dashed)(it)]);
-        let plot = Plot {
-            quantity,
-            across: Axis::doublings(points().map(|(size, _)| *size)),
-            up: (quantity.axis)(readings.flatten().collect()),
-        };
-        let mut legend: Vec<_> = series
-            .iter()
-            .enumerate()
-            .map(|(index, it)| (sample(index), it.label.clone()))
-            .collect();
-        if points().any(|(_, row)| (quantity.dashed)(row).is_some()) {
-            legend.push((html! { path.dashed d="M0 0h24" {} }, quantity.dashed_name.into()));
-        }
-        if points().any(|(_, row)| row.unstable) {
-            let hollow = html! { path.marker.hollow d={ "M12 0" (MARKERS[0]) } {} };
-            legend.push((hollow, "unstable".into()));
-        }
+    let across = || match points().map(|(value, _)| *value) {
+        values if swept == Swept::Rate => Axis::fitting(values),
+        values => Axis::doublings(values),
+    };
+    swept.quantities().map(|quantity| {
+        let dashed: Reading = if series.len() <= MAX_DASHED { quantity.dashed } else { |_| None };
+        let budget = budget.zip(quantity.microseconds).map(|(budget, unit)| budget / unit);
+        let plot = Plot { across: across(), up: upright(quantity, dashed, series, budget) };
+        let mut legend = Vec::from_iter((0..).zip(series).map(|(index, it)| (sample(index), it.label.clone())));
+        let hollow = || html! { path.marker.hollow d={ "M12 0" (MARKERS[0]) } {} };
+        let keys = [
+            (points().any(|(_, row)| dashed(row).is_some()), html! { path.dashed d="M0 0h24" {} }, quantity.dashed_name),
+            (budget.is_some(), html! { path.budget d="M0 0h24" {} }, "budget"),
+            (points().any(|(_, row)| row.unstable), hollow(), "unstable"),
+            (points().any(|(_, row)| row.service.overloaded), hollow(), "overloaded"),
+        ];
+        legend.extend(keys.into_iter().filter(|key| key.0).map(|(_, sample, name)| (sample, name.into())));
         let body = html! {
-            (plot.grid(swept))
-            @for (index, series) in series.iter().enumerate() { (plot.series(index, series)) }
+            (plot.grid(swept.name(), |value| swept.tick(value)))
+            @if let Some(budget) = budget { path.budget d=(plot.level(budget)) {} }
+            @for (index, series) in series.iter().enumerate() { (curve(&plot, quantity, dashed, index, series)) }
         };
         let title = format!("{}, {}", quantity.title, quantity.unit);
-        Chart { title, subtitle: subtitle.into(), body, bottom: FLOOR + 46.0, legend }
+        Chart { title, subtitle: subtitle.into(), body, bottom: BOTTOM, legend }
     })
 }
 
+fn upright(quantity: &Quantity, dashed: Reading, series: &[Series], budget: Option<f64>) -> Axis {
+    let lines = || {
+        series.iter().flat_map(|it| [quantity.solid, dashed].map(|reading| it.readings(reading)))
+    };
+    let peaks = || lines().filter_map(|line| line.reduce(f64::max));
+    let is_uneven = peaks().any(|low| peaks().any(|high| high > DWARFED * low));
+    let values = lines().flatten().chain(budget);
+    if is_uneven || quantity.microseconds.is_some() {
+        Axis::decades(values)
+    } else {
+        Axis::linear(values)
+    }
+}
+
+/// The class and the marker of a series.
+fn look(index: usize) -> (String, &'static str) {
+    let (round, colour) = (index / MARKERS.len(), index % MARKERS.len());
+    let class = format!("series{colour}{}", if round > 0 { " dotted" } else { "" });
+    (class, MARKERS[(colour + 3 * round) % MARKERS.len()])
+}
+
 fn sample(index: usize) -> Markup {
+    let (class, marker) = look(index);
+    html! { g class=(class) { path.solid d="M0 0h24" {} path.marker d={ "M12 0" (marker) } {} } }
+}
+
+fn curve(
+    plot: &Plot,
+    quantity: &Quantity,
+    dashed: Reading,
+    index: usize,
+    series: &Series,
+) -> Markup {
+    let (Quantity { solid, dashed_name, unit, .. }, (class, marker)) = (quantity, look(index));
     html! {
-        g class={ "series" (index) } {
-            path.solid d="M0 0h24" {}
-            path.marker d={ "M12 0" (MARKERS[index]) } {}
-        }
-    }
-}
-
-struct Plot<'a> {
-    quantity: &'a Quantity,
-    across: Axis,
-    up: Axis,
-}
-
-impl Plot<'_> {
-    fn x(&self, size: f64) -> f64 {
-        at(LEFT + self.across.position(size) * (RIGHT - LEFT))
-    }
-
-    fn y(&self, value: f64) -> f64 {
-        at(FLOOR - self.up.position(value) * (FLOOR - CEILING))
-    }
-
-    fn grid(&self, swept: Swept) -> Markup {
-        html! {
-            @for &tick in &self.up.ticks {
-                @let y = self.y(tick);
-                path.grid d={ "M" (LEFT) " " (y) "H" (RIGHT) } {}
-                text.faint.end x=(LEFT - 8.0) y=(at(y + 4.0)) { (round_number(tick)) }
-            }
-            path.axis d={ "M" (LEFT) " " (FLOOR) "H" (RIGHT) } {}
-            @for &tick in &self.across.ticks {
-                path.axis d={ "M" (self.x(tick)) " " (FLOOR) "v5" } {}
-                text.faint.middle x=(self.x(tick)) y=(FLOOR + 20.0) { (swept.tick(tick)) }
-            }
-            text.faint.middle x=((LEFT + RIGHT) / 2.0) y=(FLOOR + 40.0) { (swept.name()) }
-        }
-    }
-
-    fn series(&self, index: usize, series: &Series) -> Markup {
-        let Quantity { solid, dashed, dashed_name, unit, .. } = self.quantity;
-        html! {
-            g class={ "series" (index) } {
-                path.dashed d=(self.line(series, *dashed)) {}
-                path.solid d=(self.line(series, *solid)) {}
-                @for &(size, row) in &series.points {
-                    @if let Some(value) = solid(row) {
-                        path.marker.hollow[row.unstable]
-                            d={ "M" (self.x(size)) " " (self.y(value)) (MARKERS[index]) }
-                        {
-                            title {
-                                (Text(&series.label)) ", " (row.shape()) ": " (figure(value)) " "
-                                (unit) " (" (dashed_name) " " (figure(dashed(row))) ")"
-                            }
+        g class=(class) {
+            path.dashed d=(line(plot, series, dashed)) {}
+            path.solid d=(line(plot, series, *solid)) {}
+            @for &(across, row) in &series.points {
+                @if let Some(value) = solid(row) {
+                    path.marker.hollow[row.unstable || row.service.overloaded]
+                        d={ "M" (plot.x(across)) " " (plot.y(value)) (marker) }
+                    {
+                        title {
+                            (Text(&series.label)) ", " (row.shape())
+                            @if let Some(rate) = row.rate() { ", " (rate) }
+                            ": " (figure(value)) " " (unit)
+                            " (" (dashed_name) " " (figure((quantity.dashed)(row))) ")"
                         }
                     }
                 }
             }
         }
     }
+}
 
-    /// A missing value leaves a gap, and a value between two gaps is a dot.
-    fn line(&self, series: &Series, reading: Reading) -> String {
-        let mut is_drawing = false;
-        let steps = series.points.iter().filter_map(|&(size, row)| {
-            let was_drawing = std::mem::replace(&mut is_drawing, reading(row).is_some());
-            let (x, y) = (self.x(size), self.y(reading(row)?));
-            Some(if was_drawing { format!("L{x} {y}") } else { format!("M{x} {y}h0") })
-        });
-        steps.collect()
-    }
+/// A missing value leaves a gap, and a value between two gaps is a dot.
+fn line(plot: &Plot, series: &Series, reading: Reading) -> String {
+    let mut is_drawing = false;
+    let steps = series.points.iter().filter_map(|&(across, row)| {
+        let was_drawing = std::mem::replace(&mut is_drawing, reading(row).is_some());
+        let (x, y) = (plot.x(across), plot.y(reading(row)?));
+        Some(if was_drawing { format!("L{x} {y}") } else { format!("M{x} {y}h0") })
+    });
+    steps.collect()
 }

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use super::canvas::{Chart, MARKERS};
-use super::curves::{self, Series, Swept};
-use super::{ladder, run};
+use super::canvas::Chart;
+use super::curves::{self, MAX_SERIES, Series, Swept};
+use super::{ladder, run, timeline};
 use crate::report::Saved;
 use crate::report::grouping::grouped;
 use crate::report::saved::{Distinctions, SavedRun};
@@ -35,14 +35,19 @@ fn of_path(samples: &[Sample], names: &[String]) -> Vec<Chart> {
         let source = (sources.len() > 1).then(|| names[sample.source].clone());
         source.into_iter().chain(distinctions.of(sample.row)).collect::<Vec<_>>()
     };
-    let varies = |size: fn(&Row) -> usize| {
-        samples.iter().any(|sample| size(sample.row) != size(samples[0].row))
-    };
-    let (blocks, batches) = (varies(|it| it.block_size), varies(|it| it.batch_size));
     let (path, subtitle) = (samples[0].row.labels.path.as_deref(), subtitle(samples));
+    let varies = |swept: &Swept| {
+        // Each search for the highest rate ends at another, which makes no curve.
+        let value =
+            |row: &Row| swept.of(row).filter(|_| *swept != Swept::Rate || !row.service.rate_is_max);
+        grouped(samples.iter().filter_map(|it| value(it.row)), |value| value.to_bits()).len() > 1
+    };
+    let varying = Vec::from_iter(
+        [Swept::Rate, Swept::Tokens, Swept::Block, Swept::Batch].into_iter().filter(varies),
+    );
 
     // A survey's few sizes are unlike each other, and a line between them would mean nothing.
-    if path.is_some() || !(blocks || batches) {
+    let Some(&swept) = varying.first().filter(|_| path.is_none()) else {
         let shapes = grouped(samples.iter().copied(), |sample| sample.row.shape());
         let rung = |sample: &Sample<'_>| match words(sample) {
             words if words.is_empty() => sample.row.route(),
@@ -50,20 +55,45 @@ fn of_path(samples: &[Sample], names: &[String]) -> Vec<Chart> {
         };
         let rungs = shapes.iter().map(|rows| rows.iter().map(|it| (rung(it), it.row)).collect());
         return vec![ladder::chart(path, subtitle, &rungs.collect::<Vec<_>>())];
-    }
+    };
 
-    let swept = if blocks { Swept::Block } else { Swept::Batch };
     let label = |sample: &Sample| {
-        let mut words = words(sample);
-        words.extend((blocks && batches).then(|| format!("batch {}", sample.row.batch_size)));
-        if words.is_empty() { sample.row.backend.clone() } else { words.join(", ") }
+        let (mut words, row) = (words(sample), sample.row);
+        match (swept, &varying[1..]) {
+            (Swept::Tokens, _) => words.retain(|word| !word.ends_with(" tokens")),
+            (_, [] | [Swept::Tokens, ..]) => {}
+            (Swept::Rate, _) => words.push(row.shape()),
+            _ => words.push(format!("batch {}", row.batch_size)),
+        }
+        if words.is_empty() { row.backend.clone() } else { words.join(", ") }
     };
     let lines = grouped(samples.iter().copied(), |sample| (sample.source, label(sample)));
     let series: Vec<_> = (lines.iter())
         .map(|line| Series::new(label(&line[0]), line.iter().map(|it| it.row), swept))
         .collect();
-    let per_chart = series.len().div_ceil(series.len().div_ceil(MARKERS.len()));
-    series.chunks(per_chart).flat_map(|series| curves::charts(series, swept, &subtitle)).collect()
+    let budget = samples[0].run.latency_budget();
+    let budget = budget.filter(|_| sources.iter().all(|it| it[0].run.latency_budget() == budget));
+    let per_chart = series.len().div_ceil(series.len().div_ceil(MAX_SERIES));
+    series
+        .chunks(per_chart)
+        .flat_map(|series| curves::charts(series, swept, budget, &subtitle))
+        .collect()
+}
+
+/// One for each row that has intervals.
+pub(super) fn timelines(results: &[Saved]) -> Vec<Chart> {
+    let mut charts = Vec::new();
+    for (run, name) in
+        results.iter().zip(short_names(results)).filter_map(|(it, name)| Some((it.run()?, name)))
+    {
+        let distinctions = Distinctions::within(&[run.rows.iter().collect()]);
+        let subtitle = |row: &Row| {
+            let words = (results.len() > 1).then(|| name.clone()).into_iter();
+            Vec::from_iter(words.chain([distinctions.label(row), row.route()])).join(" · ")
+        };
+        charts.extend(run.rows.iter().filter_map(|row| timeline::chart(row, subtitle(row))));
+    }
+    charts
 }
 
 /// What all the rows have in common.

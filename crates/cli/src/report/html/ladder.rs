@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::canvas::{Chart, MARGIN, TOP, WIDTH, at, fitted, text_width};
-use crate::report::figure;
+use crate::report::{figure, p99_or_count};
 use crate::result::Row;
 
 const STEP: f64 = 24.0;
@@ -28,12 +28,17 @@ pub(super) fn chart(path: Option<&str>, subtitle: String, shapes: &[Rungs]) -> C
         @for (heading, x) in COLUMNS { text.faint.end x=(x) y=(TOP + 12.0) { (heading) } }
         @for part in parts { (part) }
     };
-    let mut legend = vec![
-        (html! { rect.bar.series0 y="-6" width="24" height="12" {} }, "measured".into()),
-        (html! { path.limit d="M18-8v16" {} }, "limit; each size has its own scale".into()),
-    ];
+    let mut legend =
+        vec![(html! { rect.bar.series0 y="-6" width="24" height="12" {} }, "measured".into())];
+    if shapes.iter().flatten().any(|(_, row)| row.limit_gb_s.is_some()) {
+        let meaning = if shapes.len() > 1 { "limit; each size has its own scale" } else { "limit" };
+        legend.push((html! { path.limit d="M18-8v16" {} }, meaning.into()));
+    }
     if shapes.iter().flatten().any(|(_, row)| row.unstable) {
         legend.push((html! { text x="14" y="4" { "~" } }, "unstable".into()));
+    }
+    if shapes.iter().flatten().any(|(_, row)| row.has_few_samples()) {
+        legend.push((html! { text x="8" y="4" { "n=" } }, "requests: too few for a p99".into()));
     }
     let title = path.map_or("Bandwidth".into(), |path| format!("Bandwidth, {path}"));
     Chart { title, subtitle, body, bottom: top - STEP, legend }
@@ -63,7 +68,7 @@ fn shape(rungs: &Rungs, left: f64, top: f64) -> Markup {
                         (figure(speed))
                     }
                     text.end x=(COLUMNS[1].1) { (figure(row.latency_us.p50)) }
-                    text.end x=(COLUMNS[2].1) { (figure(row.latency_us.p99)) }
+                    text.end x=(COLUMNS[2].1) { (p99_or_count(row)) }
                 } @else {
                     text.failed x=(at(left)) { "FAILED" }
                 }

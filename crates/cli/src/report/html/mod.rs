@@ -1,12 +1,16 @@
 //! Draws results as one page that needs no script and no network.
 
+mod answer;
 mod axis;
 mod canvas;
 mod curves;
 mod figures;
 mod heat_map;
 mod ladder;
+mod plot;
 mod run;
+mod tiles;
+mod timeline;
 
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
@@ -35,7 +39,13 @@ pub(super) fn page(results: &[Saved]) -> Markup {
         [_, _] | [_, _, _] => figures::short_names(results).join(" · "),
         _ => format!("{} results", results.len()),
     };
-    let figures = figures::of(results);
+    let mut figures = figures::of(results);
+    // No one chart stands for all the paths of a survey.
+    let has_survey = results.iter().filter_map(Saved::run).any(|run| run.findings.is_some());
+    let answer = answer::contest(results).map(|contest| {
+        answer::section(&contest, (!has_survey).then(|| figures.remove(0).svg(None)))
+    });
+    figures.splice(..0, figures::timelines(results));
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -50,6 +60,7 @@ pub(super) fn page(results: &[Saved]) -> Markup {
             body {
                 header { p.brand { "lanebench" } h1 { (Text(&title)) } }
                 main {
+                    @if let Some(answer) = answer { (answer) }
                     @for result in results { (overview(result, results.len() > 1)) }
                     @if !figures.is_empty() {
                         section {
@@ -73,7 +84,8 @@ pub(super) fn page(results: &[Saved]) -> Markup {
 
 /// The page's first chart as an SVG file.
 pub(super) fn chart(results: &[Saved]) -> Option<Markup> {
-    Some(figures::of(results).first()?.svg(Some(CHART_STYLE)))
+    let all = [figures::timelines(results), figures::of(results)];
+    Some(all.iter().flatten().next()?.svg(Some(CHART_STYLE)))
 }
 
 fn title(result: &Saved) -> String {
@@ -84,9 +96,11 @@ fn title(result: &Saved) -> String {
 }
 
 fn overview(result: &Saved, among_others: bool) -> Markup {
-    let (status, error, body) = match &result.content {
-        Content::Run(run) => (run.status, run.error.as_deref(), run::overview(run)),
-        Content::Reach(reach) => (reach.status, None, heat_map::overview(reach)),
+    let (status, error, date, body) = match &result.content {
+        Content::Run(run) => {
+            (run.status, run.error.as_deref(), &run.started_at, run::overview(run))
+        }
+        Content::Reach(reach) => (reach.status, None, &reach.started_at, heat_map::overview(reach)),
     };
     html! {
         section {
@@ -98,6 +112,7 @@ fn overview(result: &Saved, among_others: bool) -> Markup {
                 }
             }
             (body)
+            @if let Some(date) = date { p.note { "Started at " (Text(date)) } }
         }
     }
 }

@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 
-use super::{Text, fact_list, tile};
-use crate::report::figure;
+use super::{Text, fact_list, tiles};
 use crate::report::grouping::grouped;
-use crate::report::saved::{Distinctions, SavedRun};
+use crate::report::saved::{Distinctions, SavedRun, flatten};
+use crate::report::{figure, p99_or_count, service, share_of_limit};
 use crate::result::{Environment, Finding, Pair, Row};
 use crate::settings::{format_size_roughly, name_of};
 
@@ -34,7 +34,10 @@ pub(super) fn hardware(environment: &Environment) -> String {
 
 pub(super) fn overview(run: &SavedRun) -> Markup {
     html! {
-        @if run.rows.is_empty() { p { "No row was measured." } } @else { (headlines(run)) }
+        @if run.rows.is_empty() { p { "No row was measured." } } @else { (tiles::of(run)) }
+        @if let Some(plan) = run.plan.as_ref().filter(|_| run.rows.is_empty()) {
+            (fact_list("Plan", &flatten(&serde_json::json!(plan)), true))
+        }
         @if let Some(findings) = &run.findings {
             h2 { "Findings" }
             @if findings.is_empty() { p { "None." } }
@@ -49,45 +52,6 @@ pub(super) fn overview(run: &SavedRun) -> Markup {
             }
         }
     }
-}
-
-fn headlines(run: &SavedRun) -> Markup {
-    let measured = || run.rows.iter().filter_map(|row| Some((row.bandwidth()?, row)));
-    let fastest = measured().max_by(|a, b| a.0.total_cmp(&b.0));
-    let latencies = measured().map(|(_, row)| (row.latency_us.p50, row));
-    let quickest = latencies.min_by(|a, b| a.0.total_cmp(&b.0));
-    let distinctions = Distinctions::within(&[run.rows.iter().collect()]);
-    let place = |row: &Row| {
-        let cached = if row.fits_in_cache { ", within a cache" } else { "" };
-        distinctions.label(row) + cached
-    };
-    let count = |verified| run.rows.iter().filter(|it| it.verified == verified).count();
-    let checked = match (count(Some(false)), count(None)) {
-        (0, 0) => "the right bytes arrived".into(),
-        (0, unchecked) => format!("{unchecked} not checked"),
-        (failed, _) => format!("{failed} FAILED"),
-    };
-    let all = format!("of {}", run.rows.len());
-    html! {
-        .tiles {
-            @if let Some((speed, row)) = fastest {
-                (tile("Peak bandwidth", &figure(speed), "GB/s", &place(row)))
-                @if let Some(share) = percent_of_limit(row) {
-                    @let limit = format!("of {} GB/s", figure(row.limit_gb_s));
-                    (tile("Peak against its limit", &share, "%", &limit))
-                }
-            }
-            @if let Some((latency, row)) = quickest {
-                (tile("Lowest median latency", &figure(latency), "µs", &place(row)))
-            }
-            (tile("Rows verified", &count(Some(true)).to_string(), &all, &checked))
-        }
-    }
-}
-
-fn percent_of_limit(row: &Row) -> Option<String> {
-    let limit = row.limit_gb_s.filter(|&limit| limit > 0.0)?;
-    Some(format!("{:.0}", 100.0 * row.bandwidth()? / limit))
 }
 
 pub(super) fn details(name: &str, run: &SavedRun) -> Markup {
@@ -115,10 +79,10 @@ type Column = (&'static str, fn(&Row) -> String);
 const COLUMNS: [Column; 8] = [
     ("GB/s", |row| figure(row.bandwidth())),
     ("Limit", |row| figure(row.limit_gb_s)),
-    ("Of limit", |row| percent_of_limit(row).map_or("-".into(), |share| share + "%")),
+    ("Of limit", |row| share_of_limit(row.bandwidth(), row.limit_gb_s)),
     ("Spread", |row| row.spread.map_or("-".into(), |it| format!("{:.1}%", 100.0 * it))),
     ("p50 µs", |row| figure(row.latency_us.p50)),
-    ("p99 µs", |row| figure(row.latency_us.p99)),
+    ("p99 µs", p99_or_count),
     ("Max µs", |row| figure(row.latency_us.max)),
     ("Working set", |row| format_size_roughly(row.working_set)),
 ];
@@ -141,7 +105,7 @@ fn table(run: &SavedRun) -> Markup {
                         th.words scope="row" { (Text(&distinctions.label(row))) }
                         @for (_, cell) in COLUMNS { td { (cell(row)) } }
                         td.words { (Text(&row.route())) }
-                        td.words.failed[row.failed()] { (Text(&remarks(row))) }
+                        td.words.remarks.failed[row.failed() || row.service.passed == Some(false)] { (Text(&remarks(row))) }
                     }
                     @if row.pairs.len() > 1 { @for pair in &row.pairs { (pair_line(row, pair)) } }
                 }
@@ -168,11 +132,15 @@ fn remarks(row: &Row) -> String {
         return format!("FAILED: {}", row.failure.as_deref().unwrap_or("verification"));
     }
     let all = [
-        (row.verified.is_none(), "not verified"),
+        (row.verified.is_none() && !row.service.cut_short, "not verified"),
+        (row.has_few_samples(), "too few requests for a p99"),
         (row.unstable, "unstable"),
         (row.fits_in_cache, "fits in a cache"),
     ];
     let rate = row.labels.kv_cache.map(|rate| rate.words());
     let marks = all.into_iter().filter(|(applies, _)| *applies).map(|(_, it)| it);
-    rate.as_deref().into_iter().chain(marks).collect::<Vec<_>>().join(", ")
+    let marks = rate.as_deref().into_iter().chain(marks).collect::<Vec<_>>().join(", ");
+    let sentences =
+        service::remarks(row).into_iter().map(|(label, text)| format!("{label}: {text}"));
+    Vec::from_iter(sentences.chain(Some(marks).filter(|it| !it.is_empty()))).join(". ")
 }

@@ -7,9 +7,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::run::is_possible;
 use super::{Content, Saved, SavedRun};
 use crate::result::SCHEMA;
-use crate::result::reach::Reach;
+use crate::result::reach::{FIGURES, Reach};
 use crate::settings::read_json_text;
 
 /// Tens of thousands of rows.
@@ -54,6 +55,12 @@ impl Content {
         } else if pairs.is_some() {
             let reach: Reach = typed(text)?;
             ensure!(is_square(&reach), "it is damaged: its pairs do not match its devices");
+            let of_pairs =
+                reach.pairs.iter().flat_map(|pair| FIGURES.map(|(_, figure)| figure(pair)));
+            let of_devices =
+                reach.devices.iter().flat_map(|it| [it.to_host_gb_s, it.from_host_gb_s]);
+            let is_sound = of_pairs.chain(of_devices).flatten().all(is_possible);
+            ensure!(is_sound, "it is damaged: it has a negative or absurd figure");
             Ok(Self::Reach(reach))
         } else if providers.is_some() {
             bail!("it is a list of devices, which has no figures; {REMEDY}")

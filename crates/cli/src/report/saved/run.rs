@@ -5,15 +5,17 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Facts, flatten};
-use crate::result::{Environment, Finding, Row, Setback, Status};
-use crate::settings::{format_size, name_of};
+use crate::result::{Environment, Finding, Outline, Row, Setback, Status};
+use crate::settings::{format_size, name_of, parse_time};
 
 #[derive(Deserialize)]
 pub(in crate::report) struct SavedRun {
     pub(crate) status: Status,
     pub(crate) error: Option<String>,
+    pub(crate) started_at: Option<String>,
     pub(crate) settings: Value,
     pub(crate) environment: Environment,
+    pub(crate) plan: Option<Outline>,
     pub(crate) rows: Vec<Row>,
     /// Only a survey has these.
     pub(crate) findings: Option<Vec<Finding>>,
@@ -24,11 +26,23 @@ pub(in crate::report) struct SavedRun {
 impl SavedRun {
     pub(super) fn check(&self) -> Result<()> {
         for (number, row) in (1..).zip(&self.rows) {
-            let figures = [row.bandwidth_gb_s, row.limit_gb_s, row.spread];
-            let is_sound = figures.into_iter().flatten().all(is_possible);
+            let figures = [row.bandwidth_gb_s, row.limit_gb_s, row.spread, row.service.rate_per_s];
+            let latencies = [row.latency_us.p50, row.latency_us.p99];
+            let series = row
+                .service
+                .intervals
+                .iter()
+                .flat_map(|it| [it.start_s, it.seconds, it.bandwidth_gb_s]);
+            let is_sound =
+                figures.into_iter().flatten().chain(latencies).chain(series).all(is_possible);
             ensure!(is_sound, "it is damaged: row {number} has a negative or absurd figure");
         }
         Ok(())
+    }
+
+    /// `--max_latency`, in microseconds.
+    pub(crate) fn latency_budget(&self) -> Option<f64> {
+        Some(parse_time(self.settings["max_latency"].as_str()?).ok()?.as_secs_f64() * 1e6)
     }
 
     pub(crate) fn setting_facts(&self) -> Facts {
@@ -41,7 +55,7 @@ impl SavedRun {
 }
 
 /// Sums and ratios of such figures are finite.
-fn is_possible(figure: f64) -> bool {
+pub(super) fn is_possible(figure: f64) -> bool {
     figure == 0.0 || (1e-100..1e100).contains(&figure)
 }
 

@@ -37,7 +37,7 @@ proptest! {
         *damaged.pointer_mut(place.get::<String>(&pointers)).unwrap() = odd;
         let Some(damaged) = saved(&damaged) else { return Ok(()) };
         let both = [damaged, saved(&sweep()).unwrap()];
-        let compared = |old: usize| Comparison::new(&both[old], &both[1 - old], 0.1).unwrap().render();
+        let compared = |old: usize| Comparison::new(&both[old], &both[1 - old], 0.1, true).unwrap().render();
         let text = html::page(&both).into_string() + &compared(0) + &compared(1);
         let mut words = text.split(|it: char| !it.is_ascii_alphabetic());
         prop_assert!(!text.contains("NaN") && !words.any(|word| word == "inf"), "{}", text);
@@ -49,6 +49,6 @@ fn a_very_long_label_widens_only_its_own_line() {
     let mut result = sweep();
     result["rows"][0]["path"] = "x".repeat(70_000).into();
     let result = saved(&result).unwrap();
-    let text = Comparison::new(&result, &result, 0.1).unwrap().render();
+    let text = Comparison::new(&result, &result, 0.1, true).unwrap().render();
     assert_eq!(text.lines().filter(|line| line.len() > 200).count(), 1);
 }

@@ -9,8 +9,8 @@ use crate::settings::{Arrivals, Load, RATES, Rate, Workload, format_size};
 
 const MAX_RATES: usize = 1024;
 pub(crate) const MIN_INTERVAL: Duration = Duration::from_millis(10);
-/// In one row.
-const MAX_INTERVALS: u128 = 1 << 20;
+/// In one row. The file of a result with more would be too large for `report` and `compare`.
+const MAX_INTERVALS: u128 = 200_000;
 
 pub(super) fn check(workload: &Workload) -> Result<()> {
     let Load { rate, arrivals, interval, budget } = &workload.load;
@@ -63,7 +63,7 @@ fn check_interval(workload: &Workload, interval: Duration) -> Result<()> {
     let count = workload.duration.as_nanos() / interval.as_nanos();
     ensure!(
         count <= MAX_INTERVALS,
-        "--interval {shown} cuts {row} into {count} parts; the limit is {MAX_INTERVALS}"
+        "--interval {shown} cuts {row} into {count} parts; the limit is {MAX_INTERVALS}, so raise it"
     );
     Ok(())
 }

@@ -1,0 +1,99 @@
+//! What is compared of a row, whichever kind of result it comes from.
+
+use crate::report::saved::{Distinctions, Facts, SavedRun, flatten};
+use crate::result::reach::{self, Reach};
+use crate::result::{Pair, Row};
+use crate::settings::name_of;
+
+#[derive(Default)]
+pub(super) struct Sample<'a> {
+    pub(super) label: String,
+    /// Must match as well as the label, which leaves out what is the same throughout a file.
+    pub(super) kind: String,
+    /// `None` if it failed.
+    pub(super) gb_s: Option<f64>,
+    pub(super) spread: Option<f64>,
+    /// Whether a longer row would have had a spread.
+    pub(super) is_too_short: bool,
+    pub(super) route: String,
+    pub(super) p50_us: Option<f64>,
+    pub(super) p99_us: Option<f64>,
+    pub(super) pairs: &'a [Pair],
+    /// Whether the new result says that it failed where this row would have been.
+    pub(super) is_lost_if_missing: bool,
+}
+
+/// Of the old result and the new one.
+pub(super) fn of_runs<'a>(old: &'a SavedRun, new: &'a SavedRun) -> [Vec<Sample<'a>>; 2] {
+    // What is the same throughout each file, such as the backend, may be the very thing that the
+    // user is comparing.
+    let distinctions = Distinctions::within(&[old, new].map(|run| run.rows.iter().collect()));
+    let sample = |row: &'a Row| Sample {
+        label: distinctions.label(row),
+        kind: name_of(row.op),
+        gb_s: row.bandwidth(),
+        spread: row.spread,
+        is_too_short: row.spread.is_none() && row.service.rate_per_s.is_none(),
+        route: row.route(),
+        p50_us: Some(row.latency_us.p50),
+        p99_us: Some(row.latency_us.p99),
+        pairs: &row.pairs,
+        is_lost_if_missing: new.failures.iter().any(|failure| failure.concerns(row)),
+    };
+    [old, new].map(|run| run.rows.iter().map(sample).collect())
+}
+
+/// A sample for each figure that was measured.
+pub(super) fn of_reaches(old: &Reach, new: &Reach) -> [Vec<Sample<'static>>; 2] {
+    [old, new].map(|reach| {
+        let pairs = reach.pairs.iter().flat_map(|pair| of_pair(pair, new));
+        pairs.chain(reach.devices.iter().flat_map(|device| of_device(device, new))).collect()
+    })
+}
+
+fn of_pair(pair: &reach::Pair, new: &Reach) -> Vec<Sample<'static>> {
+    let ends = |it: &reach::Pair| (it.from, it.to);
+    let later = new.pairs.iter().find(|it| ends(it) == ends(pair));
+    let has_failed = later.is_some_and(|it| it.failure.is_some());
+    let is_denied = later.is_some_and(|it| it.access != Some(true));
+    let figures = [
+        ("write", pair.direct.bandwidth_gb_s, pair.direct.latency_us),
+        ("read", pair.direct.read_gb_s, None),
+        ("both ways", pair.direct.both_ways_gb_s, None),
+        ("staged", pair.staged_gb_s, None),
+    ];
+    let measured = figures.into_iter().filter(|(_, gb_s, _)| gb_s.is_some());
+    let sample = |(way, gb_s, p50_us)| Sample {
+        label: format!("{} to {}, {way}", pair.from, pair.to),
+        gb_s,
+        p50_us,
+        route: if way == "staged" { way } else { "direct" }.into(),
+        is_lost_if_missing: has_failed || (is_denied && way != "staged"),
+        ..Sample::default()
+    };
+    measured.map(sample).collect()
+}
+
+fn of_device(device: &reach::Device, new: &Reach) -> Vec<Sample<'static>> {
+    let id = device.info.id;
+    let has_failed = new.devices.iter().any(|it| it.info.id == id && it.failure.is_some());
+    let figures = [
+        (format!("{id} to host"), device.to_host_gb_s),
+        (format!("host to {id}"), device.from_host_gb_s),
+    ];
+    let sample = |(label, gb_s)| Sample {
+        label,
+        gb_s,
+        route: "direct".into(),
+        is_lost_if_missing: has_failed,
+        ..Sample::default()
+    };
+    figures.into_iter().filter(|(_, gb_s)| gb_s.is_some()).map(sample).collect()
+}
+
+/// The devices, and where they sit.
+pub(super) fn facts_of(reach: &Reach) -> Facts {
+    let devices =
+        reach.devices.iter().map(|it| serde_json::json!({"is": it.info, "at": it.placement}));
+    flatten(&serde_json::json!({ "devices": Vec::from_iter(devices) }))
+}
