@@ -1,14 +1,13 @@
 //! `lanebench run`
 
 use std::ffi::OsString;
-use std::iter::successors;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use clap::Parser;
 use lanebench_engine::Op;
 
 use super::{Failure, status_of};
-use crate::group::{Role, Venue, check_host_memory, meet, withdraw};
+use crate::group::{Relay, Role, Venue, check_host_memory, meet, withdraw};
 use crate::method::{Bench, News, OverBudget, measure_live};
 use crate::plan::{Plan, outline};
 use crate::report::{LiveReport, Output, Recording, warn};
@@ -18,6 +17,8 @@ use crate::settings::{
     Workload,
 };
 use crate::storage::fit_to_user_files;
+
+const LOST_PLACE: &str = "this process has another rank than in the first run";
 
 #[derive(Parser)]
 pub(super) struct Run {
@@ -41,9 +42,11 @@ impl Run {
         if self.dry_run {
             return show_plan(&series, &self.output);
         }
-        match meet(&meeting, &series.runs()[0])? {
-            Role::Leader(venue) => lead(venue, &series, &self.output),
-            Role::Follower(relay) => Ok(relay.run()?),
+        let role = meet(&meeting, &series.runs()[0])?;
+        let reunion = role.reunion(&meeting)?;
+        match role {
+            Role::Leader(venue) => lead(venue, &reunion, &series, &self.output),
+            Role::Follower(relay) => Ok(follow(*relay, &reunion, &series)?),
         }
     }
 
@@ -104,11 +107,6 @@ fn check(flags: SeriesFlags, meeting: MeetingFlags) -> Result<(Series, Meeting)>
         "a run on storage is one process, which meets no other; drop --peer, --rendezvous or \
          --etcd_endpoints"
     );
-    ensure!(
-        matches!(meeting.way, Way::Here | Way::Server(_)) || series.runs().len() == 1,
-        "a list of backends, workers, threads or depths needs new ranks for each entry, which --rendezvous and \
-         --etcd_endpoints cannot start; give one value, or use --peer"
-    );
     Ok((series, meeting))
 }
 
@@ -130,15 +128,31 @@ fn check_fit(venue: &Venue, series: &Series) -> Result<()> {
     })
 }
 
-fn lead(venue: Venue, series: &Series, output: &OutputOptions) -> Result<(), Failure> {
+/// Each run of a series has ranks of its own, for which the processes meet anew.
+fn follow(first: Relay, reunion: &Meeting, series: &Series) -> Result<()> {
+    first.run()?;
+    series.runs()[1..].iter().try_for_each(|settings| match meet(reunion, settings)? {
+        Role::Follower(relay) => relay.run(),
+        Role::Leader(_) => bail!(LOST_PLACE),
+    })
+}
+
+fn lead(
+    venue: Venue,
+    reunion: &Meeting,
+    series: &Series,
+    output: &OutputOptions,
+) -> Result<(), Failure> {
     let output = check_fit(&venue, series)
         .and_then(|()| Output::open(output)?.sparing(series.inputs()))
         .inspect_err(|why| venue.call_off(why, &series.runs()[0]))
         .map_err(Failure::Usage)?;
     let mut report = LiveReport::start(series, outline(series), &output)?;
-    let venues = successors(Some(venue), again);
-    let mut runs = series.runs().iter().zip(venues).enumerate();
-    let outcome = runs.try_for_each(|(index, (settings, venue))| {
+    let mut first = Some(venue);
+    let outcome = series.runs().iter().enumerate().try_for_each(|(index, settings)| {
+        let role =
+            first.take().map_or_else(|| meet(reunion, settings), |it| Ok(Role::Leader(it)))?;
+        let Role::Leader(venue) = role else { bail!(LOST_PLACE) };
         measure(venue, settings, index + 1 == series.runs().len(), &mut report)
     });
     // A run that missed its budget has still measured all that it was asked to.
@@ -163,17 +177,6 @@ fn measure(
         sweep(&mut bench, workload, report).inspect_err(|failure| bench.abandon(failure))?;
     let missed = OverBudget::among(report.recording.rows()).filter(|_| is_last);
     bench.conclude(wrong.or(missed.map(Error::new)).map_or(Ok(()), Err))
-}
-
-/// The venue of a further run, where there can be one.
-fn again(venue: &Venue) -> Option<Venue> {
-    match venue {
-        Venue::Here => Some(Venue::Here),
-        Venue::Server { at, host_address } => {
-            Some(Venue::Server { at: at.clone(), host_address: *host_address })
-        }
-        Venue::Lobby(_) => None,
-    }
 }
 
 /// Records where the ranks run, and warns if they crowd a host.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::io::{self, BufRead, BufReader, Read};
-use std::net::{IpAddr, Shutdown, TcpStream};
+use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -74,6 +74,10 @@ impl Link {
 
     fn socket(&self) -> &TcpStream {
         &self.0.get_ref().socket
+    }
+
+    pub(super) fn their_address(&self) -> Result<SocketAddr> {
+        Ok(self.socket().peer_addr()?)
     }
 
     /// An address of this host that the other has been seen to reach.

@@ -29,5 +29,5 @@ pub(crate) use child::allow_many_ranks;
 pub(crate) use interrupt::{Interrupted, catch_interrupts, check as check_interrupt};
 pub(crate) use machine::{Machine, peer_access};
 pub(crate) use meeting::{Role, Server, Venue, meet, withdraw};
-use relay::Relay;
+pub(crate) use relay::Relay;
 pub(crate) use supervisor::Group;

@@ -10,6 +10,8 @@ use crate::workload::Schedule;
 const GRACE: u64 = 1_000_000_000;
 /// A queue that never gets shorter than this share of the phase is one that grows.
 const LASTING_QUEUE: f64 = 0.02;
+/// A thread may wait this many nanoseconds for a core, so a shorter queue shows nothing.
+const TIME_SLICE: u64 = 10_000_000;
 
 /// A phase goes on until it has both posted its requests and used its time. At a pace it has one or
 /// the other.
@@ -73,7 +75,7 @@ impl Cadence {
                 start,
                 end: start.saturating_add(span as u64),
                 last_quarter: start.saturating_add((0.75 * span) as u64),
-                tolerance: (LASTING_QUEUE * span).max(chance) as u64,
+                tolerance: TIME_SLICE.max((LASTING_QUEUE * span).max(chance) as u64),
                 fastest: u64::MAX,
                 fastest_in_last_quarter: None,
                 missed: 0,

@@ -20,7 +20,7 @@ pub(super) fn remarks(row: &Row) -> Vec<(&'static str, String)> {
         remarks.push(("Faster than its link", causes.into()));
     }
     if service.overloaded {
-        let served = figure(row.requests as f64 / row.seconds / row.pairs.len().max(1) as f64);
+        let served = figure(row.served_per_s());
         let mut text =
             format!("a pair served {served} requests a second, so the queue kept growing");
         if service.dropped_requests > 0 {

@@ -93,15 +93,15 @@ fn intervals_add_up_to_their_row_in_every_format() {
 }
 
 #[test]
-fn a_series_is_saved_as_it_goes_and_an_interrupted_row_is_kept() {
-    let flags = "--duration 1h --interval 20ms --min_bandwidth 1kbit --json r.json";
+fn a_series_is_saved_and_verified_as_it_goes_and_an_interrupted_row_is_kept() {
+    let flags = "--duration 1h --interval 250ms --min_bandwidth 1kbit --json r.json";
     let mut process = Process::of(&mut lanebench(&format!("run {BLOCKS} {flags}")));
     let saved =
         |process: &Process| serde_json::from_str(&process.read("r.json")).unwrap_or(json!({}));
-    eventually(|| saved(&process)["rows"][0]["intervals"][0].is_object());
+    eventually(|| saved(&process)["rows"][0]["verified_seconds"].as_f64() >= Some(10.0));
     process.signal(Signal::INT);
     let table = process.end().failed(130, &["interrupted"]).stdout;
-    assert!(table.contains("Cut short: after"), "{table}");
+    assert!(table.contains("s were verified"), "{table}");
 
     let result = saved(&process);
     let [row] = &result["rows"].as_array().unwrap()[..] else { panic!("{result:#}") };

@@ -1,7 +1,7 @@
 //! Where rank 0 waits for ranks that were started one by one.
 
 use std::collections::BTreeSet;
-use std::net::{IpAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, bail, ensure};
@@ -42,6 +42,10 @@ impl Lobby {
         let door = Door::open(listeners)?;
         let Meeting { host_address, join_timeout, .. } = *meeting;
         Ok(Box::new(Self { notice, door, host_address, join_timeout }))
+    }
+
+    pub(super) fn address(&self) -> SocketAddr {
+        self.door.address
     }
 
     /// Returns the address at which the others reach this host.

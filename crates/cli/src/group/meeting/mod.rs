@@ -90,6 +90,23 @@ pub(crate) fn withdraw(mut meeting: Meeting, mut workload: Workload, why: &str) 
     }
 }
 
+impl Role {
+    /// How the same processes meet again for a further run, each with the rank that it has now.
+    pub(crate) fn reunion(&self, first: &Meeting) -> Result<Meeting> {
+        let (rank, lobby) = match self {
+            Self::Leader(Venue::Lobby(lobby)) => (0, lobby.address()),
+            Self::Leader(_) => return Ok(first.clone()),
+            Self::Follower(relay) => (relay.rank(), relay.link.their_address()?),
+        };
+        let at = match &first.way {
+            Way::Rendezvous { at, .. } => at.clone(),
+            // Another election could choose another leader.
+            _ => Endpoint { host: lobby.ip().to_string(), port: lobby.port() },
+        };
+        Ok(Meeting { way: Way::Rendezvous { at, rank: Some(rank) }, ..first.clone() })
+    }
+}
+
 impl Venue {
     /// Those that the leader starts itself.
     pub(crate) fn own_ranks<'a>(&self, plan: &'a Plan) -> &'a [RankPlan] {

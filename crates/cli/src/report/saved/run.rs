@@ -74,6 +74,11 @@ impl Row {
         format!("{}{}", route.name, if route.staged { ", staged" } else { "" })
     }
 
+    /// The requests a second of its slowest pair.
+    pub(crate) fn served_per_s(&self) -> f64 {
+        self.pairs.iter().map(|pair| pair.requests).min().unwrap_or(0) as f64 / self.seconds
+    }
+
     /// What `--rate` was for it.
     pub(crate) fn rate(&self) -> Option<String> {
         let rate = self.service.rate_per_s?;

@@ -115,3 +115,19 @@ fn a_closed_port_is_named() {
     on_host(&format!("run --etcd_endpoints http://{first}/,{second}"))
         .failed(1, &["cannot reach etcd", &first, &second, "refused"]);
 }
+
+#[test]
+fn the_ranks_of_a_list_meet_again_and_all_share_the_verdict_on_the_budget() {
+    let Some(etcd) = Etcd::start() else { return };
+    let flags =
+        format!("{} --backend IPC,TCP --min_bandwidth 9000 --json -", shape("manytoone", 2, 1));
+    for way in [format!("--etcd_endpoints {}", etcd.at), format!("--rendezvous {}", free_address())]
+    {
+        let ranks = [(); 3].map(|()| Process::run(&format!("{flags} {way}")));
+        let ends = ranks.map(|mut rank| rank.end().failed(1, &["over budget in 2 of 2 rows"]));
+        let reports = Vec::from_iter(ends.iter().filter(|ended| !ended.stdout.is_empty()));
+        let [report] = reports.try_into().unwrap();
+        let rows = &report.json()["rows"];
+        assert!(rows[0]["backend"] == "IPC" && rows[1]["backend"] == "TCP", "{rows:#}");
+    }
+}

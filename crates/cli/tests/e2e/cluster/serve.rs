@@ -201,7 +201,6 @@ fn a_list_and_a_survey_each_call_the_server_anew() {
     let (server, at) = Process::server(&mut lanebench(SERVE));
     let list = format!("run {SMALL} --num_threads 1,2 --json -");
     assert_eq!(on_host(&format!("{list} --peer {at}")).verified_rows().len(), 2);
-    on_host(&format!("{list} --rendezvous {at}")).failed(2, &["needs new ranks"]);
 
     let to_peer = || Ended::of(&mut survey(&format!("--peer {at} --only peer")));
     let result = to_peer().succeeded().json();
