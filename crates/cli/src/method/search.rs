@@ -39,7 +39,10 @@ impl Bracket {
             Outcome::Passed => self.passes = Some(rate),
             Outcome::Late => self.fails = Some(rate),
             // A rate a little above what was served could pass a trial, though not an hour.
-            Outcome::Overloaded(served) => self.fails = Some(served.min(rate)),
+            Outcome::Overloaded(served) => {
+                self.passes = self.passes.filter(|&passes| passes <= served);
+                self.fails = Some(served.min(rate));
+            }
         }
         let next = match (self.passes, self.fails) {
             (Some(low), Some(high)) if high <= low * PRECISION => return None,
@@ -131,7 +134,7 @@ mod tests {
     #[test]
     fn the_search_ends_just_below_the_highest_rate_that_keeps_the_budget_and_can_last() {
         for late_above in [7.0, 31.0, 90.0, 99.0, 1000.0f64] {
-            for first in [20.0, 150.0] {
+            for first in [20.0, 104.0, 150.0] {
                 let (found, highest) = (search(first, late_above), late_above.min(100.0));
                 assert!((highest / PRECISION..=highest).contains(&found), "{late_above}: {found}");
             }

@@ -100,7 +100,7 @@ fn several_results_open_with_the_winner_and_a_slow_one_does_not_lie_flat() {
     let answer = page.split("</section>").next().unwrap();
     assert_has(
         answer,
-        &["run wins everywhere, by 100x.", r#"<td>0.500</td><td class="winner">50.0<"#],
+        &["run wins everywhere, by 100x.", r#">0.500</td><td class="winner">50.0<"#],
     );
     assert_has(answer, &["Bandwidth, GB/s", ">0.1</text>", ">10</text>"]);
     assert_eq!(answer.matches("<svg").count(), 1);

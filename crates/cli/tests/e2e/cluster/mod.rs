@@ -6,6 +6,7 @@ pub(crate) mod process;
 mod rendezvous;
 mod schemes;
 mod serve;
+mod slow_link;
 mod striping;
 
 /// The flags of a short run with this many devices on each side.
