@@ -11,7 +11,7 @@ use super::{hosts, tallies};
 use crate::group::{Group, Venue};
 use crate::measure::{Job, Tally, now};
 use crate::plan::{End, Plan, Stream};
-use crate::rank::{Command, Host, Phase, Reply, Started};
+use crate::rank::{Card, Command, Host, Phase, Reply, Started, Steps};
 use crate::result::{FileIo, Route};
 use crate::settings::{Settings, Workload};
 use crate::storage::ObjectRemoval;
@@ -181,6 +181,19 @@ impl Bench {
         let destination =
             |stream: &Stream| op.source_and_destination(stream.initiator, stream.target).1;
         self.check(tallies, destination, Command::Verify)
+    }
+
+    /// Starts a decode-like load on the GPUs that are listed for each rank.
+    pub(super) fn compute(&mut self, gpus: &[Vec<Card>]) -> Result<()> {
+        self.clocks.refresh(&mut self.group, &self.plan)?;
+        self.group.ask(|rank| Command::Compute(gpus[rank].clone())).map(drop)
+    }
+
+    /// Stops the loads, and returns what each did between two times.
+    pub(super) fn rest(&mut self, from: u64, to: u64) -> Result<Vec<Steps>> {
+        let at = |rank, time| self.clocks.at_rank(rank, time);
+        let replies = self.group.ask(|rank| Command::Rest(at(rank, from), at(rank, to)))?;
+        Ok(expect!(replies, Reply::Steps).concat())
     }
 
     /// How the files took the latest phase, which moved `bytes`.

@@ -7,6 +7,7 @@ mod hosts;
 mod tallies;
 
 // What is made of those steps.
+mod beside;
 mod budget;
 mod figures;
 mod limit;

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::beside::Beside;
 use super::figures::{Basis, speed};
 use super::timing::{Listener, Timing};
 use super::{Bench, budget, limit, search};
@@ -108,8 +109,10 @@ fn prepare<'a>(
     let requests: f64 = warm_up.tallies.iter().map(|tally| tally.requests as f64).sum();
     let pairs = (warm_up.tallies.len() / workload.num_threads).max(1);
     let saturation = requests / pairs as f64 / interval(&warm_up.tallies);
+    let alone = || Beside::alone(bench, MAX_PRELUDE.min(workload.duration));
+    let beside = workload.application.beside_compute.then(alone).transpose()?;
     let basis = Basis { workload, shape, described, copy_limit, link_limit };
-    Ok((Timing { basis, seed, as_nixlbench: stages, fault: warm_up.fault }, saturation))
+    Ok((Timing { basis, seed, as_nixlbench: stages, fault: warm_up.fault, beside }, saturation))
 }
 
 /// `count` requests if the user gave a number, or else as many as fill a quarter of the row.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::Bench;
+use super::beside::Beside;
 use super::figures::Basis;
 use super::timeline::Timeline;
 use crate::measure::{Length, Tally};
@@ -42,6 +43,7 @@ pub(super) struct Timing<'a> {
     pub(super) as_nixlbench: bool,
     /// What was wrong with the notifications of the warm-up.
     pub(super) fault: Option<String>,
+    pub(super) beside: Option<Beside>,
 }
 
 /// One timing, while it goes on.
@@ -68,7 +70,9 @@ impl Timing<'_> {
         match self.laps(bench, &mut progress, listener) {
             Ok(failure) => {
                 let tallies = progress.timeline.tallies();
-                Ok((progress.complete(self.basis.row(bench, &tallies, failure)?), tallies))
+                let mut row = progress.complete(self.basis.row(bench, &tallies, failure)?);
+                row.service.beside_compute = self.beside.as_mut().and_then(Beside::take);
+                Ok((row, tallies))
             }
             Err(error) => {
                 if let Ok(Some(row)) = progress.so_far(&self.basis, bench) {
@@ -111,11 +115,13 @@ impl Timing<'_> {
                 pace,
                 tick: (!self.as_nixlbench).then(|| progress.timeline.tick()),
             };
+            self.beside.iter().try_for_each(|beside| beside.start(bench))?;
             let rests = bench.drive_in_parts(phase, &mut |bench, part| {
                 progress.timeline.add(part);
                 progress.tell(&self.basis, bench, listener)
             })?;
             let tallies = progress.timeline.end_lap(rests);
+            self.beside.iter_mut().try_for_each(|beside| beside.stop(bench, &tallies))?;
             progress.tell(&self.basis, bench, listener)?;
 
             let mut failure = self.fault.take().or(bench.settle(&tallies)?);

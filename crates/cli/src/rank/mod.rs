@@ -5,6 +5,7 @@ mod driver;
 mod host;
 mod loaded;
 mod member;
+mod neighbours;
 mod nics;
 mod numa;
 mod probe;
@@ -13,6 +14,7 @@ mod protocol;
 mod stores;
 
 pub(crate) use host::{Host, free_bytes};
+pub(crate) use neighbours::{Card, Steps};
 pub(crate) use nics::Network;
 pub(crate) use numa::{Node, Numa};
 pub(crate) use probe::open_lane;

@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{self, PTracer, Signal};
 
 use super::member::Member;
+use super::neighbours::Neighbours;
 use super::{Command, Event, Host, MAX_MESSAGE_LEN, Reply, probe, read_message, write_message};
 use crate::measure::{Watch, Watchdog, now};
 use crate::settings::Settings;
@@ -46,8 +47,13 @@ pub(crate) fn serve(timeout: Duration) -> Result<()> {
     let (supervisor, watchdog) = (Arc::new(Supervisor(socket.into())), Arc::<Watchdog>::default());
     keep_beating(supervisor.clone(), watchdog.clone(), timeout / BEATS_PER_TIMEOUT)?;
 
-    let mut rank =
-        Rank { settings: None, member: None, watchdog, patience: timeout * TIMEOUTS_PER_STEP };
+    let mut rank = Rank {
+        settings: None,
+        member: None,
+        neighbours: Neighbours::default(),
+        watchdog,
+        patience: timeout * TIMEOUTS_PER_STEP,
+    };
     loop {
         let outcome = match rank.next_command(&commands) {
             Ok(Command::Exit) => return Ok(()),
@@ -98,6 +104,7 @@ struct Rank {
     /// Until the member takes them.
     settings: Option<Settings>,
     member: Option<Member>,
+    neighbours: Neighbours,
     watchdog: Arc<Watchdog>,
     patience: Duration,
 }
@@ -154,6 +161,8 @@ impl Rank {
                 member.verify(&sent, &watch).map(Reply::Verdict)
             }
             (Command::FileIo(bytes), Some(member)) => Ok(Reply::FileIo(member.file_io(bytes))),
+            (Command::Compute(gpus), Some(_)) => self.neighbours.start(&gpus).map(done),
+            (Command::Rest(from, to), Some(_)) => self.neighbours.stop(from, to).map(Reply::Steps),
             (Command::Disconnect, Some(member)) => {
                 member.disconnect();
                 Ok(Reply::Done)

@@ -10,7 +10,7 @@ use lanebench_engine::{BackendKind, DeviceId, DeviceInfo, PeerAccess, ProviderIn
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Network, Node};
+use super::{Card, Host, Network, Node, Steps};
 use crate::measure::{Job, Length, Tally};
 use crate::plan::{RankPlan, Stream};
 use crate::result::FileIo;
@@ -58,6 +58,10 @@ pub(crate) enum Command {
     Verify(Vec<(usize, u64)>),
     /// Has the bytes of the latest phase. Asks how the files took them.
     FileIo(u64),
+    /// Starts a decode-like load on each of these GPUs.
+    Compute(Vec<Card>),
+    /// Stops them, and asks for their steps between two times on the rank's own clock.
+    Rest(u64, u64),
     Disconnect,
     Exit,
 }
@@ -109,6 +113,7 @@ pub(crate) enum Reply {
     Clock(u64),
     Tallies(Vec<Tally>),
     FileIo(FileIo),
+    Steps(Vec<Steps>),
     /// What a check found to be wrong, if anything.
     Verdict(Option<String>),
 }

@@ -2,7 +2,7 @@
 
 use super::text::{indented, paragraph};
 use super::{figure, time_of};
-use crate::result::{Interval, Row};
+use crate::result::{BesideCompute, Interval, Row};
 use crate::settings::{Budget, Shape};
 
 /// Tells the row apart from the others of its run.
@@ -28,6 +28,7 @@ pub(super) fn remarks(row: &Row) -> Vec<(&'static str, String)> {
         }
         remarks.push(("Overloaded", text));
     }
+    remarks.extend(service.beside_compute.map(|cost| ("Beside compute", cost.words())));
     remarks.extend(service.over_budget.clone().map(|why| ("Over budget", why)));
     if let (true, Some(true), Some(rate)) =
         (service.rate_is_max, service.passed, service.rate_per_s)
@@ -42,6 +43,16 @@ pub(super) fn remarks(row: &Row) -> Vec<(&'static str, String)> {
         remarks.push(("Cut short", format!("after {} s; {verified}", figure(row.seconds))));
     }
     remarks
+}
+
+impl BesideCompute {
+    pub(crate) fn words(&self) -> String {
+        let (during, alone) = (figure(self.step_ms), figure(self.step_ms_alone));
+        format!(
+            "a decode step takes {:.2} x as long ({during} ms, and {alone} alone)",
+            self.slowdown
+        )
+    }
 }
 
 pub(super) fn remark_lines(row: &Row) -> String {

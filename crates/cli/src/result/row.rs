@@ -98,6 +98,20 @@ pub(crate) struct Service {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) verified_seconds: Option<f64>,
     pub(crate) intervals: Vec<Interval>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) beside_compute: Option<BesideCompute>,
+}
+
+/// What a row did to a decode-like load, on the GPU where that suffered most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct BesideCompute {
+    /// The mean time of a step during the row, over that alone.
+    pub(crate) slowdown: f64,
+    pub(crate) step_ms: f64,
+    pub(crate) step_ms_alone: f64,
+    /// What each step read.
+    pub(crate) weights_bytes: u64,
 }
 
 /// A stretch of a row. A request counts where it completed.

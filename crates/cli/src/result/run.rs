@@ -104,6 +104,7 @@ impl Document for RunResult {
         ("limit_is_link", |row| row.limit_is_link.into()),
         ("cut_short", |row| row.service.cut_short.into()),
         ("regions", |row| row.regions.into()),
+        ("beside_compute_slowdown", |row| row.service.beside_compute.map(|it| it.slowdown).into()),
     ];
 
     const PART_HEADINGS: &[&str] = &[

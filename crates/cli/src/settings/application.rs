@@ -25,6 +25,11 @@ pub(crate) struct Application {
     /// The most compute units that a copy kernel may take [default: as few as fill the path]
     #[arg(long, help_heading = GPUS, value_name = "N", value_parser = parse_count::<u32>)]
     pub(super) gpu_units: Option<u32>,
+
+    /// Run a decode-like load on the GPU during each row, and report how much it slowed
+    #[arg(long, help_heading = GPUS)]
+    #[serde(default)]
+    pub(crate) beside_compute: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]

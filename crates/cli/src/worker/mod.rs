@@ -12,6 +12,7 @@ mod nvshmem;
 
 use anyhow::{Result, bail};
 pub(crate) use confine::confinement;
+pub(crate) use cuda::Decoder;
 pub(crate) use faulty::Fault;
 use lanebench_engine::{Buffer, Descriptor, Location, Op, PlainCopy};
 use serde::{Deserialize, Serialize};

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod beside;
 mod cuda;
 mod devices;
 mod faults;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_uint};
 use std::sync::Mutex;
 
+use super::graphs;
 use super::ptx::{Kernel, Launch};
 use crate::driver::count;
 use crate::gpu::{CONFIG, Failure, Halt, Handle, Out, Outcome, Stall, c_functions, misuse, refuse};
@@ -78,10 +79,11 @@ c_functions! {
         }
         // SAFETY: the caller passes a pointer for each parameter.
         let arguments = unsafe { read_arguments(kernel, arguments) };
+        let launch = Launch { kernel, blocks, threads, arguments };
+        let Some(launch) = graphs::record(stream, launch) else { return Ok(()) };
         if blocks > FEW_UNITS {
             count("launch on many units");
         }
-        let launch = Launch { kernel, blocks, threads, arguments };
         match stall_of(&launch) {
             None => gpu.enqueue(stream, Box::new(move |gpu, card| launch.run(gpu, card))),
             Some(Stall::Work) => gpu.enqueue(stream, Box::new(|_, _| Err(Halt::Hang))),

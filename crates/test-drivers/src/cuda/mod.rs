@@ -1,6 +1,7 @@
 //! `libcuda.so.1`: the driver API, as `cuda.h` declares it.
 
 mod devices;
+mod graphs;
 mod launch;
 mod memory;
 mod ptx;

@@ -16,6 +16,9 @@ const FULL_LINK: f64 = 0.8;
 /// The share of unstable rows above which a survey as a whole is in doubt.
 const NOISY_SHARE: f64 = 1.0 / 3.0;
 
+/// How many times as long a decode step must take for that to be more than noise.
+const SLOWED: f64 = 1.2;
+
 fn finding(summary: String, evidence: String, remedy: &str) -> Finding {
     Finding { summary, evidence, remedy: remedy.into() }
 }
@@ -33,6 +36,7 @@ pub(super) fn all(rows: &[Row], failures: &[Setback], sites: &[Site]) -> Vec<Fin
     found.extend(sites.iter().filter_map(distant_nic));
     found.extend(nics::idle_or_slow(&rungs));
     found.extend(automatic().filter_map(staged));
+    found.extend(automatic().filter_map(slows_a_model));
     found.extend(automatic().filter_map(on_tcp));
     found.extend(page_cache(rows));
     found.extend(automatic().filter_map(|rung| outrun(rung, &rungs)));
@@ -135,6 +139,21 @@ fn staged(rung: Rung) -> Option<Finding> {
         ),
         "Between GPUs, `lanebench p2p` shows which pairs have direct access. Between hosts, it \
          takes an RDMA NIC and a library that can register GPU memory.",
+    ))
+}
+
+fn slows_a_model(rung: Rung) -> Option<Finding> {
+    let row = rung.row(Request::Scattered)?;
+    let cost = row.service.beside_compute.filter(|cost| cost.slowdown > SLOWED)?;
+    Some(finding(
+        format!("Transfers from {} would slow a model on the GPU", rung.path()),
+        format!(
+            "While {} moves scattered blocks without a pause, {}.",
+            row.route.name,
+            cost.words()
+        ),
+        "Try `lanebench run --beside_compute` with your own --rate, and then with --gpu_units 4 or \
+         --gpu_copy engine.",
     ))
 }
 

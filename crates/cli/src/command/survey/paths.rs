@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use anyhow::{Context, Result};
-use lanebench_engine::{BackendKind, DeviceId, DeviceInfo, Op};
+use lanebench_engine::{BackendKind, DeviceId, DeviceInfo, Op, Vendor};
 
 use crate::group::Machine;
 
@@ -73,6 +73,15 @@ impl Path {
     pub(super) fn label(&self, op: Op) -> String {
         let (from, to) = op.source_and_destination(self.initiator, self.target);
         label(from, to)
+    }
+
+    /// Whether it has GPUs, and all of them can run the load of `--beside_compute`.
+    pub(super) fn is_on_cuda(&self) -> bool {
+        let vendors = [self.initiator, self.target].map(|end| match end {
+            End::Gpu(id) | End::PeerGpu(id) => Some(id.vendor),
+            _ => None,
+        });
+        vendors != [None; 2] && vendors.iter().flatten().all(|&vendor| vendor == Vendor::Cuda)
     }
 
     pub(super) fn flags(&self) -> String {

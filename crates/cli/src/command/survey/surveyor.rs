@@ -9,10 +9,11 @@ use super::site::Site;
 use super::{SurveyResult, findings, ladder};
 use crate::command::status_of;
 use crate::group::{Interrupted, Machine, check_host_memory};
-use crate::method::{Bench, measure_row};
+use crate::method::{Bench, measure_row, measure_without_limit};
 use crate::plan::Plan;
 use crate::report::{Output, Progress, hosts};
-use crate::result::{Row, RunResult, Setback, backend_of, path_of};
+use crate::result::{BesideCompute, Row, RunResult, Setback, backend_of, path_of};
+use crate::settings::Workload;
 
 /// What a rank says when there is no such library, which is no failure.
 const NO_NIXL: &str = "NIXL was not found";
@@ -114,6 +115,10 @@ impl<'a> Surveyor<'a> {
                 )
                 .with_context(|| format!("at {shape}"))
                 .inspect_err(|failure| bench.abandon(failure))?;
+                if backend == Backend::Auto && request == Request::Scattered && path.is_on_cuda() {
+                    row.service.beside_compute = cost_to_a_model(&mut bench, workload)
+                        .inspect_err(|failure| bench.abandon(failure))?;
+                }
                 row.labels.path = Some(path.label(op));
                 row.labels.layout = Some(workload.layout);
                 row.labels.automatic = Some(backend == Backend::Auto);
@@ -146,4 +151,12 @@ impl<'a> Surveyor<'a> {
         }
         Ok(())
     }
+}
+
+/// From a row of its own, since the ladder compares speeds on an idle GPU.
+fn cost_to_a_model(bench: &mut Bench, workload: &Workload) -> Result<Option<BesideCompute>> {
+    let mut workload = Workload { check_consistency: false, ..workload.clone() };
+    workload.application.beside_compute = true;
+    let row = measure_without_limit(bench, &workload, workload.sweep.largest(), 1);
+    Ok(row.context("beside a decode-like load")?.service.beside_compute)
 }

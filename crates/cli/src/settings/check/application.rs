@@ -1,4 +1,4 @@
-//! The rules for regions, the caller's memory and the GPU's units.
+//! The rules for regions, the caller's memory and the GPU's units and load.
 
 use anyhow::{Result, ensure};
 use lanebench_engine::GpuCopy;
@@ -7,12 +7,13 @@ use crate::settings::application::{Application, MAX_REGIONS};
 use crate::settings::{SegType, WorkerType, Workload};
 
 pub(super) fn check(workload: &Workload) -> Result<()> {
-    let Application { caller_memory, gpu_units, .. } = workload.application;
+    let Application { caller_memory, gpu_units, beside_compute, .. } = workload.application;
     regions(workload)?;
     let worker = workload.transport.worker_type;
     let vram = (workload.uses(SegType::Vram), "set a side's seg_type to VRAM");
     let has_units = gpu_units.is_some();
     for (flag, given, (met, remedy)) in [
+        ("--beside_compute", beside_compute, vram),
         ("--gpu_units", has_units, vram),
         ("--gpu_units", has_units, (worker == WorkerType::Native, "use --worker_type native")),
         ("--gpu_units", has_units, (workload.gpu_copy != GpuCopy::Engine, "drop --gpu_copy")),

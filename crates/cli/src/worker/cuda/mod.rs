@@ -1,5 +1,6 @@
 //! The part of CUDA that libraries expect of the application that calls them.
 
+mod decoder;
 mod sys;
 mod tensors;
 
@@ -10,6 +11,7 @@ use anyhow::{Result, bail};
 use lanebench_engine::{DeviceId, Location, Vendor};
 use lanebench_loader::{Library, call};
 
+pub(crate) use self::decoder::Decoder;
 pub(super) use self::sys::Handle;
 use self::sys::{Api, ERROR_NOT_READY, EVENT_DISABLE_TIMING, STREAM_NON_BLOCKING, Status};
 pub(super) use self::tensors::tensors;

@@ -1,6 +1,6 @@
 //! The declarations of `cuda.h` that an application needs.
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use lanebench_loader::c_table;
 
@@ -11,6 +11,7 @@ pub(in crate::worker) type Handle = usize;
 pub(super) const ERROR_NOT_READY: Status = 600;
 pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
+pub(super) const CAPTURE_THREAD_LOCAL: c_uint = 1;
 /// `CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED`
 pub(super) const RDMA_WITH_VMM: c_int = 110;
 pub(super) const ALLOCATION_PINNED: c_int = 1;
@@ -66,6 +67,27 @@ c_table! {
             fn cuMemMap(address: usize, len: usize, offset: usize, physical: u64, flags: u64) -> Status;
             fn cuMemUnmap(address: usize, len: usize) -> Status;
             fn cuMemSetAccess(address: usize, len: usize, list: *const Access, count: usize) -> Status;
+        }
+    }
+}
+
+c_table! {
+    /// Apart from the rest, since it takes CUDA 11.4.
+    pub(super) struct GraphApi {
+        required {
+            fn cuModuleLoadData(module: *mut Handle, image: *const c_void) -> Status;
+            fn cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char) -> Status;
+            fn cuLaunchKernel(
+                function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint,
+                block_y: c_uint, block_z: c_uint, shared_bytes: c_uint, stream: Handle,
+                arguments: *const *const c_void, extra: *const *const c_void,
+            ) -> Status;
+            fn cuStreamBeginCapture_v2(stream: Handle, mode: c_uint) -> Status;
+            fn cuStreamEndCapture(stream: Handle, graph: *mut Handle) -> Status;
+            fn cuGraphInstantiateWithFlags(instance: *mut Handle, graph: Handle, flags: u64) -> Status;
+            fn cuGraphLaunch(instance: Handle, stream: Handle) -> Status;
+            fn cuGraphDestroy(graph: Handle) -> Status;
+            fn cuGraphExecDestroy(instance: Handle) -> Status;
         }
     }
 }
