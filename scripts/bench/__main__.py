@@ -13,12 +13,11 @@ from measures import Failed, Round
 from targets import Target
 
 
-def medians(target: Target, lanebench: str, duration: str, rounds: int) -> tuple[float, float]:
+def medians(target: Target, rounds: list[Round]) -> tuple[float, float]:
     """Ours and theirs. They take turns, so that a noisy minute harms both."""
     sides = (target.ours, target.theirs)
     samples: list[list[list[float]]] = [[[] for _ in side.alternatives] for side in sides]
-    for _ in range(rounds):
-        this = Round(lanebench, duration)
+    for this in rounds:
         for side, taken in zip(sides, samples, strict=True):
             for take, values in zip(side.alternatives, taken, strict=True):
                 values.append(take(this))
@@ -51,13 +50,16 @@ def main() -> int:
 
     print("| Target | Case | lanebench | Against | Ratio | Goal |\n|---|---|---|---|---|---|")
     all_met = True
+    rounds: list[Round] = []
     for target in chosen:
         lacks = [why for need in target.needs if (why := needs.missing(need, options.lanebench))]
         if lacks:
             print(f"skipped {target.name}, {target.case}: {lacks[0]}", file=sys.stderr)
             continue
+        if not target.same_rows:
+            rounds = [Round(options.lanebench, options.duration) for _ in range(options.rounds)]
         try:
-            ours, theirs = medians(target, options.lanebench, options.duration, options.rounds)
+            ours, theirs = medians(target, rounds)
         except Failed as failure:
             print(f"failed {target.name}, {target.case}: {failure}", file=sys.stderr)
             all_met = False

@@ -24,7 +24,7 @@ class Round:
     def row(self, flags: str) -> dict[str, Any]:
         """Words such as `UCX_TLS=tcp` are set in the environment."""
         if flags not in self.rows:
-            variables = [word for word in flags.split() if word.startswith("UCX_")]
+            variables = [word for word in flags.split() if word.startswith(("UCX_", "NIXL_"))]
             words = [word for word in flags.split() if word not in variables]
             command = ["env", *variables, self.lanebench, "run", *words]
             command += ["--duration", self.duration]
@@ -43,11 +43,12 @@ class Measure:
     unit: str = "GB/s"
 
 
-def bandwidth(*alternatives: str) -> Measure:
-    def of(flags: str) -> Callable[[Round], float]:
-        return lambda this: float(this.row(flags)["bandwidth_gb_s"])
+def bandwidth(flags: str) -> Measure:
+    return Measure((lambda this: float(this.row(flags)["bandwidth_gb_s"]),))
 
-    return Measure(tuple(map(of, alternatives)))
+
+def decode_step(flags: str, field: str) -> Measure:
+    return Measure((lambda this: float(this.row(flags)["beside_compute"][field]),), "ms")
 
 
 def plain_copy(flags: str) -> Measure:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import fio
 import links
 import measures
+import nixl
 import perftest
-from measures import Measure, bandwidth, constant, plain_copy
+from measures import Measure, bandwidth, constant, decode_step, plain_copy
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Target:
     least: float | None = None
     most: float | None = None
     """Bounds on ours / theirs. With neither, the ratio is only reported."""
+    same_rows: bool = False
+    """Whether it judges the runs of the target before it."""
 
 
 GPU_TO_GPU = "--initiator_seg_type VRAM --target_seg_type VRAM"
@@ -48,9 +51,7 @@ def beside_nixl(
     ours: str = "",
     ucx: str = "",
 ) -> Target:
-    """NIXL gets prepared lists, which let it merge, and the faster of two ways to handle errors."""
-    nixl = f"{ucx} {flags} --worker_type nixl --prepared_xfer"
-    theirs = bandwidth(nixl, f"{nixl} --backend_param ucx_error_handling_mode=none")
+    theirs = nixl.bandwidth(f"{ucx} {flags}")
     return Target(name, case, bandwidth(f"{flags} {ours}"), "NIXL", theirs, ("nixl", *needs), least)
 
 
@@ -67,10 +68,41 @@ def gpu() -> Iterator[Target]:
         yield beside_copy(target, f"VRAM to VRAM, {case}", f"{GPU_TO_GPU} {flags}", least, "cuda")
 
 
+def kv_cache() -> Iterator[Target]:
+    """32 tensors a side in the caller's memory, and each request built anew."""
+    cache = f"{GPU_TO_GPU} --regions 32 --recreate_xfer"
+    for name, memory in [("K1", "tensors"), ("K2", "expandable")]:
+        for count in (64, 512, 4096, 32768):
+            pages, flags = shape("32K", count)
+            case, flags = f"32 regions, {memory}, {pages}", f"{cache} {flags}"
+            flags += f" --caller_memory {memory}"
+            yield beside_copy(name, case, flags, 0.85, "cuda")
+            if (name, count) == ("K1", 4096):
+                yield beside_nixl(name, case, flags, None, "cuda")
+
+    pages, flags = shape("16K", 4096)
+    for path, op in [("DRAM to VRAM", "READ"), ("VRAM to DRAM", "WRITE")]:
+        case, alone = f"{path}, {pages}", f"--initiator_seg_type VRAM --op_type {op} {flags}"
+        loaded = f"{alone} --beside_compute"
+        yield beside_copy("K3", f"{case}, alone", alone, 0.85, "cuda")
+        yield beside_copy("K3", f"{case}, beside decode", loaded, 0.8, "cuda")
+        during, idle = (decode_step(loaded, field) for field in ("step_ms", "step_ms_alone"))
+        case = f"{case}, a decode step"
+        yield Target("K3", case, during, "alone", idle, ("cuda",), most=1.12, same_rows=True)
+
+    pages, flags = shape("4K", 1280)
+    for backend in ("IPC", "TCP"):
+        for how, extra in [("", ""), (", rebuilt", "--recreate_xfer")]:
+            one = f"--backend {backend} {flags} {extra}"
+            case, many = f"{backend}, 80 regions, {pages}{how}", bandwidth(f"{one} --regions 80")
+            yield Target("K4", case, many, "one region", bandwidth(one), least=0.9)
+
+
 def gpu_copy_choice() -> Iterator[Target]:
     """The kernel beside the copy engines, on both sides of each limit that `auto` uses."""
     within = [("4K", 1), ("16M", 1), ("64M", 1), ("16K", 2), ("1M", 64), ("64M", 4), ("256M", 4)]
-    across = [("4K", 1), ("1M", 1), ("64M", 1), ("16K", 2), ("1M", 64), ("4M", 16), ("32M", 4)]
+    across = [("4K", 1), ("1M", 1), ("64M", 1), ("16K", 2), ("256K", 256), ("512K", 128)]
+    across += [("1M", 64), ("4M", 16), ("32M", 4)]
     for path, sides, shapes in [
         ("VRAM to VRAM", GPU_TO_GPU, within),
         ("DRAM to VRAM", HOST_TO_GPU, across),
@@ -80,7 +112,7 @@ def gpu_copy_choice() -> Iterator[Target]:
             kernel, engine = (
                 bandwidth(f"{sides} {flags} --gpu_copy {how}") for how in ("kernel", "engine")
             )
-            yield Target("K", f"{path}, {case}, kernel", kernel, "engines", engine, ("cuda",))
+            yield Target("E", f"{path}, {case}, kernel", kernel, "engines", engine, ("cuda",))
 
 
 def host() -> Iterator[Target]:
@@ -191,6 +223,7 @@ def linearity() -> Iterator[Target]:
 
 ALL = [
     *gpu(),
+    *kv_cache(),
     *gpu_copy_choice(),
     *host(),
     *network(),
