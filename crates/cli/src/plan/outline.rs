@@ -1,6 +1,6 @@
 //! Sums up the plans of a series of runs.
 
-use super::{Plan, RankPlan, Side};
+use super::{Plan, Regions, Side};
 use crate::result::Outline;
 use crate::settings::Series;
 
@@ -8,9 +8,10 @@ pub(crate) fn outline(series: &Series) -> Outline {
     let mut all = Outline::default();
     for workload in series.runs().iter().map(|settings| settings.workload()) {
         let (plan, largest) = (Plan::for_this_host(workload), workload.sweep.largest());
+        let regions = Regions::new(workload, plan.span);
         let memory = |side| {
             let ranks = plan.ranks.iter().filter(|rank| rank.side == side);
-            ranks.map(RankPlan::bytes).fold(0, u64::saturating_add)
+            ranks.map(|rank| regions.bytes(rank)).fold(0, u64::saturating_add)
         };
         let stores = plan.ranks.iter().flat_map(|rank| &rank.stores).map(|&size| size as u64);
         all.rows += workload.rows().count();

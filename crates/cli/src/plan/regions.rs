@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use lanebench_engine::Descriptor;
 
-use super::layout::{End, GUARD_BYTES, Stream, stride_of};
+use super::layout::{End, GUARD_BYTES, RankPlan, Stream, stride_of};
 use crate::settings::{SegType, WorkerType, Workload};
 
 /// No cache holds this much, and a longer copy is no faster.
@@ -84,6 +84,12 @@ impl Regions {
         let slices = size.div_ceil(stride_of(self.span));
         let lengths = self.pieces.iter().map(Range::len).chain(self.spare);
         lengths.map(|len| stride_of(len).saturating_mul(slices)).collect()
+    }
+
+    /// What a rank allocates in all.
+    pub(crate) fn bytes(&self, rank: &RankPlan) -> u64 {
+        let sizes = rank.buffers.iter().flat_map(|buffer| self.sizes(buffer.size));
+        sizes.map(|size| size as u64).fold(0, u64::saturating_add)
     }
 
     /// `buffers` is how many come before the stores.
