@@ -56,7 +56,9 @@ fn over_regions(workload: &Workload) -> Vec<Case> {
         let parts = Job::plain(op, Requests::Listed(mixed_lengths(12_000)));
         let anew = Job { recreate: true, reregister: true, depth: 2, ..pages(1000, 7, 4) };
         let notify = Job { notify: true, inspect_on_notify: op == Op::Write, ..pages(1000, 9, 4) };
-        let overrun = vec![vec![block(SPAN - 9, SPAN - 9, 9)]];
+        // Storage has no guard, so the stray byte must stay within it.
+        let end = SPAN - usize::from(workload.medium().is_some());
+        let overrun = vec![vec![block(SPAN - 9, end - 9, 9)]];
         let overrun = Job::plain(op, Requests::Listed(overrun));
         let overrun = Job { fault: Some(Fault::OverrunsByOneByte), ..overrun };
         let cases = [
