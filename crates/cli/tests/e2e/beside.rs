@@ -13,18 +13,20 @@ fn the_load_runs_on_every_kind_of_route_and_its_steps_give_the_slowdown() {
         let figure = |name: &str| row["beside_compute"][name].as_f64().unwrap();
         let ratio = figure("step_ms") / figure("step_ms_alone");
         assert!((figure("slowdown") / ratio - 1.0).abs() < 1e-9, "{row:#}");
-        // One load, with two steps or more both alone and beside the row.
         assert_eq!(drivers.count("cuStreamBeginCapture_v2"), drivers.count("cuGraphExecDestroy"));
+        // Two steps or more, both alone and beside the row.
         assert!(drivers.count("cuGraphLaunch") >= 4 && figure("weights_bytes") >= 1e6);
     }
 }
 
 #[test]
-fn the_table_tells_the_slowdown() {
+fn the_table_and_the_page_tell_the_slowdown() {
     let drivers = Emulation::new().cuda(GpuConfig::default()).install();
-    let run = format!("run {SMALL} {VRAM} --beside_compute --timeout 60s");
-    let table = on(&drivers, &run).succeeded().stdout;
-    assert!(table.contains("Beside compute: a decode step takes"), "{table}");
+    let run = format!("run {SMALL} {VRAM} --beside_compute --timeout 60s --html -");
+    let ended = on(&drivers, &run).succeeded();
+    for shown in [ended.stderr, ended.stdout] {
+        assert!(shown.contains("Beside compute: a decode step takes"), "{shown}");
+    }
 }
 
 #[test]
