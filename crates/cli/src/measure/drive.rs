@@ -12,12 +12,14 @@ use super::notifications::payload;
 use super::recorder::Recorder;
 use super::{Job, Length, Tally, Ticks, Watch, Window, now};
 use crate::worker::Poster;
-use crate::workload::{Ring, Schedule};
+use crate::workload::{Requests, Ring, Schedule};
 
 /// After this many polls a thread yields between them, so that more threads than cores finish.
 const POLLS_BEFORE_YIELDING: u32 = 2048;
 /// A sleeping thread may wake this late, so it yields through the last stretch of a wait.
 const WAKING: Duration = Duration::from_micros(200);
+/// The longest that a thread sleeps for a device before it looks at the clock.
+const REST: Duration = Duration::from_millis(5);
 /// An idle thread shows this often, in nanoseconds, that it has not stalled.
 const NAP: u64 = 20_000_000;
 
@@ -55,7 +57,12 @@ pub(crate) fn drive(
 ) -> Result<Tally> {
     let Course { stream, length, window, schedule, ticks } = course;
     let mut in_flight = VecDeque::<Flight>::with_capacity(window.most());
-    let mut recorder = Recorder::new(*stream, ring.bytes(), *ticks)?;
+    let mut recorder = match &job.requests {
+        Requests::Tier(tier) => {
+            Recorder::new(*stream, tier.bytes_of(*stream), *ticks)?.splitting(tier.is_mixed())?
+        }
+        _ => Recorder::new(*stream, ring.bytes(), *ticks)?,
+    };
     let mut time = now();
     let mut cadence = Cadence::new(time, *length, ring.len(), schedule.take());
     recorder.start(time, cadence.deadline());
@@ -102,6 +109,9 @@ pub(crate) fn drive(
         recorder.advance_to(time);
         if let Some(Flight { slot, since, posted_at }) = completed {
             recorder.add_request(ring.bytes_of(slot), since, time);
+            if let Some(part) = recorder.direction(|| poster.op_of(slot)) {
+                part.add_request(ring.bytes_of(slot), since, time);
+            }
             cadence.complete(since, time);
             window.adapt(time - posted_at, in_flight.len());
         }
@@ -134,7 +144,12 @@ fn wait_for_any(
         if due.is_some_and(|due| now() >= due) {
             return Ok(None);
         }
-        if polls < POLLS_BEFORE_YIELDING {
+        // Each request has been asked since the last rest.
+        if other == 0 && poster.rest(due.map_or(REST, |due| REST.min(time_until(due))))? {
+            if now() > tick {
+                return Ok(None);
+            }
+        } else if polls < POLLS_BEFORE_YIELDING {
             polls += 1;
             std::hint::spin_loop();
         } else if tick != u64::MAX && now() > tick {
@@ -147,10 +162,14 @@ fn wait_for_any(
     Ok(Some(0))
 }
 
+/// How long a thread may sleep, and be awake when something is `due`.
+fn time_until(due: u64) -> Duration {
+    Duration::from_nanos(due.saturating_sub(now())).saturating_sub(WAKING)
+}
+
 /// Returns at `time`, or a little later if nothing is `due` by then.
 pub(crate) fn wait_until(time: u64, due: u64) {
-    let sleep = |until: u64| Duration::from_nanos(until.saturating_sub(now()));
-    thread::sleep(sleep(time).min(sleep(due).saturating_sub(WAKING)));
+    thread::sleep(Duration::from_nanos(time.saturating_sub(now())).min(time_until(due)));
     while now() < time {
         thread::yield_now();
     }

@@ -21,6 +21,9 @@ impl Pattern {
         Self(mix(seed, sender.id as u64))
     }
 
+    /// What a tier holds. Offsets count through all its files.
+    pub(super) const STORED: Self = Self(0x5851_f42d_4c95_7f2d);
+
     #[inline]
     fn word(self, index: usize) -> [u8; 8] {
         let product = (index as u64 ^ self.0).wrapping_mul(0x9e37_79b9_7f4a_7c15);

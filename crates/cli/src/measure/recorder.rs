@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
+use lanebench_engine::Op;
 
 use super::Tally;
 use super::slices::Slices;
@@ -32,6 +33,8 @@ pub(super) struct Recorder<'a> {
     next_tick: u64,
     /// From then on, the rest belongs to the last part.
     ticks_end: u64,
+    /// In a mix, those of the reads and of the writes.
+    directions: Vec<Self>,
 }
 
 impl<'a> Recorder<'a> {
@@ -47,7 +50,22 @@ impl<'a> Recorder<'a> {
             ticks,
             next_tick: u64::MAX,
             ticks_end: u64::MAX,
+            directions: Vec::new(),
         })
+    }
+
+    pub(super) fn splitting(mut self, is_mixed: bool) -> Result<Self> {
+        let parts =
+            (0..if is_mixed { 2 } else { 0 }).map(|_| Self::new(self.tally.stream, 0, None));
+        self.directions = parts.collect::<Result<_>>()?;
+        Ok(self)
+    }
+
+    /// What else counts a request. `op` is asked only in a mix.
+    #[inline]
+    pub(super) fn direction(&mut self, op: impl FnOnce() -> Option<Op>) -> Option<&mut Self> {
+        let [reads, writes] = &mut self.directions[..] else { return None };
+        Some(if op()? == Op::Read { reads } else { writes })
     }
 
     /// `deadline` is the start itself if the phase has none.
@@ -88,7 +106,14 @@ impl<'a> Recorder<'a> {
         self.latencies.reset();
         let next = Tally { stream: self.tally.stream, ..Tally::default() };
         let working_set = self.bytes.min(self.ring_bytes);
-        Tally { ended_at, latencies, working_set, ..std::mem::replace(&mut self.tally, next) }
+        let directions = self.directions.iter_mut().map(|part| part.end_part(ended_at)).collect();
+        Tally {
+            ended_at,
+            latencies,
+            working_set,
+            directions,
+            ..std::mem::replace(&mut self.tally, next)
+        }
     }
 
     pub(super) fn add_preparation(&mut self, nanoseconds: u64) {

@@ -1,5 +1,7 @@
 //! Times the stages of each request, from outside the loop, so that only those who ask pay for it.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use hdrhistogram::Histogram;
 use lanebench_engine::{Descriptor, Op};
@@ -116,6 +118,10 @@ impl Poster for Stopwatch<'_> {
         Ok(is_complete)
     }
 
+    fn rest(&mut self, at_most: Duration) -> Result<bool> {
+        self.poster.rest(at_most)
+    }
+
     fn reregister(&mut self) -> Result<()> {
         self.registering_since = Some(now_us());
         self.poster.reregister()
@@ -125,7 +131,6 @@ impl Poster for Stopwatch<'_> {
 #[cfg(test)]
 mod tests {
     use std::thread::sleep;
-    use std::time::Duration;
 
     use super::*;
     use crate::measure::{Course, Length, Watchdog, drive};

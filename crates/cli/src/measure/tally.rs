@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
+use lanebench_engine::Op;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,8 @@ pub(crate) struct Tally {
     pub(crate) traffic: Vec<Link>,
     /// If the job asked for them.
     pub(crate) stages: Option<Stages>,
+    /// In a mix, the requests, bytes and latencies of the reads, and those of the writes.
+    pub(crate) directions: Vec<Tally>,
     /// Latencies with their counts.
     pub(super) latencies: BTreeMap<u64, u64>,
     pub(crate) max_latency: u64,
@@ -70,12 +73,23 @@ impl Tally {
             backlog.is_overloaded |= later.is_overloaded;
             add(&mut backlog.missed, later.missed);
         }
+        self.directions
+            .resize_with(self.directions.len().max(next.directions.len()), Self::default);
+        self.directions.iter_mut().zip(next.directions).for_each(|(sum, part)| sum.absorb(part));
         self.ended_at = next.ended_at;
         self.working_set = self.working_set.max(next.working_set);
         self.max_latency = self.max_latency.max(next.max_latency);
         self.slices.append(&next.slices);
         self.traffic = links(self.traffic.iter().chain(&next.traffic));
         self.stages = next.stages;
+    }
+
+    /// Its part in one direction, if the row's own is `main`.
+    pub(crate) fn towards(&self, op: Op, main: Op) -> Option<&Self> {
+        match &self.directions[..] {
+            [reads, writes] => Some(if op == Op::Read { reads } else { writes }),
+            _ => (op == main).then_some(self),
+        }
     }
 
     /// How much its speed varied. At a pace, that would only describe the pace.

@@ -196,7 +196,7 @@ impl Bench {
         Ok(expect!(replies, Reply::Steps).concat())
     }
 
-    /// How the files took the latest phase, which moved `bytes`.
+    /// How the files took the latest phase, which read `bytes`.
     pub(super) fn file_io(&mut self, bytes: u64) -> Result<FileIo> {
         Ok(expect!(self.group.ask(|_| Command::FileIo(bytes))?, Reply::FileIo).remove(0))
     }

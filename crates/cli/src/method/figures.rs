@@ -1,10 +1,11 @@
 //! The arithmetic that turns tallies into a row.
 
 use anyhow::Result;
+use lanebench_engine::Op;
 
 use super::{Bench, pairs, tallies};
 use crate::measure::{Tally, interval, latency, links};
-use crate::result::{Descriptors, KvRate, Labels, Row, Service};
+use crate::result::{Descriptors, Direction, KvRate, Labels, Row, Service};
 use crate::settings::{REQUESTS_FOR_P99, Shape, Workload, name_of};
 use crate::worker::Described;
 
@@ -45,6 +46,12 @@ impl Basis<'_> {
             ms_per_request: latency_us.p50 / 1e3,
             tokens_per_s: requests as f64 / pairs.len() as f64 * tokens as f64 / seconds,
         });
+        let direction = |op| {
+            let parts = tallies.iter().filter_map(move |it| it.towards(op, workload.op_type));
+            let figures = |_| direction(parts, |bytes| bandwidth(bytes, seconds));
+            workload.storage.read_share.map(figures).transpose()
+        };
+        let (read, write) = (direction(Op::Read)?, direction(Op::Write)?);
         Ok(Row {
             worker: name_of(workload.transport.worker_type),
             backend: described.backend.clone(),
@@ -84,11 +91,23 @@ impl Basis<'_> {
                 overloaded: backlogs().any(|backlog| backlog.is_overloaded),
                 dropped_requests: backlogs().map(|it| it.missed).fold(0, u64::saturating_add),
                 few_samples: requests < REQUESTS_FOR_P99,
+                read,
+                write,
                 ..Service::default()
             },
             labels: Labels { kv_cache, ..Labels::default() },
         })
     }
+}
+
+fn direction<'a>(
+    parts: impl Iterator<Item = &'a Tally> + Clone,
+    bandwidth: impl Fn(u64) -> Option<f64>,
+) -> Result<Direction> {
+    let sum = |part: fn(&Tally) -> u64| parts.clone().map(part).fold(0, u64::saturating_add);
+    let (requests, bytes) = (sum(|it| it.requests), sum(|it| it.bytes));
+    let latency_us = (requests > 0).then(|| latency(parts)).transpose()?;
+    Ok(Direction { requests, bytes, bandwidth_gb_s: bandwidth(bytes), latency_us })
 }
 
 /// Of all the streams together.

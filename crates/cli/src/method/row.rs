@@ -13,7 +13,7 @@ use crate::plan::mix;
 use crate::rank::Phase;
 use crate::result::Row;
 use crate::settings::{Medium, Rate, Shape, Workload};
-use crate::workload::{Requests, Walk};
+use crate::workload::Requests;
 
 /// The longest that the warm-up and the plain copy each go on posting, unless the user says.
 const MAX_PRELUDE: Duration = Duration::from_secs(1);
@@ -85,9 +85,8 @@ fn prepare<'a>(
     extra: Extra,
 ) -> Result<(Timing<'a>, f64)> {
     let stages = extra == Extra::Stages;
-    let walk = Walk::of_row(workload, shape, bench.plan.span);
-    let described =
-        bench.load(&Job { stages, ..Job::of_workload(workload, Requests::Walk(walk)) })?;
+    let requests = Requests::of_row(workload, shape, bench.plan.span);
+    let described = bench.load(&Job { stages, ..Job::of_workload(workload, requests) })?;
     let seed = mix(workload.seed, index as u64);
     let medium = workload.medium();
     // Memory that was never written can be faster to copy than real data, and an object has the size

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use lanebench_engine::Op;
 
 use super::Bench;
 use super::beside::Beside;
@@ -130,7 +131,8 @@ impl Timing<'_> {
                 progress.verified_seconds = progress.timeline.earlier_seconds();
             }
             if workload.medium() == Some(Medium::Files) {
-                let io = bench.file_io(tallies.iter().map(|tally| tally.bytes).sum())?;
+                let reads = tallies.iter().filter_map(|it| it.towards(Op::Read, workload.op_type));
+                let io = bench.file_io(reads.map(|tally| tally.bytes).sum())?;
                 progress.storage = Some(progress.storage.map_or(io, |earlier| earlier.and(io)));
             }
             (left, seed) = (left - time, mix(seed, 0));

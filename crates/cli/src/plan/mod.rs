@@ -1,11 +1,13 @@
 //! Turns settings into ranks, buffers and streams. Pure: every rank derives the same from them.
 
+mod area;
 mod layout;
 mod outline;
 mod regions;
 mod span;
 mod storage;
 
+pub(crate) use area::Area;
 pub(crate) use layout::{End, Plan, RankPlan, Side, Stream};
 pub(crate) use outline::outline;
 pub(crate) use regions::{Piece, Regions, Run, Slice, Slices, tensors};

@@ -1,6 +1,6 @@
 //! Sums up the plans of a series of runs.
 
-use super::{Plan, Regions, Side};
+use super::{Area, Plan, Regions, Side};
 use crate::result::Outline;
 use crate::settings::Series;
 
@@ -14,6 +14,7 @@ pub(crate) fn outline(series: &Series) -> Outline {
             ranks.map(|rank| regions.bytes(rank)).fold(0, u64::saturating_add)
         };
         let stores = plan.ranks.iter().flat_map(|rank| &rank.stores).map(|&size| size as u64);
+        let area = Area::of(workload, plan.span).map(|area| (area.files * area.file_bytes) as u64);
         all.rows += workload.rows().count();
         (all.pairs, all.processes) = (workload.sides.pairs(), plan.ranks.len());
         let sizes = workload.shapes().map(|shape| workload.bytes_of(shape) as u64);
@@ -22,7 +23,8 @@ pub(crate) fn outline(series: &Series) -> Outline {
         all.blocks_per_request = all.blocks_per_request.max(largest.batch);
         all.initiator_bytes = all.initiator_bytes.max(memory(Side::Initiator));
         all.target_bytes = all.target_bytes.max(memory(Side::Target));
-        all.storage_bytes = all.storage_bytes.max(stores.fold(0, u64::saturating_add));
+        all.storage_bytes =
+            all.storage_bytes.max(area.unwrap_or(stores.fold(0, u64::saturating_add)));
         let highest = workload.load.rates().reduce(f64::max);
         all.needed_gb_s = highest.map(|rate| rate * all.bytes_per_request as f64 / 1e9);
     }

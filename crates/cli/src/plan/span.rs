@@ -9,6 +9,8 @@ const CACHES_PER_BUFFER: usize = 4;
 const MIN_GPU_BUFFER: usize = 256 << 20;
 /// An initiator maps its target's buffer beside its own, and with one thread stays below 1 GiB.
 const MAX_DEFAULT_SPAN: usize = 384 << 20;
+/// In all, beside `--storage_size`.
+const MAX_TIER_BUFFER: usize = 256 << 20;
 
 pub(super) fn span_of(workload: &Workload, host_cache_bytes: Option<u64>) -> usize {
     match workload.total_buffer_size {
@@ -22,7 +24,7 @@ pub(super) fn default_span(workload: &Workload, host_cache_bytes: Option<u64>) -
     let (request, threads) = (workload.request_room(), workload.num_threads);
     let unaligned = workload.storage.randomize_location_mode == Randomize::ByteAligned;
     let request = if unaligned { 2 * request } else { request };
-    let in_flight = request.saturating_mul(workload.pipeline_depth);
+    let in_flight = request.saturating_mul(workload.pipeline_depth * workload.storage.directions());
     if workload.addresses == Addresses::Fixed {
         return in_flight;
     }
@@ -30,6 +32,9 @@ pub(super) fn default_span(workload: &Workload, host_cache_bytes: Option<u64>) -
         host_cache_bytes.map_or(MIN_GPU_BUFFER, |cache| cache as usize * CACHES_PER_BUFFER);
     if workload.uses(SegType::Vram) {
         total = total.max(MIN_GPU_BUFFER);
+    }
+    if let Some(storage) = workload.storage.storage_size {
+        total = total.min(MAX_TIER_BUFFER).min(storage) / workload.sides.pairs();
     }
     let reachable =
         workload.num_iter.map_or(MAX_REQUESTS, |count| (count as usize).div_ceil(threads));

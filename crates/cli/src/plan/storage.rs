@@ -1,7 +1,7 @@
 //! The layout of a run whose target is storage. One rank holds both ends of every stream.
 
 use super::layout::{BufferPlan, stride_of};
-use super::{End, Plan, RankPlan, Side, Stream};
+use super::{Area, End, Plan, RankPlan, Side, Stream};
 use crate::settings::Workload;
 
 impl Plan {
@@ -16,11 +16,14 @@ impl Plan {
         let (threads, devices) = (workload.num_threads, workload.sides.num_initiator_dev);
         let (files, stride) = (workload.storage.files(), stride_of(span));
         let end = |buffer, offset, in_storage| End { rank: 0, buffer, offset, in_storage };
+        // A tier's requests find their own places.
+        let area = Area::of(workload, span);
+        let pitch = if area.is_some() { 0 } else { span };
         let stream = |id| Stream {
             id,
             thread: id % threads,
             initiator: end(id / threads, stride.saturating_mul(id % threads), false),
-            target: end(devices + id % files, span.saturating_mul(id / files), true),
+            target: end(devices + id % files, pitch.saturating_mul(id / files), true),
             span,
         };
         let buffer = |device| BufferPlan { device, size: stride.saturating_mul(threads) };
@@ -28,7 +31,10 @@ impl Plan {
             index: 0,
             side: Side::Initiator,
             buffers: (0..devices).map(buffer).collect(),
-            stores: vec![span.saturating_mul(devices * threads / files); files],
+            stores: match area {
+                Some(area) => vec![area.file_bytes; area.first_files()],
+                None => vec![span.saturating_mul(devices * threads / files); files],
+            },
         };
         Self { ranks: vec![rank], streams: (0..devices * threads).map(stream).collect(), span }
     }

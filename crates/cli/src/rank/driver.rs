@@ -1,6 +1,6 @@
 //! The threads that post requests.
 
-use std::sync::{RwLock, mpsc};
+use std::sync::{Arc, RwLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -10,11 +10,12 @@ use lanebench_engine::Buffer;
 use super::numa::Numa;
 use super::{Node, Phase};
 use crate::measure::{
-    Course, Job, Length, Tally, Ticks, Watch, Watchdog, Window, Yardstick, drive, time_stages,
-    traffic_since, wait_until,
+    Course, Job, Length, Tally, Ticks, Tour, Watch, Watchdog, Window, Yardstick, drive,
+    time_stages, traffic_since, wait_until,
 };
 use crate::plan::{Slices, Stream};
 use crate::settings::Workload;
+use crate::storage::Shelf;
 use crate::worker::{Lane, Poster};
 use crate::workload::{Requests, Ring, Schedule};
 
@@ -27,6 +28,8 @@ pub(super) struct Driver {
     local: Vec<Buffer>,
     /// For the job's fault, if it has one.
     posted: Vec<bool>,
+    /// If the job is on a tier.
+    pub(super) tour: Option<Tour>,
     node: Node,
     /// As the earlier phases of the job have left it.
     window: Window,
@@ -54,29 +57,53 @@ impl Driver {
             local: slices.local.pieces.iter().map(|piece| regions[piece.region].clone()).collect(),
             slices,
             posted: Vec::new(),
+            tour: None,
             node,
             window: Window::default(),
             armed: None,
         }
     }
 
-    fn with_poster<T>(&mut self, job: &Job, work: impl FnOnce(&mut dyn Poster) -> T) -> T {
-        match job.fault {
-            Some(fault) => work(&mut fault.wrap(&mut *self.lane, &mut self.posted)),
-            None => work(&mut *self.lane),
+    fn with_poster<T>(
+        &mut self,
+        job: &Job,
+        ring: &Ring,
+        work: impl FnOnce(&mut dyn Poster) -> T,
+    ) -> T {
+        match (job.fault, &mut self.tour) {
+            (Some(fault), _) => work(&mut fault.wrap(&mut *self.lane, &mut self.posted)),
+            (None, Some(tour)) => work(&mut tour.through(&mut *self.lane, ring)),
+            (None, None) => work(&mut *self.lane),
         }
     }
 
-    pub(super) fn load(&mut self, job: &Job, ring: &Ring, watch: &Watch) -> Result<()> {
+    pub(super) fn load(
+        &mut self,
+        job: &Job,
+        ring: &Ring,
+        shelf: Option<&Arc<Shelf>>,
+        watch: &Watch,
+    ) -> Result<()> {
         self.lane.clear();
         self.lane.describe_pages(ring.tensors())?;
+        self.tour = None;
         self.window = Window::of(job, ring);
-        self.with_poster(job, |poster| {
+        self.with_poster(job, ring, |poster| {
             (0..ring.len()).try_for_each(|slot| {
                 watch.pulse();
                 job.prepare(poster, ring, slot)
             })
-        })
+        })?;
+        if let (Requests::Tier(tier), Some(shelf)) = (&job.requests, shelf) {
+            self.tour = Some(Tour::new(
+                tier,
+                self.stream,
+                ring,
+                shelf.clone(),
+                (self.slices.clone(), self.local.clone()),
+            ));
+        }
+        Ok(())
     }
 
     fn drive(
@@ -95,7 +122,7 @@ impl Driver {
         let mut course = Course { stream, length, window: self.window, schedule, ticks };
         let before = self.lane.traffic();
         let mut run = |poster: &mut dyn Poster| drive(poster, ring, job, &mut course, watch);
-        let mut tally = self.with_poster(job, |poster| {
+        let mut tally = self.with_poster(job, ring, |poster| {
             if job.stages { time_stages(poster, ring, job, run) } else { run(poster) }
         })?;
         self.window = course.window;
@@ -118,7 +145,7 @@ impl Driver {
                 let ends = (&self.stream, &self.slices);
                 Yardstick::new(&mut *self.lane, &self.local, ends, workload, walk)?
             }
-            (true, Requests::Listed(_)) => bail!("only a row has a limit"),
+            (true, _) => bail!("only a row in memory has a limit"),
         };
         let (total, threads) = (phase.length.requests, workload.num_threads as u64);
         let share = total / threads + u64::from((self.stream.thread as u64) < total % threads);

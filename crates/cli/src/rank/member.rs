@@ -96,6 +96,8 @@ impl Member {
         }
         self.numa.move_to(&nodes);
         self.nodes = nodes;
+        let span = self.streams.first().map_or(0, |stream| stream.span);
+        self.stores = Stores::new(&self.settings, span, watch)?;
         for (index, &size) in self.rank.stores.iter().enumerate() {
             self.buffers.push(self.stores.open(&self.settings, &mut *self.worker, index, size)?);
         }
@@ -142,7 +144,12 @@ impl Member {
         let streams = self.streams.iter().map(|stream| (*stream, self.slices(stream)));
         let loaded = Loaded::new(job, self.rank.index, streams);
         for driver in &mut self.drivers {
-            driver.load(&loaded.job, loaded.ring(&driver.stream), watch)?;
+            driver.load(
+                &loaded.job,
+                loaded.ring(&driver.stream),
+                self.stores.shelf.as_ref(),
+                watch,
+            )?;
         }
         self.loaded = Some(loaded);
         self.drivers.iter().map(|driver| Ok((driver.stream.id, driver.lane.describe(0)?))).collect()
@@ -152,6 +159,12 @@ impl Member {
         let loaded = self.loaded.as_mut().context(NO_JOB)?;
         if self.settings.reads_user_data() {
             return Ok(());
+        }
+        if self.stores.shelf.is_some() {
+            let is_checked = self.settings.workload().check_consistency;
+            let mut tours = self.drivers.iter_mut().flat_map(|driver| &mut driver.tour);
+            tours.try_for_each(|tour| tour.paint(seed, is_checked, watch))?;
+            return self.stores.settle(&self.settings);
         }
         loaded.paint(&self.buffers, seed, watch)?;
         self.exchange_with_mirrors(Op::Write, watch)?;
@@ -163,8 +176,8 @@ impl Member {
         lanes.try_for_each(|lane| lane.exchange_with_mirror(op, &|| watch.pulse()))
     }
 
-    pub(super) fn file_io(&self, bytes: u64) -> FileIo {
-        self.stores.describe(&self.settings, bytes)
+    pub(super) fn file_io(&self, bytes_read: u64) -> FileIo {
+        self.stores.describe(&self.settings, bytes_read)
     }
 
     pub(super) fn arm(&mut self, phase: Phase, watchdog: &Watchdog) -> Result<()> {
@@ -190,9 +203,7 @@ impl Member {
             (driver, ring)
         });
         let (job, timeout) = (&loaded.job, self.settings.workload().timeout);
-        self.stores.count(&self.settings, || {
-            run_phase(drivers, job, start, &self.numa, timeout, watchdog, report)
-        })
+        self.stores.count(|| run_phase(drivers, job, start, &self.numa, timeout, watchdog, report))
     }
 
     pub(super) fn is_listening(&self) -> bool {
@@ -241,7 +252,14 @@ impl Member {
         if self.settings.workload().op_type == Op::Write {
             self.exchange_with_mirrors(Op::Read, watch)?;
         }
-        self.loaded.as_ref().context(NO_JOB)?.verify(&self.buffers, sent, watch)
+        let loaded = self.loaded.as_ref().context(NO_JOB)?;
+        if self.stores.shelf.is_none() {
+            return loaded.verify(&self.buffers, sent, watch);
+        }
+        let verdict = |driver: &mut Driver| {
+            driver.tour.as_mut()?.verify(loaded.ring(&driver.stream), watch).transpose()
+        };
+        self.drivers.iter_mut().find_map(verdict).transpose()
     }
 
     pub(super) fn disconnect(&mut self) {

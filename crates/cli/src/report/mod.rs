@@ -19,6 +19,7 @@ mod progress;
 mod recording;
 mod saved;
 mod service;
+mod storage;
 mod table;
 #[cfg(test)]
 pub(crate) mod tests;

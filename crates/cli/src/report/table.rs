@@ -1,8 +1,8 @@
 //! The table that people read, rendered a row at a time.
 
 use super::text::{paragraph, printable};
-use super::{figure, p99_or_count, service, share_of_limit};
-use crate::result::{Environment, FileIo, Link, Pair, Route, Row};
+use super::{figure, p99_or_count, service, share_of_limit, storage};
+use crate::result::{Environment, Link, Pair, Route, Row};
 use crate::settings::{Addresses, Sides, Workload, format_size, format_size_roughly, name_of};
 
 struct Column {
@@ -98,7 +98,7 @@ pub(super) fn heading(workload: &Workload, environment: &Environment) -> String 
         (workload.reregister_mem, "memory re-registered"),
     ];
     what.extend(options.iter().filter(|(on, _)| *on).map(|(_, name)| name.to_string()));
-    paragraph(&what.join(", ")) + &hosts(environment)
+    paragraph(&what.join(", ")) + &storage::tier(workload) + &hosts(environment)
 }
 
 pub(crate) fn hosts(environment: &Environment) -> String {
@@ -129,8 +129,8 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
     if earlier.last().is_none_or(|previous| previous.route != row.route) {
         text += &route(&row.route);
     }
-    if earlier.last().is_none_or(|previous| storage(previous) != storage(row)) {
-        text.extend(storage(row));
+    if earlier.last().is_none_or(|previous| storage::reach(previous) != storage::reach(row)) {
+        text.extend(storage::reach(row));
     }
     if earlier.is_empty() || workload.load.interval.is_some() {
         text += if text == "\n" { "" } else { "\n" };
@@ -146,6 +146,7 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
     if let Some(failure) = &row.failure {
         text += &paragraph(&format!("Verification failed: {failure}"));
     }
+    text.extend(storage::directions(row).map(|words| format!("{:10}{words}\n", "")));
     text += &service::remark_lines(row);
     text.extend(row.labels.kv_cache.map(|rate| rate.line()));
     text
@@ -161,20 +162,6 @@ pub(super) fn legend(rows: &[Row]) -> String {
 fn route(Route { name, staged, reason }: &Route) -> String {
     let staged = if *staged { ", staged through host memory" } else { "" };
     paragraph(&format!("Route: {name}{staged} ({reason})"))
-}
-
-fn storage(row: &Row) -> Option<String> {
-    let FileIo { direct, page_cache, synced, user_data, .. } = row.storage?;
-    let mut facts = vec![match (page_cache, direct) {
-        (true, true) => "served by the page cache, as the file system is in memory",
-        (true, false) => "served by the page cache, so this is not the speed of the device",
-        (false, true) => "direct I/O",
-        (false, false) => "through the page cache to the device",
-    }];
-    facts
-        .extend(synced.map(|it| if it { "each write is synced" } else { "writes are not synced" }));
-    facts.extend(user_data.then_some("existing data is only read, so it is not verified"));
-    Some(paragraph(&format!("Storage: {}", facts.join("; "))))
 }
 
 /// Puts a pair's speed below the row's.

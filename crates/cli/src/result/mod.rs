@@ -10,8 +10,8 @@ mod survey;
 pub(crate) use document::{Column, Document, SCHEMA, Status, timestamp};
 pub(crate) use environment::Environment;
 pub(crate) use row::{
-    BesideCompute, Descriptors, FileIo, Interval, KvRate, Labels, Latency, Link, Pair, Route, Row,
-    Service,
+    BesideCompute, Descriptors, Direction, FileIo, Interval, KvRate, Labels, Latency, Link, Pair,
+    Route, Row, Service,
 };
 pub(crate) use run::{Outline, RunResult};
 pub(crate) use survey::{Finding, Setback, backend_of, path_of};

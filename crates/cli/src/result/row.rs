@@ -100,6 +100,21 @@ pub(crate) struct Service {
     pub(crate) intervals: Vec<Interval>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) beside_compute: Option<BesideCompute>,
+    /// Both are present with `--read_share`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) read: Option<Direction>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) write: Option<Direction>,
+}
+
+/// The reads or the writes of a mix.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Direction {
+    pub(crate) requests: u64,
+    pub(crate) bytes: u64,
+    /// Over the row's time, so the two add up to the row's.
+    pub(crate) bandwidth_gb_s: Option<f64>,
+    pub(crate) latency_us: Option<Latency>,
 }
 
 /// What a row did to a decode-like load, on the GPU where that suffered most.
@@ -157,6 +172,9 @@ pub(crate) struct FileIo {
     pub(crate) direct: bool,
     /// Whether memory served some or all of it.
     pub(crate) page_cache: bool,
+    /// Whether the kernel answered some direct reads without a device, as it does for a hole.
+    #[serde(default)]
+    pub(crate) holes: bool,
     /// Whether each write was durable when it completed. `None` for reads.
     pub(crate) synced: Option<bool>,
     /// What the kernel read from storage, or took on to write to it.
@@ -170,7 +188,12 @@ impl FileIo {
     pub(crate) fn and(self, later: Self) -> Self {
         let kernel_bytes =
             self.kernel_bytes.zip(later.kernel_bytes).map(|(one, other)| one + other);
-        Self { page_cache: self.page_cache || later.page_cache, kernel_bytes, ..later }
+        Self {
+            page_cache: self.page_cache || later.page_cache,
+            holes: self.holes || later.holes,
+            kernel_bytes,
+            ..later
+        }
     }
 }
 

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Column, Document, Environment, Interval, Row, SCHEMA, Status, timestamp};
+use super::{
+    Column, Direction, Document, Environment, Interval, Latency, Row, SCHEMA, Status, timestamp,
+};
 use crate::settings::name_of;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +60,10 @@ impl RunResult {
     }
 }
 
+fn latency_of(direction: Option<Direction>) -> Option<Latency> {
+    direction?.latency_us
+}
+
 impl Document for RunResult {
     type Record = Row;
 
@@ -105,6 +111,16 @@ impl Document for RunResult {
         ("cut_short", |row| row.service.cut_short.into()),
         ("regions", |row| row.regions.into()),
         ("beside_compute_slowdown", |row| row.service.beside_compute.map(|it| it.slowdown).into()),
+        ("kv_cache_tokens", |row| row.labels.kv_cache.and_then(|it| it.tokens).into()),
+        ("storage_holes", |row| row.storage.map(|io| io.holes).into()),
+        ("read_bytes", |row| row.service.read.map(|it| it.bytes).into()),
+        ("read_bandwidth_gb_s", |row| row.service.read.and_then(|it| it.bandwidth_gb_s).into()),
+        ("read_latency_us_p50", |row| latency_of(row.service.read).map(|it| it.p50).into()),
+        ("read_latency_us_p99", |row| latency_of(row.service.read).map(|it| it.p99).into()),
+        ("write_bytes", |row| row.service.write.map(|it| it.bytes).into()),
+        ("write_bandwidth_gb_s", |row| row.service.write.and_then(|it| it.bandwidth_gb_s).into()),
+        ("write_latency_us_p50", |row| latency_of(row.service.write).map(|it| it.p50).into()),
+        ("write_latency_us_p99", |row| latency_of(row.service.write).map(|it| it.p99).into()),
     ];
 
     const PART_HEADINGS: &[&str] = &[

@@ -38,7 +38,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 
 use clap::{Args, Parser};
-use lanebench_engine::{Op, Vendor};
+use lanebench_engine::Vendor;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use application::CallerMemory;
@@ -175,7 +175,7 @@ impl Settings {
     /// Whether the source is the user's own data, which is neither changed nor known.
     pub(crate) fn reads_user_data(&self) -> bool {
         let Self { workload, local, .. } = self;
-        workload.op_type == Op::Read && check::named(workload, local) > 0 && !local.files.overwrite
+        !workload.writes() && check::named(workload, local) > 0 && !local.files.overwrite
     }
 
     /// The same run through `bytes` of buffer, and as much storage.
@@ -186,6 +186,7 @@ impl Settings {
 
     /// Fills in what the other flags imply.
     fn complete_storage(mut self) -> Self {
+        self.workload.op_type = self.workload.storage.main_op().unwrap_or(self.workload.op_type);
         self.workload.check_consistency &= !self.reads_user_data();
         let named = check::named(&self.workload, &self.local);
         let storage = &mut self.workload.storage;

@@ -133,6 +133,11 @@ impl FromArgMatches for SeriesFlags {
         {
             flags.workload.duration = time;
         }
+        let Workload { op_type, storage, .. } = &flags.workload;
+        if is_given("op_type") && storage.main_op().is_some_and(|main| main != *op_type) {
+            let why = "--op_type is not the larger share of --read_share; drop one\n";
+            return Err(clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, why));
+        }
         Ok(Self {
             config_file: matches.get_one(config::FLAG).cloned(),
             flags,

@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use anyhow::{Context, Result};
 use clap::{ArgAction, Args, ValueEnum};
+use lanebench_engine::Op;
 use serde::{Deserialize, Serialize};
 
-use super::quantity::parse_count;
+use super::quantity::{parse_count, parse_size};
 
 const STORAGE: &str = "Storage";
 
@@ -21,7 +23,15 @@ pub(crate) enum Medium {
 /// How storage is used.
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Storage {
-    /// Files, to which the threads are dealt in turn [default: 1, or as many as are named]
+    /// Bytes of storage, which may be far more than the memory [default: --total_buffer_size]
+    #[arg(long, help_heading = STORAGE, value_name = "SIZE", value_parser = parse_size)]
+    pub(crate) storage_size: Option<usize>,
+
+    /// Mix reads and writes, with this share of reads, such as 70%
+    #[arg(long, help_heading = STORAGE, value_name = "SHARE", value_parser = parse_share)]
+    pub(crate) read_share: Option<f64>,
+
+    /// Files; with more than threads, each request opens its own [default: 1, or as many as are named]
     #[arg(long, help_heading = STORAGE, value_name = "N", value_parser = parse_count::<usize>)]
     pub(super) num_files: Option<usize>,
 
@@ -73,4 +83,22 @@ impl Storage {
     pub(crate) fn files(&self) -> usize {
         self.num_files.unwrap_or(1)
     }
+
+    /// Two in a mix of reads and writes.
+    pub(crate) fn directions(&self) -> usize {
+        1 + usize::from(self.read_share.is_some_and(|share| 0.0 < share && share < 1.0))
+    }
+
+    /// That of the larger share, if there is a `--read_share`.
+    pub(super) fn main_op(&self) -> Option<Op> {
+        self.read_share.map(|share| if share >= 0.5 { Op::Read } else { Op::Write })
+    }
+}
+
+/// `70%`, `70` and `0.7` are the same.
+fn parse_share(text: &str) -> Result<f64> {
+    let percent = text.trim().strip_suffix('%');
+    let number = percent.unwrap_or(text).trim().parse::<f64>().ok();
+    let share = number.map(|it| if percent.is_some() || it > 1.0 { it / 100.0 } else { it });
+    share.filter(|it| (0.0..=1.0).contains(it)).context("expected a share from 0% to 100%")
 }

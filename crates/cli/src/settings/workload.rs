@@ -212,6 +212,39 @@ impl Workload {
         })
     }
 
+    /// Over all pairs.
+    pub(crate) fn streams(&self) -> usize {
+        self.num_threads * self.sides.pairs()
+    }
+
+    pub(crate) fn reads(&self) -> bool {
+        self.storage.read_share.map_or(self.op_type == Op::Read, |share| share > 0.0)
+    }
+
+    pub(crate) fn writes(&self) -> bool {
+        self.storage.read_share.map_or(self.op_type == Op::Write, |share| share < 1.0)
+    }
+
+    /// Whether the files are used as an offload tier, and not as a likeness of the buffer.
+    pub(crate) fn is_tier(&self) -> bool {
+        let storage = &self.storage;
+        self.medium() == Some(Medium::Files)
+            && (storage.storage_size.is_some()
+                || storage.read_share.is_some()
+                || storage.files() > self.streams())
+    }
+
+    pub(crate) fn storage_asked_for(&self) -> Option<usize> {
+        self.storage.storage_size.or(self.total_buffer_size)
+    }
+
+    /// The bytes that give a request's room to each file, and to each direction of each stream.
+    pub(crate) fn least_storage(&self) -> usize {
+        let pieces = self.storage.files().max(self.streams());
+        let each = self.storage.directions().div_ceil(pieces / self.streams());
+        self.request_room().saturating_mul(pieces * each)
+    }
+
     /// Whether either side's memory is of this kind.
     pub(crate) fn uses(&self, kind: SegType) -> bool {
         self.initiator_seg_type == kind || (self.target_seg_type == kind && self.medium().is_none())

@@ -1,6 +1,6 @@
-//! Finds out whether a device or the page cache served a phase.
+//! Finds out whether a device or memory served a phase.
 
-use lanebench_engine::Op;
+use std::sync::Arc;
 
 use super::DataFile;
 use crate::result::FileIo;
@@ -8,42 +8,50 @@ use crate::settings::Settings;
 
 /// The kernel's count of the bytes that this process, on all its threads, had storage move.
 #[derive(Clone, Copy)]
-pub(crate) struct Counters(Option<u64>);
+pub(crate) struct Counters {
+    read: u64,
+    written: u64,
+}
 
 impl Counters {
-    pub(crate) fn read(op: Op) -> Self {
-        let key = if op == Op::Read { "read_bytes: " } else { "write_bytes: " };
-        let text = std::fs::read_to_string("/proc/self/io").unwrap_or_default();
-        Self(text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok()))
+    /// `None` if the kernel keeps no count.
+    pub(crate) fn read() -> Option<Self> {
+        let text = std::fs::read_to_string("/proc/self/io").ok()?;
+        let count = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse().ok());
+        Some(Self { read: count("read_bytes: ")?, written: count("write_bytes: ")? })
     }
 
-    /// `None` if the kernel keeps no count.
-    pub(crate) fn since(self, before: Self) -> Option<u64> {
-        self.0?.checked_sub(before.0?)
+    pub(crate) fn since(before: Option<Self>) -> Option<Self> {
+        let (now, before) = (Self::read()?, before?);
+        Some(Self {
+            read: now.read.checked_sub(before.read)?,
+            written: now.written.checked_sub(before.written)?,
+        })
     }
 }
 
-/// What became of a phase that moved `bytes`, while the kernel counted `kernel_bytes`.
+/// What became of a phase that read `bytes_read`, of which the kernel `counted` some.
 pub(crate) fn describe(
     settings: &Settings,
-    files: &[DataFile],
-    bytes: u64,
-    kernel_bytes: Option<u64>,
+    files: &[Arc<DataFile>],
+    bytes_read: u64,
+    counted: Option<Counters>,
 ) -> FileIo {
     let workload = settings.workload();
     let (direct, synced) =
         (workload.storage.storage_enable_direct, workload.storage.storage_enable_sync);
-    let in_memory = files.iter().any(DataFile::is_in_memory);
-    let cached = match workload.op_type {
-        Op::Read => kernel_bytes.is_none_or(|fetched| fetched < bytes),
-        // The kernel counts a write when it dirties a page, so its count says nothing here.
-        Op::Write => !synced,
-    };
+    let (reads, writes) = (workload.reads(), workload.writes());
+    let in_memory = files.iter().any(|file| file.is_in_memory());
+    let unfetched = counted.map(|counted| counted.read < bytes_read);
+    let holes = direct && !in_memory && unfetched == Some(true);
+    // The kernel counts a write when it dirties a page, so its count says nothing of that.
+    let cached = (reads && unfetched != Some(false)) || (writes && !synced);
     FileIo {
         direct,
-        page_cache: in_memory || (cached && !direct),
-        synced: (workload.op_type == Op::Write).then_some(synced && !in_memory),
-        kernel_bytes,
+        page_cache: in_memory || holes || (cached && !direct),
+        holes,
+        synced: writes.then_some(synced && !in_memory),
+        kernel_bytes: counted.map(|it| it.read * u64::from(reads) + it.written * u64::from(writes)),
         user_data: settings.reads_user_data(),
     }
 }

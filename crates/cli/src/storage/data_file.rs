@@ -4,9 +4,9 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use lanebench_engine::Buffer;
 use rustix::fs::{self, Advice, FallocateFlags};
 use rustix::io::Errno;
@@ -24,13 +24,30 @@ pub(crate) struct DataFile {
     file: File,
 }
 
+/// How a run opens its files.
+#[derive(Clone, Copy)]
+pub(super) struct Manner {
+    flags: i32,
+    writes: bool,
+}
+
+impl Manner {
+    pub(super) fn of(settings: &Settings) -> Self {
+        let storage = &settings.workload().storage;
+        let flags = if storage.storage_enable_direct { libc::O_DIRECT } else { 0 }
+            | if storage.storage_enable_sync { libc::O_DSYNC } else { 0 };
+        Self { flags, writes: !settings.reads_user_data() }
+    }
+
+    pub(super) fn is_direct(self) -> bool {
+        self.flags & libc::O_DIRECT != 0
+    }
+}
+
 impl DataFile {
     /// Opens the run's file number `index`, which is to hold `size` bytes.
     pub(crate) fn open(settings: &Settings, index: usize, size: usize) -> Result<Self> {
-        let (storage, files) = (&settings.workload().storage, &settings.local().files);
-        let flags = if storage.storage_enable_direct { libc::O_DIRECT } else { 0 }
-            | if storage.storage_enable_sync { libc::O_DSYNC } else { 0 };
-        let writes = !settings.reads_user_data();
+        let (Manner { flags, writes }, files) = (Manner::of(settings), &settings.local().files);
         let named = files.filenames.get(index);
         let existing = named.map(|path| inspect(path, settings)).transpose()?.flatten();
         let is_device = existing.as_ref().is_some_and(|it| it.file_type().is_block_device());
@@ -42,23 +59,34 @@ impl DataFile {
             }
             _ => {
                 let directory = named.map_or(files.filepath.as_deref(), |path| path.parent());
-                let directory = directory.filter(|path| !path.as_os_str().is_empty());
-                let directory = directory.unwrap_or(Path::new("."));
+                let directory = scratch_directory(directory);
                 (format!("a scratch file in {directory:?}"), scratch(directory, flags))
             }
         };
         let file = opened.map_err(|cause| not_opened(&name, &cause, flags))?;
         if writes && !is_device {
-            reserve(&file, size as u64).map_err(|cause| {
-                let size = format_size_roughly(size as u64);
-                anyhow!(
-                    "cannot make room for {size} in {name}: {cause:#}; free some space, or lower \
-                     --total_buffer_size and the block size"
-                )
-            })?;
+            reserve(&file, size as u64)
+                .map_err(|cause| no_room(size as u64, &name, &cause, settings))?;
         }
+        Self::of(file, name, size)
+    }
+
+    /// Makes a file that [`reopen`](Self::reopen) can open.
+    pub(super) fn create(path: &Path, size: usize, settings: &Settings) -> Result<()> {
+        let made =
+            File::create_new(path).map_err(Into::into).and_then(|file| reserve(&file, size as u64));
+        made.map_err(|cause| no_room(size as u64, &format!("{path:?}"), &cause, settings))
+    }
+
+    /// Opens a file that has been made or checked before.
+    pub(super) fn reopen(path: &Path, name: String, manner: Manner, size: usize) -> Result<Self> {
+        let file = open_with(path, manner.writes, manner.flags);
+        Self::of(file.map_err(|cause| not_opened(&name, &cause, manner.flags))?, name, size)
+    }
+
+    fn of(file: File, name: String, size: usize) -> Result<Self> {
         let buffer = Buffer::from_file(file.try_clone()?, size)
-            .with_context(|| format!("cannot use {name}; check --total_buffer_size"))?;
+            .with_context(|| format!("cannot use {name}"))?;
         Ok(Self { name, buffer, file })
     }
 
@@ -72,6 +100,10 @@ impl DataFile {
 
     pub(crate) fn descriptor(&self) -> RawFd {
         self.file.as_raw_fd()
+    }
+
+    pub(super) fn path_of_descriptor(&self) -> PathBuf {
+        path_of(&self.file)
     }
 
     /// Whether its file system has no device behind it.
@@ -92,6 +124,23 @@ impl DataFile {
     }
 }
 
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+pub(super) fn scratch_directory(named: Option<&Path>) -> &Path {
+    named.filter(|path| !path.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+pub(super) fn no_room(bytes: u64, place: &str, cause: &Error, settings: &Settings) -> Error {
+    let flags = match settings.workload().storage.storage_size {
+        Some(_) => "--storage_size",
+        None => "--total_buffer_size and the block size",
+    };
+    let size = format_size_roughly(bytes);
+    anyhow!("cannot make room for {size} in {place}: {cause:#}; free some space, or lower {flags}")
+}
+
 fn open_with(path: impl AsRef<Path>, writes: bool, flags: i32) -> io::Result<File> {
     OpenOptions::new().read(true).write(writes).custom_flags(flags).open(path)
 }
@@ -101,14 +150,15 @@ fn scratch(directory: &Path, flags: i32) -> io::Result<File> {
     // Opening it first gives errors that mention no made-up name.
     directory.read_dir()?;
     let file = tempfile::tempfile_in(directory)?;
-    open_with(format!("/proc/self/fd/{}", file.as_raw_fd()), true, flags)
+    open_with(path_of(&file), true, flags)
 }
 
-fn not_opened(name: &str, cause: &io::Error, flags: i32) -> anyhow::Error {
+fn not_opened(name: &str, cause: &io::Error, flags: i32) -> Error {
     let remedy = match cause.kind() {
         ErrorKind::InvalidInput if flags & libc::O_DIRECT != 0 => {
             "its file system has no direct I/O, so drop --storage_enable_direct"
         }
+        _ if cause.raw_os_error() == Some(libc::EMFILE) => "raise `ulimit -n`, or lower the depth",
         ErrorKind::ResourceBusy => "it is mounted or in use, so choose another",
         ErrorKind::NotFound => "create the directory, or choose another with --filepath",
         _ => "choose a place that you may use, with --filepath or --filenames",

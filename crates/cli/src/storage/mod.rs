@@ -4,9 +4,11 @@ mod cache;
 mod data_file;
 mod objects;
 mod s3;
+mod shelf;
 mod user_files;
 
 pub(crate) use cache::{Counters, describe};
 pub(crate) use data_file::DataFile;
 pub(crate) use objects::{ObjectNames, ObjectRemoval};
+pub(crate) use shelf::Shelf;
 pub(crate) use user_files::fit_to_user_files;

@@ -30,19 +30,23 @@ pub(crate) fn fit_to_user_files(settings: Settings) -> Result<Settings> {
     let Some(&(size, path)) = sizes.iter().min() else { return Ok(settings) };
 
     let count = sizes.len() as u64;
-    let threads = workload.num_threads * workload.sides.num_initiator_dev;
     let in_flight = (workload.request_room() * workload.pipeline_depth) as u64;
-    let least = in_flight.saturating_mul(threads as u64);
+    let least =
+        in_flight.saturating_mul(workload.streams() as u64).max(workload.least_storage() as u64);
     let fitted = size.saturating_mul(count).min(MAX_DEFAULT_TOTAL).max(least);
-    let total = workload.total_buffer_size.map_or(fitted, |total| total as u64);
+    let total = workload.storage_asked_for().map_or(fitted, |total| total as u64);
+    let is_sized = workload.storage.storage_size.is_some();
     ensure!(
         total / count <= size,
-        "{path:?} holds {}, but the run would read {} of it; lower --total_buffer_size, or the block \
-         size, batch size, threads or depth",
+        "{path:?} holds {}, but the run would read {} of it; lower {}",
         format_size(size),
-        format_size(total / count)
+        format_size(total / count),
+        match is_sized {
+            true => "--storage_size",
+            false => "--total_buffer_size, or the block size, batch size, threads or depth",
+        }
     );
-    Ok(settings.with_total(total as usize))
+    Ok(if is_sized { settings } else { settings.with_total(total as usize) })
 }
 
 /// What is at `path`, if the run may use it. `None` if a scratch file is to stand in for it.
@@ -59,8 +63,11 @@ pub(super) fn inspect(path: &Path, settings: &Settings) -> Result<Option<Metadat
     );
     ensure!(
         !writes || settings.local().files.overwrite,
-        "{path:?} exists, and a WRITE would destroy its data; add --overwrite to allow that, or use \
-         --op_type READ"
+        "{path:?} exists, and a WRITE would destroy its data; add --overwrite to allow that, or {}",
+        match settings.workload().storage.read_share {
+            Some(_) => "only read",
+            None => "use --op_type READ",
+        }
     );
     Ok(Some(found))
 }

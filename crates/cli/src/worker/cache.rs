@@ -51,16 +51,28 @@ impl Cache {
         op: Op,
         blocks: &[Descriptor],
     ) -> Result<Transfer> {
+        self.prepare_to(&self.remote, lane, op, blocks)
+    }
+
+    /// The same with other `remote` regions.
+    #[inline]
+    pub(super) fn prepare_to(
+        &self,
+        remote: &[RemoteRegion],
+        lane: &mut Lane,
+        op: Op,
+        blocks: &[Descriptor],
+    ) -> Result<Transfer> {
         if self.slices.are_whole() {
-            return Ok(lane.prepare(op, &self.local[0], &self.remote[0], blocks)?);
+            return Ok(lane.prepare(op, &self.local[0], &remote[0], blocks)?);
         }
         let runs = self.slices.runs(blocks);
         if runs.is_empty() {
-            return Ok(lane.prepare(op, &self.local[0], &self.remote[0], &[])?);
+            return Ok(lane.prepare(op, &self.local[0], &remote[0], &[])?);
         }
         let parts = runs.iter().map(|run| Part {
             local: &self.local[run.local],
-            remote: &self.remote[run.remote],
+            remote: &remote[run.remote],
             descriptors: &run.blocks,
         });
         Ok(lane.prepare_parts(op, &Vec::from_iter(parts))?)

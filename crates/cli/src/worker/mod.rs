@@ -10,6 +10,8 @@ mod native;
 mod nixl;
 mod nvshmem;
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 pub(crate) use confine::confinement;
 pub(crate) use cuda::Decoder;
@@ -127,6 +129,17 @@ pub(crate) trait Poster: Send {
         None
     }
 
+    /// Sleeps until a request may have completed, where that is better than polling. Returns false
+    /// at once where it is not.
+    fn rest(&mut self, _at_most: Duration) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// The direction of a slot's latest request, if that changes from post to post.
+    fn op_of(&self, _slot: usize) -> Option<Op> {
+        None
+    }
+
     /// Registers the local memory anew, for the requests that are prepared from now on.
     fn reregister(&mut self) -> Result<()> {
         Ok(())
@@ -149,6 +162,16 @@ pub(crate) trait Lane: Poster {
     /// What each network connection has carried so far, if the library tells.
     fn traffic(&self) -> Vec<Link> {
         Vec::new()
+    }
+
+    /// Registers a file, to which the slot's next request goes in place of the lane's own.
+    fn open_file(&mut self, _slot: usize, _file: DataFile) -> Result<()> {
+        bail!("this worker cannot reach files")
+    }
+
+    /// Lets go of that file and of the request, which is complete.
+    fn close_file(&mut self, _slot: usize) -> Result<()> {
+        Ok(())
     }
 
     /// If the target has a mirror, writes or reads the blocks of all slots with the mirror in place

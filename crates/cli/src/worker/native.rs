@@ -96,6 +96,8 @@ impl Worker for Native {
             lane: peer.lane_with(&self.lanes)?,
             cache: Cache::new(slices, local, remote),
             agent: self.agent.clone(),
+            peer: peer.clone(),
+            files: HashMap::new(),
         }))
     }
 
@@ -114,6 +116,9 @@ struct NativeLane {
     slots: Vec<Slot>,
     lane: lanebench_engine::Lane,
     cache: Cache,
+    /// By slot.
+    files: HashMap<usize, (RemoteRegion, Region)>,
+    peer: Peer,
     agent: Arc<Agent>,
 }
 
@@ -135,7 +140,15 @@ impl NativeLane {
 
 impl Poster for NativeLane {
     fn prepare(&mut self, slot: usize, op: Op, descriptors: &[Descriptor]) -> Result<()> {
-        let transfer = self.cache.prepare(&mut self.lane, op, descriptors)?;
+        let transfer = match self.files.get(&slot) {
+            Some((file, _)) => self.cache.prepare_to(
+                std::slice::from_ref(file),
+                &mut self.lane,
+                op,
+                descriptors,
+            )?,
+            None => self.cache.prepare(&mut self.lane, op, descriptors)?,
+        };
         self.fill(slot, transfer);
         Ok(())
     }
@@ -173,6 +186,10 @@ impl Poster for NativeLane {
         self.lane.awaited_links()
     }
 
+    fn rest(&mut self, at_most: Duration) -> Result<bool> {
+        Ok(self.lane.rest(at_most)?)
+    }
+
     fn reregister(&mut self) -> Result<()> {
         self.cache.reregister(&self.agent)
     }
@@ -205,6 +222,18 @@ impl Lane for NativeLane {
             busy_seconds: busy.as_secs_f64(),
         };
         self.lane.traffic().into_iter().map(link).collect()
+    }
+
+    fn open_file(&mut self, slot: usize, file: DataFile) -> Result<()> {
+        let region = self.agent.register(&file.buffer)?;
+        self.files.insert(slot, (self.peer.region(region.id())?, region));
+        Ok(())
+    }
+
+    fn close_file(&mut self, slot: usize) -> Result<()> {
+        let _file = self.files.remove(&slot);
+        // An empty request takes the place of the one that keeps the file open.
+        self.prepare(slot, Op::Read, &[])
     }
 
     fn plain_copy(&mut self, piece: usize) -> Result<Option<PlainCopy>> {

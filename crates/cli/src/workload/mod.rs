@@ -4,9 +4,11 @@ mod pages;
 mod ring;
 mod schedule;
 mod storage;
+mod tier;
 mod walk;
 
 pub(crate) use pages::Tensor;
 pub(crate) use ring::{Requests, Ring};
 pub(crate) use schedule::{Pace, Schedule};
+pub(crate) use tier::{Cursor, Tier, Visit};
 pub(crate) use walk::{Walk, Zone, objects_per_stream};

@@ -1,24 +1,33 @@
 //! The requests that a stream posts, over and over.
 
-use lanebench_engine::Descriptor;
+use lanebench_engine::{Descriptor, Op};
 use serde::{Deserialize, Serialize};
 
 use super::pages::Numbered;
-use super::{Tensor, Walk};
+use super::{Tensor, Tier, Walk};
 use crate::plan::Stream;
+use crate::settings::{Shape, Workload};
 
 /// Describes a ring, with offsets that count from the start of a stream's slices.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Requests {
     Walk(Walk),
+    Tier(Tier),
     Listed(Vec<Vec<Descriptor>>),
 }
 
 impl Requests {
+    pub(crate) fn of_row(workload: &Workload, shape: Shape, span: usize) -> Self {
+        let walk = || Self::Walk(Walk::of_row(workload, shape, span));
+        Tier::of_row(workload, shape, span).map_or_else(walk, Self::Tier)
+    }
+
     /// The memory that one stream's ring takes.
     pub(crate) fn ring_bytes(&self) -> u64 {
         let (requests, descriptors) = match self {
-            Self::Walk(walk) => (walk.count, walk.count.saturating_mul(walk.shape.batch)),
+            Self::Walk(walk) | Self::Tier(Tier { walk, .. }) => {
+                (walk.count, walk.count.saturating_mul(walk.shape.batch))
+            }
             Self::Listed(lists) => (lists.len(), lists.iter().map(Vec::len).sum()),
         };
         let bounds = requests.saturating_mul(size_of::<usize>() + size_of::<u64>());
@@ -38,11 +47,12 @@ pub(crate) struct Ring {
 
 impl Ring {
     pub(crate) fn new(requests: &Requests, stream: &Stream) -> Self {
+        let even = |count, walk: &Walk| (0..=count).map(|index| index * walk.shape.batch).collect();
         let (mut descriptors, bounds): (_, Vec<_>) = match requests {
-            Requests::Walk(walk) => (
-                walk.descriptors(stream),
-                (0..=walk.count).map(|index| index * walk.shape.batch).collect(),
-            ),
+            Requests::Walk(walk) => (walk.descriptors(stream), even(walk.count, walk)),
+            Requests::Tier(tier) => {
+                (tier.descriptors(stream, Op::Read), even(tier.slots(), &tier.walk))
+            }
             Requests::Listed(lists) => {
                 let ends = lists.iter().scan(0, |end, list| {
                     *end += list.len();

@@ -29,6 +29,7 @@ mod survey;
 mod storage;
 
 mod cluster;
+mod tier;
 mod ucx;
 
 mod nixl;

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::storage::Disk;
 use crate::support::{Ended, SMALL};
+use crate::tier::TIER;
 
 const ISOLATED: &str = "LANEBENCH_TEST_LOOPBACK_ONLY";
 const KEYS: [&str; 2] = ["s3cr3t-access", "s3cr3t-key"];
@@ -39,6 +40,10 @@ fn the_real_posix_plugin_gives_verified_rows() {
             let row = Ended::of(command.env("PYTHONPATH", &wheel)).verified_row();
             assert_eq!(row["route"]["name"], "nixl-posix");
         }
+    }
+    for files in ["1", "9 --prepared_xfer"] {
+        let flags = format!("{TIER} --read_share 70% --pipeline_depth 2 --num_files {files}");
+        Ended::of(run(&disk, &flags).env("PYTHONPATH", &wheel)).verified_row();
     }
     assert!(disk.is_empty());
 }

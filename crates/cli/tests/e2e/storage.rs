@@ -1,6 +1,7 @@
 //! Runs whose target is files.
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -26,7 +27,11 @@ impl Disk {
         command
     }
 
-    fn run(&self, flags: &str) -> Ended {
+    pub(crate) fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub(crate) fn run(&self, flags: &str) -> Ended {
         Ended::of(&mut self.command(flags))
     }
 
@@ -39,7 +44,7 @@ impl Disk {
     }
 
     /// Runs with a file system in memory as `mounted`, which no other process sees.
-    fn run_on_tmpfs(&self, options: &str, flags: &str) -> Option<Ended> {
+    pub(crate) fn run_on_tmpfs(&self, options: &str, flags: &str) -> Option<Ended> {
         fs::create_dir_all(self.0.path().join("mounted")).unwrap();
         let script = format!("mount -t tmpfs -o {options} none mounted && exec \"$@\"");
         let mounting = || {
@@ -93,7 +98,7 @@ fn vram_is_staged() {
 fn the_conformance_suite_covers_both_queues() {
     let mut selftest = lanebench("selftest --timeout 60s --only");
     let disk = Disk::new();
-    let ended = Ended::of(selftest.arg("POSIX host to file").env("TMPDIR", disk.0.path()));
+    let ended = Ended::of(selftest.arg("POSIX host to file").env("TMPDIR", disk.path()));
     let report = ended.succeeded().stdout;
     assert!(report.contains("posix/aio"), "{report}");
     assert_eq!(report.contains("posix/uring"), prerequisite::has_io_uring(), "{report}");
@@ -144,9 +149,19 @@ fn direct_reads_cover_the_file_and_the_kernel_counts_the_same_bytes() {
 }
 
 #[test]
+fn direct_reads_of_space_that_was_never_written_say_that_no_device_was_read() {
+    let disk = Disk::new();
+    File::create(disk.path().join("sparse")).unwrap().set_len(8 << 20).unwrap();
+    let flags = "--filenames sparse --op_type READ --block_size 1M --num_iter 64 --json -";
+    let ended = disk.run(&format!("{flags} {DIRECT}")).succeeded();
+    assert!(ended.stderr.contains("no device was read"), "{}", ended.stderr);
+    assert_eq!(ended.json()["rows"][0]["storage"]["holes"], true);
+}
+
+#[test]
 fn a_users_file_is_written_only_with_consent() {
     let (disk, data) = (Disk::new(), vec![7; 1 << 20]);
-    let path = disk.0.path().join("data");
+    let path = disk.path().join("data");
     fs::write(&path, &data).unwrap();
     let modified = || fs::metadata(&path).unwrap().modified().unwrap();
     let before = modified();
@@ -182,7 +197,7 @@ fn a_bad_place_or_size_gets_the_path_the_cause_and_the_remedy() {
         disk.run(&format!("{SMALL} {flags}")).failed(status, words);
         assert!(disk.is_empty());
     }
-    File::create(disk.0.path().join("a")).unwrap();
+    File::create(disk.path().join("a")).unwrap();
     disk.run("--filenames a,./a --num_threads 2 --overwrite").failed(2, &["\"./a\" twice"]);
 
     for (options, words) in [
@@ -202,7 +217,7 @@ fn a_killed_run_leaves_no_file() {
     let has_scratch_file = || {
         let ranks = fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.id())).ok()?;
         let mut open = fs::read_dir(format!("/proc/{}/fd", ranks.trim())).ok()?.flatten();
-        let directory = disk.0.path().canonicalize().ok()?;
+        let directory = disk.path().canonicalize().ok()?;
         open.find(|fd| fs::read_link(fd.path()).is_ok_and(|it| it.parent() == Some(&directory)))
     };
     let deadline = Instant::now() + Duration::from_secs(60);

@@ -132,6 +132,14 @@ impl Flight {
         self.window.retire(&mut *self.connection)
     }
 
+    /// The connection knows nothing of a staged transfer's other steps, so those are polled.
+    pub(super) fn rest(&mut self, at_most: Duration) -> Result<bool> {
+        if !self.stager.is_idle() {
+            return Ok(false);
+        }
+        self.connection.rest(at_most)
+    }
+
     /// Waits for the work that has started. If this fails, the flight must be leaked.
     pub(super) fn drain(&mut self, timeout: Duration) -> bool {
         self.connection.drain(timeout) && self.stager.drain(timeout)

@@ -146,8 +146,15 @@ impl Lane {
             if !backoff.pause() {
                 return Err(self.stalled(timeout));
             }
+            self.rest(timeout.min(Duration::from_millis(1)))?;
         }
         Ok(())
+    }
+
+    /// For a caller that has polled all its tickets in vain: sleeps until one may be complete, where
+    /// that serves better than polling, as for large transfers with files. Says whether it slept.
+    pub fn rest(&mut self, at_most: Duration) -> Result<bool> {
+        self.flight.rest(at_most)
     }
 
     /// A plain copy between the very memory of two regions, as a yardstick for transfers between

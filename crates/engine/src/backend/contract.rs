@@ -74,6 +74,11 @@ pub(crate) trait Connection: Send {
     /// Never blocks.
     fn progress(&mut self, finished: &mut Vec<Token>) -> Result<()>;
 
+    /// Sleeps until `progress` may have news, or returns false at once if polling serves better.
+    fn rest(&mut self, _at_most: Duration) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Sends a notification after those sent before. Returns false if the receiver has no room, and
     /// the next call then has the same payload.
     fn notify(&mut self, payload: &[u8]) -> Result<bool>;

@@ -156,8 +156,14 @@ fn wrong_bytes_and_the_page_cache_are_pointed_out() {
     let spoil = |row: &mut Row| (row.bandwidth_gb_s, row.failure) = (None, Some("offset 7".into()));
     expect(&changed(5, spoil), &[], &["TCP delivers wrong bytes", "offset 7"]);
     for (page_cache, words) in [(true, &["those of memory"][..]), (false, &[])] {
-        let io =
-            FileIo { direct: true, page_cache, synced: None, kernel_bytes: None, user_data: false };
+        let io = FileIo {
+            direct: true,
+            page_cache,
+            holes: false,
+            synced: None,
+            kernel_bytes: None,
+            user_data: false,
+        };
         expect(&changed(1, |row| row.storage = Some(io)), &[], words);
     }
 }

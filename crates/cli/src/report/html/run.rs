@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::{Text, fact_list, tiles};
 use crate::report::grouping::grouped;
 use crate::report::saved::{Distinctions, SavedRun, flatten};
-use crate::report::{figure, p99_or_count, service, share_of_limit};
+use crate::report::{figure, p99_or_count, service, share_of_limit, storage};
 use crate::result::{Environment, Finding, Pair, Row};
 use crate::settings::{format_size_roughly, name_of};
 
@@ -136,11 +136,13 @@ fn remarks(row: &Row) -> String {
         (row.has_few_samples(), "too few requests for a p99"),
         (row.unstable, "unstable"),
         (row.fits_in_cache, "fits in a cache"),
+        (row.storage.is_some_and(|io| io.holes), storage::HOLES),
     ];
     let rate = row.labels.kv_cache.map(|rate| rate.words());
     let marks = all.into_iter().filter(|(applies, _)| *applies).map(|(_, it)| it);
     let marks = rate.as_deref().into_iter().chain(marks).collect::<Vec<_>>().join(", ");
     let sentences =
         service::remarks(row).into_iter().map(|(label, text)| format!("{label}: {text}"));
+    let sentences = storage::directions(row).chain(sentences);
     Vec::from_iter(sentences.chain(Some(marks).filter(|it| !it.is_empty()))).join(". ")
 }

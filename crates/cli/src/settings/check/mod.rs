@@ -118,7 +118,9 @@ fn sizes(workload: &Workload) -> Result<()> {
         None => format!("{factors} x block {}", format_size(block as u64)),
         Some(_) => format!("{requests} x the cache's {}", format_size(request as u64)),
     };
-    let needed = request.checked_mul(pairs * threads * depth);
+    let directions = workload.storage.directions();
+    let factors = factors + if directions > 1 { " x 2 directions" } else { "" };
+    let needed = request.checked_mul(pairs * threads * depth * directions);
     let Some(needed) = needed.filter(|&bytes| bytes <= MAX_BUFFER) else {
         bail!("{factors} is more than any buffer can hold; lower one of them");
     };

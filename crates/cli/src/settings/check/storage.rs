@@ -8,6 +8,8 @@ use crate::settings::{Local, Medium, Paging, Randomize, SegType, Workload, forma
 
 /// No device takes less. One that needs more says so once its file is open.
 const SECTOR: usize = 512;
+const MAX_FILES: usize = 1 << 24;
+const MAX_STORAGE: usize = 1 << 60;
 
 /// How many files or volumes the user has named.
 pub(in crate::settings) fn named(workload: &Workload, local: &Local) -> usize {
@@ -45,13 +47,41 @@ pub(super) fn check(workload: &Workload, local: &Local) -> Result<()> {
          --block_size and --batch_size in place of --model"
     );
     counts(workload, named(workload, local))?;
+    tier(workload, named(workload, local))?;
     direct_io(workload)
+}
+
+fn tier(workload: &Workload, named: usize) -> Result<()> {
+    let mut workload = workload.clone();
+    workload.storage.num_files.get_or_insert(named.max(1));
+    if !workload.is_tier() {
+        return Ok(());
+    }
+    let storage = &workload.storage;
+    ensure!(
+        storage.randomize_location_mode != Randomize::ByteAligned,
+        "--storage_size, --read_share and more files than threads move whole chunks; set \
+         --randomize_location_mode to blockaligned"
+    );
+    let flag =
+        if storage.storage_size.is_some() { "--storage_size" } else { "--total_buffer_size" };
+    let least = workload.least_storage();
+    let bytes = workload.storage_asked_for().unwrap_or(least);
+    let [shown, most, needed, request] =
+        [bytes, MAX_STORAGE, least, workload.request_room()].map(|it| format_size(it as u64));
+    ensure!(bytes <= MAX_STORAGE, "the storage would be {shown}; the limit is {most}");
+    ensure!(
+        least <= bytes,
+        "{flag} is {shown}, but a request of {request} for each file, thread and direction needs \
+         {needed}; raise it, or lower --num_files, the threads or the sizes"
+    );
+    Ok(())
 }
 
 /// A flag that is accepted and ignored would put a wrong label on the figures.
 fn effects(workload: &Workload, local: &Local) -> Result<()> {
     let (medium, storage, files) = (workload.medium(), &workload.storage, &local.files);
-    let writes = workload.op_type == Op::Write;
+    let writes = workload.writes();
     let on_files = (medium == Some(Medium::Files), "a backend for files, such as --backend POSIX");
     let has_offsets = (matches!(medium, Some(Medium::Files | Medium::Volumes)), on_files.1);
     let scratch = (files.filenames.is_empty(), "it without --filenames");
@@ -60,6 +90,8 @@ fn effects(workload: &Workload, local: &Local) -> Result<()> {
     for (flag, given, (met, needed)) in [
         ("--filepath", files.filepath.is_some(), on_files),
         ("--filenames", !files.filenames.is_empty(), on_files),
+        ("--storage_size", storage.storage_size.is_some(), on_files),
+        ("--read_share", storage.read_share.is_some(), on_files),
         ("--filepath", files.filepath.is_some(), scratch),
         ("--overwrite", files.overwrite, own_data),
         (
@@ -89,9 +121,11 @@ fn counts(workload: &Workload, named: usize) -> Result<()> {
         named == 0 || named == files,
         "--num_files is {files}, but {named} are named; drop it, or make them agree"
     );
-    let threads = workload.num_threads * workload.sides.num_initiator_dev;
+    ensure!(files <= MAX_FILES, "--num_files is {files}; the limit is {MAX_FILES}");
+    let threads = workload.streams();
     ensure!(
-        threads.is_multiple_of(files),
+        threads.is_multiple_of(files)
+            || (files > threads && workload.medium() == Some(Medium::Files)),
         "{threads} threads cannot share {files} files evenly; make --num_threads a multiple of \
          --num_files"
     );
@@ -138,6 +172,17 @@ mod tests {
             ("--randomize_location_mode_seed 5", "use --randomize_location_mode"),
             ("--notify", "when the target is storage"),
             ("--target_seg_type VRAM", "when the target is storage"),
+            ("--backend IPC --storage_size 1G", "--storage_size would have no effect"),
+            ("--backend TCP --read_share 70%", "--read_share would have no effect"),
+            ("--read_share 101%", "from 0% to 100%"),
+            ("--read_share nan", "from 0% to 100%"),
+            ("--read_share 100% --storage_enable_sync", "use --op_type WRITE"),
+            ("--read_share 70% --block_size 1M --total_buffer_size 1M", "needs 2 MiB"),
+            ("--read_share 0.7 --block_size 1M --storage_size 1M", "needs 2 MiB"),
+            ("--storage_size 1G --block_size 1M --num_files 1025", "needs 1025 MiB"),
+            ("--storage_size 1G --randomize_location_mode bytealigned", "whole chunks"),
+            ("--storage_size 2EiB", "the limit is 1 EiB"),
+            ("--num_files 99999999", "the limit is"),
             ("--num_files 0", "cannot share 0 files"),
             ("--filenames a,b --num_threads 3", "3 threads cannot share 2 files"),
             ("--filenames a,b --num_threads 4 --num_files 4", "but 2 are named"),

@@ -9,7 +9,9 @@ use super::advice;
 use super::agent::{Registration, Segment};
 use super::notifications::Outbox;
 use super::request::{Ends, Prepared, Request};
+use super::storage::Store;
 use crate::result::Route;
+use crate::storage::DataFile;
 use crate::worker::{Described, Lane, Poster, cuda};
 
 /// What all lanes of a rank have in common.
@@ -40,6 +42,8 @@ struct Slot {
     request: Option<Request>,
     prepared: Option<Prepared>,
     registrations: Vec<Registration>,
+    /// In place of the lane's own.
+    file: Option<(Store, DataFile)>,
     op: Op,
     /// None is empty, since NIXL takes no empty request.
     descriptors: Vec<Descriptor>,
@@ -71,7 +75,8 @@ impl NixlLane {
     }
 
     fn make_request(&mut self, slot: usize) -> Result<()> {
-        let Slot { request, prepared, registrations, op, descriptors } = &mut self.slots[slot];
+        let Slot { request, prepared, registrations, file, op, descriptors } =
+            &mut self.slots[slot];
         if descriptors.is_empty() {
             return Ok(());
         }
@@ -82,12 +87,16 @@ impl NixlLane {
                     .push(self.ends.agent.register(&self.local[run.local].buffer, ranges)?);
             }
         }
+        let to_file = file
+            .as_ref()
+            .map(|(store, _)| Ends { remote: vec![store.segment], ..self.ends.clone() });
+        let ends = to_file.as_ref().unwrap_or(&self.ends);
         if self.manner.prepares_lists && prepared.is_none() {
-            *prepared = Some(self.ends.prepare(slot, descriptors)?);
+            *prepared = Some(ends.prepare(slot, descriptors)?);
         }
         *request = Some(match prepared {
             Some(lists) => lists.request(*op)?,
-            None => self.ends.request(slot, *op, descriptors)?,
+            None => ends.request(slot, *op, descriptors)?,
         });
         Ok(())
     }
@@ -100,7 +109,7 @@ impl Poster for NixlLane {
         let Some(old) = self.slots.get_mut(slot) else {
             let descriptors = blocks().copied().collect();
             let (request, prepared, registrations) = (None, None, Vec::new());
-            self.slots.push(Slot { request, prepared, registrations, op, descriptors });
+            self.slots.push(Slot { request, prepared, registrations, file: None, op, descriptors });
             return Ok(());
         };
         (old.request, old.op) = (None, op);
@@ -150,6 +159,18 @@ impl Lane for NixlLane {
             route: self.manner.route.clone(),
             merged_descriptors: slot.descriptors.len(),
         })
+    }
+
+    fn open_file(&mut self, slot: usize, file: DataFile) -> Result<()> {
+        self.close_file(slot)?;
+        self.slots[slot].file = Some((Store::file(&self.ends.agent, &file)?, file));
+        Ok(())
+    }
+
+    fn close_file(&mut self, slot: usize) -> Result<()> {
+        let slot = &mut self.slots[slot];
+        (slot.request, slot.prepared, slot.file) = (None, None, None);
+        Ok(())
     }
 
     fn exchange_with_mirror(&mut self, op: Op, progressed: &dyn Fn()) -> Result<()> {

@@ -14,7 +14,7 @@ use crate::storage::{DataFile, ObjectNames};
 use crate::workload::objects_per_stream;
 
 pub(super) struct Store {
-    segment: Segment,
+    pub(super) segment: Segment,
     _registration: Registration,
     /// Stands for a volume or for objects, which only the plugin can reach.
     pub(super) mirror: Option<Arc<Registration>>,

@@ -63,6 +63,10 @@ impl Stager {
         }
     }
 
+    pub(crate) fn is_idle(&self) -> bool {
+        self.jobs.is_empty() && self.slots.iter().all(Option::is_none)
+    }
+
     /// Queues a transfer, which [`progress`](Self::progress) then moves.
     ///
     /// # Safety
@@ -83,7 +87,7 @@ impl Stager {
         connection: &mut dyn Connection,
         finished: &mut Vec<Token>,
     ) -> Result<()> {
-        if self.jobs.is_empty() && self.slots.iter().all(Option::is_none) {
+        if self.is_idle() {
             return Ok(());
         }
         self.queues.reap(finished)?;

@@ -1,6 +1,7 @@
 //! The kernel's queue, as Linux AIO. Without direct I/O, the work is done within the submission.
 
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 use std::{io, mem, ptr};
 
 use libc::{c_long, c_ulong, iocb};
@@ -39,8 +40,8 @@ struct Aio {
     requests: Box<[iocb]>,
     /// The addresses of the requests that the kernel has not taken yet.
     unsubmitted: Vec<usize>,
-    /// Requests that it would not take.
-    refused: Vec<Completion>,
+    /// Requests that have been collected, or that it would not take.
+    ended: Vec<Completion>,
     events: Box<[Event]>,
 }
 
@@ -66,7 +67,7 @@ pub(super) fn open(size: u32) -> Result<Box<dyn KernelQueue>> {
         // SAFETY: a request is all integers.
         requests: vec![unsafe { mem::zeroed() }; size].into(),
         unsubmitted: Vec::with_capacity(size),
-        refused: Vec::new(),
+        ended: Vec::with_capacity(size),
         events: vec![Event::default(); size].into(),
     }))
 }
@@ -78,6 +79,23 @@ impl Aio {
         let ring = unsafe { &*ptr::with_exposed_provenance::<Ring>(self.context as usize) };
         ring.magic == RING_MAGIC
             && ring.head.load(Ordering::Relaxed) == ring.tail.load(Ordering::Relaxed)
+    }
+
+    fn collect(&mut self, least: usize, at_most: Duration) -> Result<()> {
+        let (room, events) = (self.events.len(), self.events.as_mut_ptr());
+        let tv_sec = at_most.as_secs().min(i32::MAX as u64) as _;
+        let timeout = libc::timespec { tv_sec, tv_nsec: at_most.subsec_nanos().into() };
+        // SAFETY: the call writes at most `room` events.
+        let count = unsafe {
+            libc::syscall(libc::SYS_io_getevents, self.context, least, room, events, &timeout)
+        };
+        let count = match checked(count) {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => 0,
+            count => count.context("cannot collect from Linux AIO")?,
+        };
+        let ended = |event: &Event| Completion { slot: event.data as usize, result: event.res };
+        self.ended.extend(self.events[..count].iter().map(ended));
+        Ok(())
     }
 }
 
@@ -112,7 +130,7 @@ impl KernelQueue for Aio {
                 // An error is about the first request alone.
                 Err(errno) => {
                     let slot = (first - self.requests.as_ptr().addr()) / size_of::<iocb>();
-                    self.refused.push(Completion { slot, result: -i64::from(errno) });
+                    self.ended.push(Completion { slot, result: -i64::from(errno) });
                     self.unsubmitted.remove(0);
                 }
             }
@@ -121,23 +139,18 @@ impl KernelQueue for Aio {
     }
 
     fn reap(&mut self, completions: &mut Vec<Completion>) -> Result<()> {
-        completions.append(&mut self.refused);
-        if self.is_idle() {
-            return Ok(());
+        if !self.is_idle() {
+            self.collect(0, Duration::ZERO)?;
         }
-        let (room, events) = (self.events.len(), self.events.as_mut_ptr());
-        let no_wait = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: the call writes at most `room` events.
-        let count = unsafe {
-            libc::syscall(libc::SYS_io_getevents, self.context, 0usize, room, events, &no_wait)
-        };
-        let count = match checked(count) {
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => 0,
-            count => count.context("cannot collect from Linux AIO")?,
-        };
-        let ended = |event: &Event| Completion { slot: event.data as usize, result: event.res };
-        completions.extend(self.events[..count].iter().map(ended));
+        completions.append(&mut self.ended);
         Ok(())
+    }
+
+    fn wait(&mut self, at_most: Duration) -> Result<bool> {
+        if !self.ended.is_empty() || !self.unsubmitted.is_empty() {
+            return Ok(false);
+        }
+        self.collect(1, at_most).map(|()| true)
     }
 }
 

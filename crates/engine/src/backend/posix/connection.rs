@@ -98,6 +98,10 @@ impl Connection for PosixConnection {
         self.flight.progress(finished)
     }
 
+    fn rest(&mut self, at_most: Duration) -> Result<bool> {
+        self.flight.rest(at_most)
+    }
+
     fn notify(&mut self, payload: &[u8]) -> Result<bool> {
         self.notifier.notify(payload)
     }

@@ -9,6 +9,10 @@ use super::kernel::{Completion, KernelQueue, Operation};
 use crate::device::Token;
 use crate::memory::{Backoff, Context, Op, Result, bail};
 
+/// A device takes far longer over this many bytes than a thread does to wake. Polling then gains
+/// nothing, and takes a core from the device wherever a processor does its work.
+const BYTES_WORTH_A_SLEEP: u64 = 256 << 10;
+
 pub(super) struct Flight {
     kernel: Box<dyn KernelQueue>,
     /// What is left of the operation in each slot, and the number of its post.
@@ -21,6 +25,10 @@ pub(super) struct Flight {
     /// The number of the first post with operations that have not started.
     waiting: usize,
     completions: Vec<Completion>,
+    /// Of the operations in the slots.
+    bytes: u64,
+    /// Whether a post has finished since the last call of `rest`.
+    has_news: bool,
 }
 
 struct Post {
@@ -43,6 +51,8 @@ impl Flight {
             oldest: 0,
             waiting: 0,
             completions: Vec::with_capacity(size),
+            bytes: 0,
+            has_news: false,
         }
     }
 
@@ -72,6 +82,17 @@ impl Flight {
         self.start_waiting()
     }
 
+    /// Does not sleep right after a post has finished, of which the caller may not know yet.
+    pub(super) fn rest(&mut self, at_most: Duration) -> Result<bool> {
+        if std::mem::take(&mut self.has_news)
+            || self.bytes < BYTES_WORTH_A_SLEEP
+            || at_most.is_zero()
+        {
+            return Ok(false);
+        }
+        self.kernel.wait(at_most)
+    }
+
     /// Waits for what the kernel has, and starts nothing more.
     pub(super) fn drain(&mut self, timeout: Duration) -> bool {
         let mut backoff = Backoff::new(timeout);
@@ -92,6 +113,7 @@ impl Flight {
             && let Some(slot) = self.free.pop()
         {
             self.slots[slot] = (post.operations[post.started], self.waiting);
+            self.bytes += u64::from(post.operations[post.started].len);
             post.started += 1;
             self.waiting += usize::from(post.started == post.operations.len());
             self.start(slot)?;
@@ -109,6 +131,7 @@ impl Flight {
         let Completion { slot, result } = completion;
         let (rest, number) = &mut self.slots[slot];
         let moved = bytes_moved(rest, result).inspect_err(|_| self.free.push(slot))?;
+        self.bytes -= u64::from(moved);
         if moved < rest.len {
             rest.address += moved as usize;
             rest.offset += u64::from(moved);
@@ -118,7 +141,10 @@ impl Flight {
         self.free.push(slot);
         let post = &mut self.posts[*number - self.oldest];
         post.finished += 1;
-        finished.extend((post.finished == post.operations.len()).then_some(post.token));
+        if post.finished == post.operations.len() {
+            finished.push(post.token);
+            self.has_news = true;
+        }
         Ok(())
     }
 }
@@ -179,6 +205,30 @@ mod tests {
             completions.push(Completion { slot, result });
             Ok(())
         }
+
+        fn wait(&mut self, _: Duration) -> Result<bool> {
+            assert!(!self.running.is_empty(), "nothing would end this sleep");
+            Ok(true)
+        }
+    }
+
+    #[test]
+    fn it_sleeps_only_for_long_work_and_never_on_news() {
+        let (moved, _log) = mpsc::channel();
+        let kernel = Stingy { limit: 1, calls: 0, running: Vec::new(), moved };
+        let (mut flight, at_most) = (Flight::new(Box::new(kernel), 4), Duration::from_secs(1));
+        let mut post_and_rest = |len, token| {
+            let operation = Operation { op: Op::Read, file: 0, address: 0, offset: 0, len };
+            // SAFETY: this kernel touches no memory.
+            unsafe { flight.post([operation].into(), token) }.unwrap();
+            flight.rest(at_most).unwrap()
+        };
+        let rested = [post_and_rest(4096, 0), post_and_rest(1 << 20, 1), post_and_rest(1, 2)];
+        assert_eq!(rested, [false, true, true]);
+        let mut finished = Vec::new();
+        flight.progress(&mut finished).unwrap();
+        assert_eq!(finished, [2]);
+        assert_eq!([(); 2].map(|()| flight.rest(at_most).unwrap()), [false, true]);
     }
 
     proptest! {

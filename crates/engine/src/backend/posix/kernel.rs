@@ -1,6 +1,7 @@
 //! What io_uring and Linux AIO have in common.
 
 use std::os::fd::RawFd;
+use std::time::Duration;
 
 use crate::memory::{Op, Result};
 
@@ -36,4 +37,7 @@ pub(super) trait KernelQueue: Send {
 
     /// Appends the completions that have arrived. Never blocks.
     fn reap(&mut self, completions: &mut Vec<Completion>) -> Result<()>;
+
+    /// Sleeps until there is a completion to reap. Returns false at once if it cannot.
+    fn wait(&mut self, at_most: Duration) -> Result<bool>;
 }

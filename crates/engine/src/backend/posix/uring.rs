@@ -1,6 +1,7 @@
 //! The kernel's queue, as io_uring.
 
-use std::ptr;
+use std::time::Duration;
+use std::{io, ptr};
 
 use io_uring::{IoUring, opcode, types};
 
@@ -27,13 +28,18 @@ pub(super) fn open(size: u32) -> Result<Box<dyn KernelQueue>> {
     Ok(Box::new(Uring(ring)))
 }
 
+/// Some failures of `io_uring_enter` only mean that it has to be called again.
+fn entered(outcome: io::Result<usize>) -> Result<()> {
+    match outcome.map_err(|cause| (cause.raw_os_error(), cause)) {
+        Ok(_) | Err((Some(libc::EAGAIN | libc::EBUSY | libc::EINTR | libc::ETIME), _)) => Ok(()),
+        Err((_, cause)) => Err(cause).context("cannot submit to io_uring"),
+    }
+}
+
 impl Uring {
     /// Submits what is queued. The kernel posts waiting completions on the way back.
     fn enter(&self) -> Result<()> {
-        match self.0.submit().map_err(|cause| (cause.raw_os_error(), cause)) {
-            Ok(_) | Err((Some(libc::EAGAIN | libc::EBUSY | libc::EINTR), _)) => Ok(()),
-            Err((_, cause)) => Err(cause).context("cannot submit to io_uring"),
-        }
+        entered(self.0.submit())
     }
 }
 
@@ -67,5 +73,15 @@ impl KernelQueue for Uring {
             result: entry.result().into(),
         }));
         Ok(())
+    }
+
+    fn wait(&mut self, at_most: Duration) -> Result<bool> {
+        // Before Linux 5.11, a wait has no time-out.
+        if !self.0.params().is_feature_ext_arg() {
+            return Ok(false);
+        }
+        let timeout = at_most.into();
+        let arguments = types::SubmitArgs::new().timespec(&timeout);
+        entered(self.0.submitter().submit_with_args(1, &arguments)).map(|()| true)
     }
 }
