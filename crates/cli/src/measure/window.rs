@@ -46,3 +46,40 @@ impl Window {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    /// Keeps the window full for three seconds, on a path that sends one request after the other and
+    /// then has each travel. Returns how many completed, and how long the rest then take.
+    fn flood(sending: u64, travel: u64) -> (u64, u64) {
+        let mut window = Window { size: 2, least: 2, most: MAX_DEPTH, fastest: u64::MAX };
+        let (mut in_flight, mut time, mut sent_at) = (VecDeque::new(), 0, 0);
+        for completed in 1.. {
+            while in_flight.len() < window.size() {
+                sent_at = time.max(sent_at) + sending;
+                in_flight.push_back((time, sent_at + travel));
+            }
+            let (posted_at, arrives_at) = in_flight.pop_front().unwrap();
+            time = arrives_at;
+            window.adapt(time - posted_at, in_flight.len());
+            if time >= 3000 * MS {
+                return (completed, sent_at + travel - time);
+            }
+        }
+        unreachable!()
+    }
+
+    #[test]
+    fn a_long_path_is_filled_and_a_narrow_one_is_left_little_to_drain() {
+        let (completed, drain) = flood(MS / 10, 50 * MS);
+        assert!(completed > 25_000 && drain < 300 * MS, "{completed} {drain}");
+        let (completed, drain) = flood(20 * MS, MS);
+        assert!(completed == 150 && drain < 250 * MS, "{completed} {drain}");
+    }
+}

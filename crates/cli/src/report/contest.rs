@@ -1,5 +1,7 @@
 //! Which of several contenders wins at each size and rate, and by how much.
 
+use std::cmp::Reverse;
+
 use super::figure;
 use super::grouping::grouped;
 use super::saved::Distinctions;
@@ -86,37 +88,32 @@ impl<'a> Contest<'a> {
         (!heats.is_empty()).then_some(Self { contenders, heats })
     }
 
-    /// One sentence for each contender that wins somewhere, with the most wins first.
+    /// Sentences on where each contender wins, with the clear wins and the most of them first.
     pub(super) fn verdicts(&self) -> Vec<String> {
-        let decided = self.heats.iter().filter(|heat| heat.winner.is_some() && !heat.is_close());
-        let mut wins = grouped(decided, |heat| heat.winner);
-        wins.sort_by_key(|heats| std::cmp::Reverse(heats.len()));
-        let ties = self.heats.iter().filter(|heat| heat.is_close()).count();
-        let mut sentences = Vec::from_iter(wins.iter().map(|heats| self.verdict(heats)));
-        if ties > 0 {
-            sentences.push(format!(
-                "The best two are within the noise {}.",
-                self.among(self.heats.iter().filter(|heat| heat.is_close()))
-            ));
-        }
-        sentences
-    }
-
-    fn verdict(&self, won: &[&Heat]) -> String {
-        let name = &self.contenders[won[0].winner.unwrap_or_default()];
-        let leads = || won.iter().filter_map(|heat| Some(heat.lead?.1));
-        let margin = match leads().reduce(f64::min).zip(leads().reduce(f64::max)) {
-            Some((least, most)) if times(least) == times(most) => format!(", by {}", times(most)),
-            Some((least, most)) => format!(", by {} to {}", times(least), times(most)),
-            None => String::new(),
+        let decided = self.heats.iter().filter_map(|heat| Some((heat.winner?, heat)));
+        let mut wins = grouped(decided, |(winner, heat)| (*winner, heat.is_close()));
+        wins.sort_by_key(|won| (won[0].1.is_close(), Reverse(won.len())));
+        let verdict = |won: &Vec<(usize, &Heat)>| {
+            let (name, place) = (&self.contenders[won[0].0], self.among(won.iter().map(|it| it.1)));
+            let leads = || won.iter().filter_map(|(_, heat)| Some(heat.lead?.1));
+            match [f64::min, f64::max].map(|extreme| leads().reduce(extreme).map(times)) {
+                _ if won[0].1.is_close() => {
+                    format!("{name} is ahead {place}, but within the noise.")
+                }
+                [Some(least), Some(most)] if least != most => {
+                    format!("{name} wins {place}, by {least} to {most}.")
+                }
+                [Some(lead), _] => format!("{name} wins {place}, by {lead}."),
+                [None, _] => format!("{name} wins {place}, where no other has a figure."),
+            }
         };
-        format!("{name} wins {}{margin}.", self.among(won.iter().copied()))
+        wins.iter().map(verdict).collect()
     }
 
     fn among<'b>(&self, heats: impl Iterator<Item = &'b Heat<'b>>) -> String {
         match Vec::from_iter(heats.map(|heat| heat.name.as_str())) {
             names if names.len() > 1 && names.len() == self.heats.len() => "everywhere".into(),
-            names if names.len() <= 3 => format!("at {}", names.join(" and at ")),
+            names if names.len() <= 2 => format!("at {}", names.join(" and at ")),
             names => format!("in {} of {} rows", names.len(), self.heats.len()),
         }
     }
@@ -144,8 +141,9 @@ impl<'a> Heat<'a> {
     pub(super) fn is_close(&self) -> bool {
         /// Latencies are kept to this precision, and no two runs agree more closely.
         const LEAST_NOISE: f64 = 0.01;
+        // Half a spread is about two standard errors of the mean of a row's slices.
         let noise = |index: usize| {
-            self.rows[index].and_then(|row| row.spread).unwrap_or(0.0).max(LEAST_NOISE)
+            self.rows[index].and_then(|row| row.spread).map_or(0.0, |it| it / 2.0).max(LEAST_NOISE)
         };
         let best_two = self.winner.zip(self.lead);
         best_two.is_some_and(|(first, (second, lead))| {
@@ -167,7 +165,7 @@ impl<'a> Heat<'a> {
 
     pub(super) fn margin(&self) -> String {
         match self.lead {
-            Some(_) if self.is_close() => "in the noise".into(),
+            Some((_, lead)) if self.is_close() => format!("{}, in the noise", times(lead)),
             Some((_, lead)) => times(lead),
             None => "-".into(),
         }
@@ -198,7 +196,7 @@ mod tests {
         let expected = [
             "a wins at 1 KiB and at 2 KiB, by 2.00x to 3.00x.",
             "b wins at 8 KiB, by 4.00x.",
-            "The best two are within the noise at 4 KiB.",
+            "a is ahead at 4 KiB, but within the noise.",
         ];
         assert_eq!(verdicts(&Vec::from_iter(entries.into_iter().flatten())), expected);
         assert_eq!(verdicts(&[("a", row(1, 1, 1.0)), ("b", row(2, 1, 2.0))]), [""; 0]);

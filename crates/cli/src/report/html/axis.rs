@@ -35,7 +35,7 @@ impl Axis {
     pub(super) fn fitting(values: impl Iterator<Item = f64>) -> Self {
         let (least, most) = bounds(values);
         let ends = [least, most].into_iter();
-        if most > 30.0 * least { Self::decades(ends) } else { Self::linear(ends) }
+        if most > 100.0 * least { Self::decades(ends) } else { Self::linear(ends) }
     }
 
     /// Logarithmic, with a tick at each doubling of the smallest value.

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::canvas::{Chart, MARGIN, TOP, WIDTH, at, fitted, text_width};
-use crate::report::{figure, p99_or_count};
+use crate::report::{figure, p99_or_count, time_of};
 use crate::result::Row;
 
 const STEP: f64 = 24.0;
@@ -11,7 +11,7 @@ const MAX_LABEL_WIDTH: f64 = 220.0;
 /// The right edges of the bars and of the columns of figures.
 const BARS: f64 = WIDTH - MARGIN - 206.0;
 const COLUMNS: [(&str, f64); 3] =
-    [("GB/s", BARS + 78.0), ("p50 µs", BARS + 142.0), ("p99 µs", BARS + 206.0)];
+    [("GB/s", BARS + 78.0), ("p50", BARS + 142.0), ("p99", BARS + 206.0)];
 
 /// Labelled rows of one shape. There is at least one.
 pub(super) type Rungs<'a> = Vec<(String, &'a Row)>;
@@ -67,8 +67,8 @@ fn shape(rungs: &Rungs, left: f64, top: f64) -> Markup {
                         @if row.unstable { "~" }
                         (figure(speed))
                     }
-                    text.end x=(COLUMNS[1].1) { (figure(row.latency_us.p50)) }
-                    text.end x=(COLUMNS[2].1) { (p99_or_count(row)) }
+                    text.end x=(COLUMNS[1].1) { (time_of(row.latency_us.p50)) }
+                    text.end x=(COLUMNS[2].1) { @if row.has_few_samples() { (p99_or_count(row)) } @else { (time_of(row.latency_us.p99)) } }
                 } @else {
                     text.failed x=(at(left)) { "FAILED" }
                 }

@@ -9,7 +9,7 @@ use crate::report::{figure, share_of_limit, time_of};
 use crate::result::Row;
 
 /// A longer list of prompts is left to the table.
-const MAX_PROMPTS: usize = 4;
+const MAX_PROMPTS: usize = 3;
 
 pub(super) fn of(run: &SavedRun) -> Markup {
     let distinctions = Distinctions::within(&[run.rows.iter().collect()]);
@@ -23,22 +23,27 @@ pub(super) fn of(run: &SavedRun) -> Markup {
     };
     let kept = best(&|row| row.service.rate_per_s.filter(|_| row.service.passed == Some(true)));
     let prompts = prompts(run);
+    // What was asked comes first, and what was not makes room for it.
+    let is_plain = prompts.is_empty() && run.rows.iter().all(|row| row.rate().is_none());
+    let share = |row: &Row| share_of_limit(row.bandwidth(), row.limit_gb_s);
     html! {
         .tiles {
             @for row in &prompts { (prompt(row)) }
             @if let Some(verdict) = budget(&run.rows) { (verdict) }
             @if let Some((rate, row)) = kept.and_then(|row| Some((row.service.rate_per_s?, row))) {
                 @let tail = format!("{}, p99 {}", row.shape(), time_of(row.latency_us.p99));
-                (tile("Highest rate within budget", &rate.to_string(), "a second", &tail))
+                (tile("Highest rate in budget", &rate.to_string(), "a second", &tail))
             }
             @if let Some(row) = best(&Row::bandwidth) {
                 (tile("Peak bandwidth", &figure(row.bandwidth()), "GB/s", &place(row)))
-                @if let Some(share) = share_of_limit(row.bandwidth(), row.limit_gb_s).strip_suffix('%') {
+                @if let Some(share) = share(row).strip_suffix('%').filter(|_| prompts.len() < 2) {
                     (tile("Peak against its limit", share, "%", &format!("of {} GB/s", figure(row.limit_gb_s))))
                 }
             }
-            @if let Some(row) = best(&|row| Some(-row.latency_us.p50)).filter(|_| prompts.is_empty()) {
-                (tile("Lowest median latency", &figure(row.latency_us.p50), "µs", &place(row)))
+            @if let Some(row) = best(&|row| Some(-row.latency_us.p50)).filter(|_| is_plain) {
+                @let time = time_of(row.latency_us.p50).replace("us", "µs");
+                @let (value, unit) = time.split_once(' ').unwrap_or_default();
+                (tile("Lowest median latency", value, unit, &place(row)))
             }
             (verification(&run.rows))
         }
@@ -61,9 +66,8 @@ fn prompts(run: &SavedRun) -> Vec<&Row> {
 
 fn prompt(row: &Row) -> Markup {
     let Some(cache) = row.labels.kv_cache else { return html! {} };
-    let heading = cache
-        .tokens
-        .map_or("Each request".into(), |tokens| format!("Each request of {tokens} tokens"));
+    let heading =
+        cache.tokens.map_or("Each request".into(), |tokens| format!("Request of {tokens} tokens"));
     let how = row.rate().unwrap_or_else(|| format!("{} tokens/s", figure(cache.tokens_per_s)));
     tile(&heading, &figure(cache.ms_per_request), "ms", &format!("median, {}, {how}", row.backend))
 }
