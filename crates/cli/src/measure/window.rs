@@ -16,6 +16,9 @@ pub(crate) struct Window {
     most: usize,
     /// The shortest time from a post to its completion.
     fastest: u64,
+    /// How many were in flight when a queue showed, and how many of those still are.
+    round: usize,
+    round_left: usize,
 }
 
 impl Window {
@@ -23,7 +26,7 @@ impl Window {
         let most = if job.is_open { ring.len().min(MAX_DEPTH).max(job.depth) } else { job.depth };
         // A second request keeps the path busy while the first is acknowledged.
         let least = job.depth.max(2).min(most);
-        Self { size: least, least, most, fastest: u64::MAX }
+        Self { size: least, least, most, fastest: u64::MAX, ..Self::default() }
     }
 
     #[inline]
@@ -40,10 +43,22 @@ impl Window {
     pub(super) fn adapt(&mut self, flight: u64, others: usize) {
         self.fastest = self.fastest.min(flight);
         if flight - self.fastest > QUEUEING {
-            self.size = self.least.max(self.size - 1);
+            self.narrow(flight, others);
         } else if 2 * (others + 1) >= self.size {
-            self.size = self.most.min(self.size + 1);
+            (self.size, self.round_left) = (self.most.min(self.size + 1), 0);
         }
+    }
+
+    /// By Little's law, to what would have queued no longer than is allowed. Requests that were in
+    /// flight together tell of the same queue, so they do not narrow it one after the other.
+    #[cold]
+    fn narrow(&mut self, flight: u64, others: usize) {
+        if self.round_left == 0 {
+            (self.round, self.round_left) = (others + 1, others + 1);
+        }
+        self.round_left -= 1;
+        let fitting = self.round as f64 * (self.fastest + QUEUEING) as f64 / flight as f64;
+        self.size = self.size.min(fitting as usize).max(self.least);
     }
 }
 
@@ -58,7 +73,8 @@ mod tests {
     /// Keeps the window full for three seconds, on a path that sends one request after the other and
     /// then has each travel. Returns how many completed, and how long the rest then take.
     fn flood(sending: u64, travel: u64) -> (u64, u64) {
-        let mut window = Window { size: 2, least: 2, most: MAX_DEPTH, fastest: u64::MAX };
+        let mut window =
+            Window { size: 2, least: 2, most: MAX_DEPTH, fastest: u64::MAX, ..Window::default() };
         let (mut in_flight, mut time, mut sent_at) = (VecDeque::new(), 0, 0);
         for completed in 1.. {
             while in_flight.len() < window.size() {
@@ -78,7 +94,7 @@ mod tests {
     #[test]
     fn a_long_path_is_filled_and_a_narrow_one_is_left_little_to_drain() {
         let (completed, drain) = flood(MS / 10, 50 * MS);
-        assert!(completed > 25_000 && drain < 300 * MS, "{completed} {drain}");
+        assert!(completed > 25_000 && drain < 400 * MS, "{completed} {drain}");
         let (completed, drain) = flood(20 * MS, MS);
         assert!(completed == 150 && drain < 250 * MS, "{completed} {drain}");
     }
