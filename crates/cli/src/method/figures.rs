@@ -20,6 +20,7 @@ pub(super) struct Basis<'a> {
     pub(super) copy_limit: Option<f64>,
     /// Counts where there is no plain copy.
     pub(super) link_limit: Option<f64>,
+    pub(super) bypassed_network: bool,
 }
 
 impl Basis<'_> {
@@ -30,7 +31,7 @@ impl Basis<'_> {
         tallies: &[Tally],
         failure: Option<String>,
     ) -> Result<Row> {
-        let Self { workload, shape, described, copy_limit, link_limit } = self;
+        let Self { workload, shape, described, copy_limit, link_limit, .. } = self;
         tallies::check_totals(tallies)?;
         let sum = |part: fn(&Tally) -> u64| tallies.iter().map(part).sum::<u64>();
         let (requests, bytes) = (sum(|tally| tally.requests), sum(|tally| tally.bytes));
@@ -67,6 +68,7 @@ impl Basis<'_> {
             bandwidth_gb_s: bandwidth(bytes, seconds),
             limit_gb_s: copy_limit.or(*link_limit),
             limit_is_link: copy_limit.is_none() && link_limit.is_some(),
+            bypassed_network: self.bypassed_network,
             working_set: sum(|tally| tally.working_set),
             fits_in_cache: pairs::fits_in_a_cache(bench, tallies),
             latency_us,

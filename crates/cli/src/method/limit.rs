@@ -13,6 +13,10 @@ pub(super) fn is_networked(bench: &Bench, workload: &Workload) -> bool {
     bench.plan.streams.iter().any(|stream| crosses_network(bench, workload, stream))
 }
 
+pub(super) fn is_all_networked(bench: &Bench, workload: &Workload) -> bool {
+    bench.plan.streams.iter().all(|stream| crosses_network(bench, workload, stream))
+}
+
 fn crosses_network(bench: &Bench, workload: &Workload, stream: &Stream) -> bool {
     // Only the first stream of each pair has its route described.
     let Some((_, route)) = bench.routes.range(..=stream.id).next_back() else { return false };

@@ -9,6 +9,7 @@ mod tallies;
 // What is made of those steps.
 mod beside;
 mod budget;
+mod bypass;
 mod figures;
 mod limit;
 mod pairs;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::beside::Beside;
+use super::bypass::Meter;
 use super::figures::{Basis, speed};
 use super::timing::{Listener, Timing};
 use super::{Bench, budget, limit, search};
@@ -95,7 +96,9 @@ fn prepare<'a>(
         bench.paint(!seed)?;
     }
 
+    let meter = Meter::start(bench, workload);
     let warm_up = bench.drive(prelude(workload, workload.warmup_iter))?;
+    let bypassed_network = meter.was_bypassed(bench, &warm_up.tallies);
     let plain =
         if medium.is_none() && extra == Extra::Limit && !limit::is_networked(bench, workload) {
             bench.drive(Phase { yardstick: true, ..prelude(workload, None) })?.tallies
@@ -110,7 +113,7 @@ fn prepare<'a>(
     let saturation = requests / pairs as f64 / interval(&warm_up.tallies);
     let alone = || Beside::alone(bench, MAX_PRELUDE.min(workload.duration));
     let beside = workload.application.beside_compute.then(alone).transpose()?;
-    let basis = Basis { workload, shape, described, copy_limit, link_limit };
+    let basis = Basis { workload, shape, described, copy_limit, link_limit, bypassed_network };
     Ok((Timing { basis, seed, as_nixlbench: stages, fault: warm_up.fault, beside }, saturation))
 }
 

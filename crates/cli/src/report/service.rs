@@ -15,7 +15,12 @@ pub(crate) fn place_of(row: &Row) -> String {
 /// Sentences, each with its label, for all that a row's figures do not say.
 pub(super) fn remarks(row: &Row) -> Vec<(&'static str, String)> {
     let (service, mut remarks) = (&row.service, Vec::new());
-    if row.is_above_link() {
+    if row.bypassed_network {
+        remarks.push((
+            "Not over the network",
+            "the bytes took a short cut, such as shared memory".into(),
+        ));
+    } else if row.is_above_link() {
         let causes = "the bytes took another way, such as shared memory or more NICs, or the link's rate is wrong";
         remarks.push(("Faster than its link", causes.into()));
     }

@@ -28,6 +28,7 @@ pub(crate) fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
         bandwidth_gb_s: Some(speed),
         limit_gb_s: Some(speed * 1.25),
         limit_is_link: false,
+        bypassed_network: false,
         working_set: 256 << 20,
         fits_in_cache: false,
         latency_us: Latency { p50: seconds * 1e3, p99: seconds * 2e3, max: seconds * 4e3 },

@@ -29,6 +29,9 @@ pub(crate) struct Row {
     pub(crate) limit_gb_s: Option<f64>,
     #[serde(default)]
     pub(crate) limit_is_link: bool,
+    /// Whether its bytes were seen not to pass the network that lies between its ranks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) bypassed_network: bool,
     /// The distinct bytes that the timed phase touched on one side.
     pub(crate) working_set: u64,
     pub(crate) fits_in_cache: bool,
@@ -62,10 +65,10 @@ fn one() -> usize {
 }
 
 impl Row {
-    /// Whether it is faster than its link can be, even with a burst from a shaper's bucket.
+    /// Whether its figure is not that of its link. A burst from a shaper's bucket may add a little.
     pub(crate) fn is_above_link(&self) -> bool {
         let both = self.bandwidth_gb_s.zip(self.limit_gb_s.filter(|_| self.limit_is_link));
-        both.is_some_and(|(speed, link)| speed > 1.1 * link)
+        self.bypassed_network || both.is_some_and(|(speed, link)| speed > 1.1 * link)
     }
 
     /// Whether its p99 is merely its slowest request.

@@ -2,8 +2,9 @@
 
 use std::process::Command;
 
+use lanebench_engine::Topology;
 use lanebench_test_drivers::libfabric::packaged;
-use lanebench_test_drivers::{Emulation, GpuConfig, prerequisite};
+use lanebench_test_drivers::{Emulation, GpuConfig, Network, prerequisite};
 
 use crate::support::{Ended, SMALL, VRAM, on};
 
@@ -23,6 +24,23 @@ fn passes_the_self_test() {
         assert!(report.contains("ok     LIBFABRIC host to host"), "{report}");
         assert!(report.contains(&route), "{report}");
     }
+}
+
+#[test]
+fn shared_memory_is_not_taken_for_the_link() {
+    // In a namespace of its own, no other test's bytes are counted.
+    Network::run(|_| {
+        for (emulation, route) in emulations() {
+            let run = format!("run --backend LIBFABRIC {SMALL} --link_rate 8Tbit --json -");
+            let row = on(&emulation.install(), &run).verified_row();
+            let can_tell = Topology::system().rdma_ports().is_empty();
+            assert_eq!(
+                row["bypassed_network"] == true,
+                can_tell && route.ends_with("shm"),
+                "{row:#}"
+            );
+        }
+    });
 }
 
 #[test]

@@ -37,7 +37,8 @@ pub(super) fn all(rows: &[Row], failures: &[Setback], sites: &[Site]) -> Vec<Fin
     found.extend(nics::idle_or_slow(&rungs));
     found.extend(automatic().filter_map(staged));
     found.extend(automatic().filter_map(slows_a_model));
-    found.extend(automatic().filter_map(on_tcp));
+    found
+        .extend(automatic().filter(|rung| !network::is_slow_way(*rung, &rungs)).filter_map(on_tcp));
     found.extend(page_cache(rows));
     found.extend(automatic().filter_map(|rung| outrun(rung, &rungs)));
     found.extend(descriptors(&rungs));

@@ -178,8 +178,9 @@ fn legend(rows: &[Row]) -> Vec<String> {
     let bulk = || Rung::all(rows).flat_map(|rung| &rung.0[1..]);
     let drift =
         bulk().any(|row| row.unstable).then(|| "~ The speed drifted within the row.".into());
-    let bypass =
-        bulk().any(Row::is_above_link).then(|| "! Faster than the link: see the findings.".into());
+    let bypass = bulk()
+        .any(Row::is_above_link)
+        .then(|| "! Not the speed of the link: see the findings.".into());
     let mut cached: Vec<_> = bulk().filter(|row| row.fits_in_cache).map(path_of).collect();
     cached.sort_unstable();
     cached.dedup();

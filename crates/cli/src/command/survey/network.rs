@@ -2,6 +2,7 @@
 
 use super::flags::Request;
 use super::ladder::Rung;
+use super::paths::{End, label};
 use crate::report::figure;
 use crate::result::Finding;
 
@@ -10,13 +11,15 @@ const LOPSIDED: f64 = 2.0;
 
 pub(super) fn above_link(rung: Rung) -> Option<Finding> {
     let row = rung.0.iter().rfind(|row| row.is_above_link())?;
+    let (fault, proof) = match row.bypassed_network {
+        true => ("bypasses the link", "no network interface carried those bytes".into()),
+        false => {
+            ("is faster than the link", format!("the link carries {} GB/s", figure(row.limit_gb_s)))
+        }
+    };
     Some(Finding {
-        summary: format!("{} is faster than the link from {}", rung.name(), rung.path()),
-        evidence: format!(
-            "It reached {} GB/s, and the link carries {} GB/s.",
-            figure(row.bandwidth_gb_s),
-            figure(row.limit_gb_s)
-        ),
+        summary: format!("{} {fault} from {}", rung.name(), rung.path()),
+        evidence: format!("It reached {} GB/s, and {proof}.", figure(row.bandwidth_gb_s)),
         remedy:
             "Do not rely on that figure: the bytes took another way, such as the shared memory of \
                  containers on one machine. If they did not, correct --link_rate."
@@ -24,16 +27,22 @@ pub(super) fn above_link(rung: Rung) -> Option<Finding> {
     })
 }
 
-/// For a path to the peer's host memory. GPUs send and receive at different speeds anyway.
-pub(super) fn asymmetry(outward: Rung, rungs: &[Rung]) -> Option<Finding> {
-    let (from, to) = outward.path().split_once(" to ").filter(|(_, to)| *to == "peer host")?;
-    let back = format!("{to} to {from}");
-    let inward = *rungs.iter().find(|it| it.path() == back && it.name() == outward.name())?;
-    let (slow, fast) =
-        if inward.speed() < outward.speed() { (inward, outward) } else { (outward, inward) };
-    let is_lopsided =
-        from == "host" && slow.is_outrun_by(Request::Large, (fast, Request::Large), LOPSIDED);
-    is_lopsided.then(|| Finding {
+/// The same backend on the way back, if that is much faster. Only for the link between two hosts'
+/// memory, since GPUs send and receive at different speeds anyway.
+fn faster_way_back<'a>(slow: Rung, rungs: &[Rung<'a>]) -> Option<Rung<'a>> {
+    let ways = [label(End::Host, End::PeerHost), label(End::PeerHost, End::Host)];
+    let back = &ways[1 - ways.iter().position(|way| way == slow.path())?];
+    let fast = *rungs.iter().find(|it| it.path() == back && it.name() == slow.name())?;
+    slow.is_outrun_by(Request::Large, (fast, Request::Large), LOPSIDED).then_some(fast)
+}
+
+/// Whether the link holds it back, so that no other transport would help.
+pub(super) fn is_slow_way(rung: Rung, rungs: &[Rung]) -> bool {
+    faster_way_back(rung, rungs).is_some()
+}
+
+pub(super) fn asymmetry(slow: Rung, rungs: &[Rung]) -> Option<Finding> {
+    faster_way_back(slow, rungs).map(|fast| Finding {
         summary: format!(
             "The link is {:.1} times slower from {} than the other way",
             fast.speed() / slow.speed(),
