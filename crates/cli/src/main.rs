@@ -5,9 +5,9 @@ mod settings;
 
 mod result;
 
-mod report;
-
 mod plan;
+
+mod report;
 
 mod workload;
 
