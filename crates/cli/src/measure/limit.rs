@@ -20,9 +20,12 @@ pub(crate) struct Yardstick {
 
 enum Copies {
     Whole(PlainCopy),
-    /// One for each pair of regions, and for each slot the blocks that each of them takes.
-    Spread(Vec<PlainCopy>, Vec<Vec<(usize, Vec<Descriptor>)>>),
+    /// One for each pair of regions, and the request of each slot.
+    Spread(Vec<PlainCopy>, Vec<Shares>),
 }
+
+/// A request's blocks, with the number of the copy that takes each run of them.
+type Shares = Vec<(usize, Vec<Descriptor>)>;
 
 impl Yardstick {
     /// `None` where no plain copy stands for the stream's path. `local` has the region of each piece.
@@ -112,12 +115,12 @@ impl Copies {
     }
 }
 
-/// The runs of each request with the number of their copy. Adjacent blocks become one.
+/// Adjacent blocks become one.
 fn spread(
     ring: &Ring,
     slices: &Slices,
     mut number_of: impl FnMut(&Run) -> Result<usize>,
-) -> Result<Vec<Vec<(usize, Vec<Descriptor>)>>> {
+) -> Result<Vec<Shares>> {
     let mut numbered = |mut run: Run| {
         run.blocks.dedup_by(|next, last| {
             let follows =

@@ -3,7 +3,7 @@ use serde_json::{from_value, json};
 use super::findings;
 use super::site::Site;
 use crate::report::tests::row;
-use crate::result::{FileIo, Link, Row, Setback};
+use crate::result::{BesideCompute, FileIo, Link, Row, Setback};
 
 const PATH: &str = "host to cuda:0";
 
@@ -100,6 +100,16 @@ fn staging_and_tcp_are_findings_only_where_nobody_asked_for_them() {
     let on_tcp = |row: &mut Row| row.route.name = "libfabric/tcp".into();
     expect(&changed(1, on_tcp), &[], &["falls back to TCP", "libfabric/tcp reached 12.0 GB/s"]);
     expect(&changed(4, on_tcp), &[], &[]);
+}
+
+#[test]
+fn a_route_that_slows_decoding_by_more_than_a_fifth_is_a_finding() {
+    let slowed = |slowdown| {
+        let cost = BesideCompute { slowdown, ..BesideCompute::default() };
+        changed(2, |row| row.service.beside_compute = Some(cost))
+    };
+    expect(&slowed(2.5), &[], &["host to cuda:0 would slow a model", "2.50 x", "--gpu_units"]);
+    expect(&slowed(1.1), &[], &[]);
 }
 
 #[test]
