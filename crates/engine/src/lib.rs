@@ -68,7 +68,7 @@ pub use agent::{
 pub use backend::{BackendKind, MAX_NOTIFICATION_LEN, Traffic};
 
 pub use device::{
-    AllocOptions, Buffer, DeviceInfo, GpuCopy, HostMemory, PlainCopy, ProviderInfo,
+    AllocOptions, Buffer, DeviceInfo, GpuCopy, GpuEngine, HostMemory, PlainCopy, ProviderInfo,
     host_cache_bytes,
 };
 pub use loader::prepare_process;

@@ -16,7 +16,7 @@ impl Emulation {
 }
 
 /// A thread starts on the first device.
-fn current(gpu: &mut Gpu) -> Outcome<usize> {
+pub(crate) fn current(gpu: &mut Gpu) -> Outcome<usize> {
     let first = gpu.card(0)?;
     Ok(gpu.stack().last().copied().unwrap_or(first))
 }

@@ -13,12 +13,14 @@ pub mod driver;
 mod gpu;
 mod harness;
 mod hip;
+mod hip_modules;
 pub mod level_zero;
 pub mod libfabric;
 mod neuron;
 mod nixl;
 mod nvshmem;
 pub mod prerequisite;
+mod spirv;
 mod ucx;
 
 pub use driver::{Faults, PeerFault};

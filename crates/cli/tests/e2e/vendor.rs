@@ -12,7 +12,11 @@ pub(crate) fn route_between(drivers: &Installed, flags: &str) -> Value {
         let run = format!("run {VRAM} {SMALL} --op_type {op} --json - {flags}");
         on(drivers, &run).verified_row()["route"].take()
     });
-    assert_eq!((&read["staged"], &read["reason"]), (&write["staged"], &write["reason"]));
+    // What follows these two clauses is the outcome of a timed trial.
+    let path = |route: &Value| {
+        Vec::from_iter(route["reason"].as_str().unwrap().split("; ").take(2).map(String::from))
+    };
+    assert_eq!((&read["staged"], path(&read)), (&write["staged"], path(&write)));
     write
 }
 

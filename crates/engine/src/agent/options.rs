@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{BackendKind, Settings};
-use crate::device::{CopyOptions, GpuCopy};
+use crate::device::{CopyOptions, EngineSet, GpuCopy};
 use crate::memory::{Result, bail};
 
 const PARAMETERS: [&str; 4] =
@@ -80,13 +80,18 @@ pub struct LaneOptions {
     /// The most compute units that a copy kernel may take. Without a cap it takes 4 to 16 across a
     /// link, which fills the link, and within a card as many as the driver's own copy would.
     pub gpu_units: Option<NonZeroU32>,
+    /// The engines that copy, as positions in [`DeviceInfo::engines`](crate::DeviceInfo). If there is
+    /// none, lanes and large transfers spread over all that suit the path. Naming some keeps
+    /// [`GpuCopy::Auto`] from the kernel.
+    pub gpu_engines: Vec<u8>,
     /// Whether data may pass through host buffers.
     pub staging: Staging,
 }
 
 impl LaneOptions {
     pub(super) fn copy(&self) -> CopyOptions {
-        CopyOptions { gpu_copy: self.gpu_copy, gpu_units: self.gpu_units }
+        let gpu_engines = EngineSet::of(&self.gpu_engines);
+        CopyOptions { gpu_copy: self.gpu_copy, gpu_units: self.gpu_units, gpu_engines }
     }
 }
 

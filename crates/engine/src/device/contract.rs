@@ -8,7 +8,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
-use super::{AllocOptions, CopyOptions, DeviceInfo, ProviderInfo};
+use super::{AllocOptions, Buffer, CopyOptions, DeviceInfo, ProviderInfo};
 use crate::memory::{Blocks, Location, Op, Result, bail, check_range};
 
 /// The outcome of opening a vendor's library. It is made once and lives as long as the process.
@@ -195,6 +195,11 @@ pub(crate) trait Queue: Send {
     /// Why it is slower than it could be, for the reason of a route.
     fn caveat(&self) -> Option<&str> {
         None
+    }
+
+    /// Holds a trial of the ways to copy to `remote`, if it needs one, and says what came of it.
+    fn try_out(&mut self, _link: Link, _remote: &Buffer) -> Result<Option<String>> {
+        Ok(None)
     }
 
     /// Does all the work that can be done before submission. `copies` may be empty.

@@ -53,6 +53,23 @@ pub struct DeviceInfo {
     pub integrated: bool,
     /// Whether its memory can be exported as a dma-buf.
     pub dma_buf: bool,
+    /// What can copy, by the numbers of [`LaneOptions::gpu_engines`](crate::LaneOptions). Empty if
+    /// the driver leaves no choice.
+    #[serde(default)]
+    pub engines: Vec<GpuEngine>,
+}
+
+/// A part of a GPU that takes copies, independently of the others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum GpuEngine {
+    /// It copies with compute units, and runs kernels.
+    Compute,
+    /// The main copy engine.
+    Copy,
+    /// A further one, made for the links to other GPUs and the host.
+    Link,
 }
 
 impl DeviceInfo {
@@ -70,6 +87,7 @@ impl DeviceInfo {
             pci_address: None,
             integrated: false,
             dma_buf: false,
+            engines: Vec::new(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use serde::{Deserialize, Serialize};
 
-use crate::memory::{Result, Vendor, bail};
+use crate::memory::{Location, Result, Vendor, bail};
 
 /// Whether other processes can map a host buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,10 +56,45 @@ pub enum GpuCopy {
 }
 
 /// How a lane's queues copy. The fields mean what those of [`LaneOptions`](crate::LaneOptions) do.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CopyOptions {
     pub(crate) gpu_copy: GpuCopy,
     pub(crate) gpu_units: Option<NonZeroU32>,
+    pub(crate) gpu_engines: EngineSet,
+}
+
+/// Numbers of engines, as one bit each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EngineSet([u64; 4]);
+
+impl EngineSet {
+    pub(crate) fn of(numbers: &[u8]) -> Self {
+        let mut set = Self::default();
+        numbers.iter().for_each(|number| set.0[usize::from(number / 64)] |= 1 << (number % 64));
+        set
+    }
+
+    pub(super) fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    pub(super) fn iter(self) -> impl Iterator<Item = usize> {
+        (0..64 * self.0.len()).filter(move |number| self.0[number / 64] >> (number % 64) & 1 != 0)
+    }
+
+    /// Host memory has no engines to choose from, and needs none.
+    pub(super) fn check_for(self, location: Location) -> Result<()> {
+        let (Location::Device(id), Some(highest)) = (location, self.iter().last()) else {
+            return Ok(());
+        };
+        match id.info()?.engines.len().checked_sub(1) {
+            None => bail!(InvalidInput, "the driver of {id} chooses its engines by itself"),
+            Some(last) if highest > last => {
+                bail!(InvalidInput, "{id} has no engine {highest}: they are numbered 0 to {last}")
+            }
+            Some(_) => Ok(()),
+        }
+    }
 }
 
 impl From<GpuCopy> for CopyOptions {

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Batch, Copies, CopyOptions, Device, Queue, Submitted};
+use super::{Batch, Buffer, Copies, CopyOptions, Device, Link, Queue, Submitted};
 use crate::memory::{Backoff, Location, Result};
 
 /// Names a submission, for whoever made it.
@@ -20,6 +20,10 @@ pub(crate) struct TrackedQueue {
 impl TrackedQueue {
     pub(crate) fn caveat(&self) -> Option<&str> {
         self.queue.caveat()
+    }
+
+    pub(crate) fn try_out(&mut self, link: Link, remote: &Buffer) -> Result<Option<String>> {
+        self.queue.try_out(link, remote)
     }
 
     pub(crate) fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
@@ -67,6 +71,7 @@ impl Queues {
         if let Some(index) = self.queues.iter().position(|queue| queue.location == location) {
             return Ok(index);
         }
+        self.options.gpu_engines.check_for(location)?;
         let queue = device.queue(self.options)?;
         self.queues.push(TrackedQueue { queue, location, running: VecDeque::new(), failed: false });
         Ok(self.queues.len() - 1)

@@ -52,6 +52,7 @@ pub(super) fn gpu(index: usize, path: &str) -> DeviceInfo {
         pci_address: Some(address(path).into()),
         integrated: false,
         dma_buf: true,
+        engines: Vec::new(),
     }
 }
 

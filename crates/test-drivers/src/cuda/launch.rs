@@ -23,14 +23,17 @@ fn kernel_on(card: usize, handle: Handle) -> Outcome<&'static Kernel> {
 
 /// # Safety
 /// `pointers` must point to one pointer for each of the kernel's parameters, each to its value.
-unsafe fn read_arguments(kernel: &Kernel, pointers: *const *const u8) -> Vec<u64> {
+pub(crate) unsafe fn read_arguments(
+    sizes: impl Iterator<Item = usize>,
+    pointers: *const *const u8,
+) -> Vec<u64> {
     let read = |(index, bytes)| {
         let mut value = [0; 8];
         // SAFETY: the caller vouches for the pointers, and no parameter is wider than `value`.
         unsafe { value.as_mut_ptr().copy_from(*pointers.add(index), bytes) };
         u64::from_le_bytes(value)
     };
-    kernel.parameter_sizes().enumerate().map(read).collect()
+    sizes.enumerate().map(read).collect()
 }
 
 fn stall_of(launch: &Launch) -> Option<Stall> {
@@ -78,7 +81,7 @@ c_functions! {
             misuse!(InvalidValue, "only one dimension, and arguments by pointer, are emulated");
         }
         // SAFETY: the caller passes a pointer for each parameter.
-        let arguments = unsafe { read_arguments(kernel, arguments) };
+        let arguments = unsafe { read_arguments(kernel.parameter_sizes(), arguments) };
         let launch = Launch { kernel, blocks, threads, arguments };
         let Some(launch) = graphs::record(stream, launch) else { return Ok(()) };
         if blocks > FEW_UNITS {

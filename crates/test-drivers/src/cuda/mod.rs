@@ -7,6 +7,8 @@ mod memory;
 mod ptx;
 mod streams;
 
+pub(crate) use launch::read_arguments;
+
 use crate::{Emulation, GpuConfig};
 
 impl Emulation {

@@ -8,6 +8,7 @@ pub(super) const SUCCESS: Status = 0;
 pub(super) const NOT_READY: Status = 1;
 pub(super) const DEVICE_LOST: Status = 0x7000_0001;
 pub(super) const OUT_OF_DEVICE_MEMORY: Status = 0x7000_0003;
+pub(super) const MODULE_BUILD_FAILURE: Status = 0x7000_0004;
 pub(super) const UNINITIALIZED: Status = 0x7800_0001;
 pub(super) const UNSUPPORTED_FEATURE: Status = 0x7800_0003;
 pub(super) const INVALID_ARGUMENT: Status = 0x7800_0004;
@@ -26,6 +27,7 @@ pub(super) struct Tagged<T> {
 /// The values of `stype`.
 pub(super) mod stype {
     pub(crate) const DEVICE: u32 = 0x3;
+    pub(crate) const COMPUTE: u32 = 0x4;
     pub(crate) const QUEUE_GROUP: u32 = 0x6;
     pub(crate) const DEVICE_MEMORY: u32 = 0x7;
     pub(crate) const CACHE: u32 = 0x9;
@@ -39,6 +41,8 @@ pub(super) mod stype {
     pub(crate) const ALLOCATION: u32 = 0x17;
     pub(crate) const EXPORT: u32 = 0x18;
     pub(crate) const EXPORT_FD: u32 = 0x1a;
+    pub(crate) const MODULE: u32 = 0x1b;
+    pub(crate) const KERNEL: u32 = 0x1d;
     pub(crate) const PCI: u32 = 0x10008;
     pub(crate) const IP_VERSION: u32 = 0x1000f;
     pub(crate) const RELAXED_LIMITS: u32 = 0x20001;
@@ -119,6 +123,19 @@ pub(super) struct AllocationProperties {
 pub(super) struct ExportFd {
     pub(super) flags: u32,
     pub(super) fd: i32,
+}
+
+#[repr(C)]
+pub(super) struct ModuleDesc {
+    pub(super) format: u32,
+    pub(super) size: usize,
+    pub(super) input: *const u8,
+}
+
+#[repr(C)]
+pub(super) struct KernelDesc {
+    _flags: u32,
+    pub(super) name: *const std::ffi::c_char,
 }
 
 /// The 64 bytes of an IPC handle. Like Intel's, it begins with a descriptor of the exporter.

@@ -1,5 +1,7 @@
 //! The machine that one driver shows.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::Faults;
@@ -22,6 +24,9 @@ pub struct LevelZero {
     pub windows_handles: bool,
     /// Puts up with libfabric, which leaves `stype` zero, and keeps its lists, queues and handles.
     pub tolerant: bool,
+    pub kernel_fault: Option<KernelFault>,
+    /// How long an engine takes over each copy that a command queue gives it.
+    pub copy_delay: Duration,
     pub faults: Faults,
 }
 
@@ -46,6 +51,13 @@ impl LevelZero {
     pub(super) fn has_fabric(&self, a: usize, b: usize) -> bool {
         self.fabric.contains(&(a, b)) || self.fabric.contains(&(b, a))
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KernelFault {
+    NoCompiler,
+    /// Launches complete, and do nothing.
+    MovesNothing,
 }
 
 /// When the driver closes the descriptor of an IPC handle that it opened. Intel's versions differ.
@@ -73,6 +85,8 @@ pub struct Card {
     pub max_allocation: u64,
     /// Whether it has engines that only copy.
     pub copy_engine: bool,
+    /// A further group of those.
+    pub link_engines: u32,
 }
 
 impl Card {
@@ -87,11 +101,12 @@ impl Card {
             tile_memory: 16 << 30,
             max_allocation: (4 << 30) - 4096,
             copy_engine: true,
+            link_engines: 0,
         }
     }
 
     pub fn two_tiles(bus: u8) -> Self {
-        Self { generation: (12, 60), tiles: 2, ..Self::discrete(bus) }
+        Self { generation: (12, 60), tiles: 2, link_engines: 8, ..Self::discrete(bus) }
     }
 
     pub fn integrated() -> Self {

@@ -89,14 +89,13 @@ pub(super) extern "C" fn properties(
 
 /// A card's groups of engines, by ordinal.
 pub(super) fn engine_groups(card: &Card) -> Vec<abi::QueueGroup> {
-    let mut groups =
-        vec![abi::QueueGroup { flags: COMPUTE | COPY, max_fill_pattern: usize::MAX, queues: 4 }];
-    groups.extend(card.copy_engine.then_some(abi::QueueGroup {
-        flags: COPY,
-        max_fill_pattern: 1,
-        queues: 1,
-    }));
-    groups
+    let compute =
+        abi::QueueGroup { flags: COMPUTE | COPY, max_fill_pattern: usize::MAX, queues: 1 };
+    let copying =
+        [card.copy_engine.into(), card.link_engines].into_iter().filter(|&queues| queues > 0);
+    let copying =
+        copying.map(|queues| abi::QueueGroup { flags: COPY, max_fill_pattern: 1, queues });
+    [compute].into_iter().chain(copying).collect()
 }
 
 /// Fills the caller's array of `stype` structs with `items`.

@@ -3,6 +3,7 @@
 use std::ptr::slice_from_raw_parts_mut;
 
 use super::abi::{self, Handle, Outcome};
+use super::kernels::Launch;
 use super::queues::Engine;
 use super::state::{CONFIG, State, misuse, require};
 use crate::PeerFault;
@@ -20,6 +21,19 @@ pub(super) struct End {
 pub(super) enum Source {
     Memory(End),
     Pattern(Vec<u8>),
+}
+
+#[derive(Clone)]
+pub(super) enum Work {
+    Command(Command),
+    Launch(Launch),
+}
+
+impl Work {
+    /// What a kernel touches shows only when it runs.
+    pub(super) fn command(&self) -> Option<&Command> {
+        if let Self::Command(command) = self { Some(command) } else { None }
+    }
 }
 
 #[derive(Clone)]
@@ -73,8 +87,7 @@ impl State {
         let found = self.allocations.find(end.address, size).filter(|found| found.2.id == id);
         let (base, _, allocation) = found.ok_or_else(|| misuse("a command names freed memory"))?;
         let contents = &allocation.contents;
-        let pointer =
-            contents.pages.bytes().wrapping_add(contents.pool_offset + end.address - base);
+        let pointer = contents.at(end.address - base);
         Ok(Bytes { pointer, scramble: contents.scramble, card: Some(allocation.card) })
     }
 
@@ -85,9 +98,16 @@ impl State {
         }
     }
 
-    /// Runs a command. `NOT_READY` means that it will never finish.
-    pub(super) fn run(&mut self, engine: Engine, command: &Command) -> Outcome {
+    /// `NOT_READY` means that it will never finish.
+    pub(super) fn run(&mut self, engine: Engine, work: &Work) -> Outcome {
         self.check_not_lost(engine)?;
+        match work {
+            Work::Command(command) => self.run_command(engine, command),
+            Work::Launch(launch) => self.launch(engine, launch),
+        }
+    }
+
+    fn run_command(&mut self, engine: Engine, command: &Command) -> Outcome {
         let (to, size) = (self.bytes(command.to, command.size)?, command.size);
         let target = slice_from_raw_parts_mut(to.pointer, size);
         let (scramble, fault) = match &command.from {
@@ -132,7 +152,16 @@ impl State {
         } else {
             "copy on a copy engine"
         });
-        let Some((from, to)) = cards.filter(|(from, to)| from != to) else { return Ok(None) };
+        cards
+            .filter(|(from, to)| from != to)
+            .map_or(Ok(None), |cards| self.fault_between(engine, cards))
+    }
+
+    pub(super) fn fault_between(
+        &mut self,
+        engine: Engine,
+        (from, to): (usize, usize),
+    ) -> Outcome<Option<PeerFault>> {
         count("peer copy");
         match CONFIG.faults.of_peer_copy(from, to) {
             Some(PeerFault::Hang) => Err(abi::NOT_READY),

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use super::abi::{self, Handle, Outcome, QueueDesc, Status, Tagged, stype};
 use super::devices::engine_groups;
-use super::execution::{Command, Source};
+use super::execution::{Command, Source, Work};
 use super::queues::{Engine, SYNCHRONOUS};
 use super::state::{CONFIG, State, check_stype, enter, live, require};
 use crate::driver::{hang, violation};
@@ -14,7 +14,7 @@ pub(super) struct List {
     pub(super) engine: Engine,
     pub(super) immediate: bool,
     pub(super) closed: bool,
-    pub(super) commands: Vec<Command>,
+    pub(super) commands: Vec<Work>,
 }
 
 impl State {
@@ -89,7 +89,7 @@ pub(super) extern "C" fn append_copy(
 ) -> Status {
     append("zeCommandListAppendMemoryCopy", list, (signal, waits), |state, engine| {
         let from = Source::Memory(state.end(engine, from, size)?);
-        Ok(Command { from, to: state.end(engine, to, size)?, size })
+        Ok(Work::Command(Command { from, to: state.end(engine, to, size)?, size }))
     })
 }
 
@@ -114,15 +114,15 @@ pub(super) extern "C" fn append_fill(
         require(to.allocation.is_some(), "only the driver's memory can be filled")?;
         // SAFETY: the API has the pattern hold that many bytes.
         let pattern = unsafe { std::slice::from_raw_parts(pattern, pattern_size) };
-        Ok(Command { from: Source::Pattern(pattern.into()), to, size })
+        Ok(Work::Command(Command { from: Source::Pattern(pattern.into()), to, size }))
     })
 }
 
-fn append(
+pub(super) fn append(
     name: &'static str,
     handle: Handle,
     events: (Handle, u32),
-    command: impl FnOnce(&State, Engine) -> Outcome<Command>,
+    command: impl FnOnce(&State, Engine) -> Outcome<Work>,
 ) -> Status {
     // Kept outside the driver's lock, which would hide the overlap.
     static APPENDING: Mutex<BTreeSet<Handle>> = Mutex::new(BTreeSet::new());

@@ -37,6 +37,12 @@ pub(super) struct Contents {
     pub(super) scramble: u8,
 }
 
+impl Contents {
+    pub(super) fn at(&self, offset: usize) -> *mut u8 {
+        self.pages.bytes().wrapping_add(self.pool_offset + offset)
+    }
+}
+
 impl State {
     /// Gives `contents` an address.
     pub(super) fn map(

@@ -1,26 +1,32 @@
 //! Command queues and fences. Work runs only when it is waited for, or polled a second time.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use super::abi::{self, Handle, Outcome, QueueDesc, Status, Tagged, stype};
 use super::devices::engine_groups;
-use super::execution::Command;
-use super::state::{State, check_stype, enter, live, misuse, require};
-use crate::driver::{Deferred, hang};
+use super::execution::Work;
+use super::state::{CONFIG, State, check_stype, enter, live, misuse, require};
+use crate::driver::{Deferred, count, hang};
 
 pub(super) const SYNCHRONOUS: u32 = 1;
+
+static ON_ENGINE: LazyLock<[&str; 16]> =
+    LazyLock::new(|| std::array::from_fn(|number| &*format!("list on engine {number}").leak()));
 
 /// What a list and the queue that runs it must agree on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Engine {
     pub(super) context: Handle,
-    device: Handle,
+    pub(super) device: Handle,
     pub(super) card: usize,
     pub(super) ordinal: usize,
 }
 
 pub(super) struct Queue {
     engine: Engine,
+    /// Counted through all groups.
+    number: usize,
     synchronous: bool,
     work: Deferred<Submission>,
     pub(super) hung: bool,
@@ -28,7 +34,7 @@ pub(super) struct Queue {
 
 pub(super) struct Submission {
     pub(super) list: Handle,
-    commands: Vec<Command>,
+    commands: Vec<Work>,
 }
 
 pub(super) struct Fence {
@@ -60,7 +66,8 @@ impl State {
     }
 
     pub(super) fn is_in_use(&self, start: usize, size: usize) -> bool {
-        self.submitted().flat_map(|it| &it.commands).any(|command| command.touches(start, size))
+        let mut commands = self.submitted().flat_map(|it| &it.commands).filter_map(Work::command);
+        commands.any(|command| command.touches(start, size))
     }
 
     /// Runs the queue's work up to `mark`. A mere poll does so only at the second attempt.
@@ -72,9 +79,13 @@ impl State {
             return Err(abi::NOT_READY);
         }
         while let Some(submission) = live(&mut self.queues, handle)?.work.take_before(mark) {
-            for command in &submission.commands {
-                self.count_unpinned(command);
-                let outcome = self.run(engine, command);
+            count(ON_ENGINE[live(&mut self.queues, handle)?.number]);
+            for work in &submission.commands {
+                if let Some(command) = work.command() {
+                    self.count_unpinned(command);
+                    std::thread::sleep(CONFIG.copy_delay);
+                }
+                let outcome = self.run(engine, work);
                 live(&mut self.queues, handle)?.hung = outcome == Err(abi::NOT_READY);
                 outcome?;
             }
@@ -117,9 +128,11 @@ pub(super) extern "C" fn create(
         let engine = state.engine(context, device, desc.body.ordinal, desc.body.index)?;
         let synchronous = desc.body.mode == SYNCHRONOUS;
         *queue = state.new_handle();
-        state
-            .queues
-            .insert(*queue, Queue { engine, synchronous, work: Deferred::default(), hung: false });
+        let earlier = &engine_groups(state.card(device)?)[..engine.ordinal];
+        let number =
+            (earlier.iter().map(|group| group.queues).sum::<u32>() + desc.body.index) as usize;
+        let work = Deferred::default();
+        state.queues.insert(*queue, Queue { engine, number, synchronous, work, hung: false });
         Ok(())
     })
 }

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::sync::{LazyLock, Mutex};
 
 use super::abi::{self, Handle, Outcome, Status, Tagged};
+use super::kernels::Kernel;
 use super::lists::List;
 use super::memory::Allocation;
 use super::queues::{Fence, Queue};
@@ -28,6 +29,8 @@ pub(super) struct State {
     pub(super) queues: BTreeMap<Handle, Queue>,
     pub(super) lists: BTreeMap<Handle, List>,
     pub(super) fences: BTreeMap<Handle, Fence>,
+    pub(super) modules: BTreeMap<Handle, Kernel>,
+    pub(super) kernels: BTreeMap<Handle, Kernel>,
     pub(super) lost_cards: BTreeSet<usize>,
     created: usize,
 }
@@ -108,7 +111,7 @@ impl State {
     }
 }
 
-/// Contexts and immediate lists may last as long as the process.
+/// Contexts, modules and immediate lists may last as long as the process.
 extern "C" fn report_leaks() {
     let Ok(state) = STATE.try_lock() else { return };
     // What a hung device uses cannot be freed.
@@ -118,6 +121,7 @@ extern "C" fn report_leaks() {
     let mut leaks = vec![
         ("allocations", state.allocations.iter().count()),
         ("pinned ranges", state.pins.iter().count()),
+        ("kernels", state.kernels.len()),
         ("fences", state.fences.len()),
     ];
     if !CONFIG.tolerant {

@@ -2,7 +2,7 @@
 
 use super::abi::{SUCCESS, Status};
 use super::state::CONFIG;
-use super::{devices, lists, memory, pinning, queues, sharing};
+use super::{devices, kernels, lists, memory, pinning, queues, sharing};
 
 /// Each entry is a slot of a table in `ze_ddi.h`. The one after `optional` is left empty by a driver
 /// without extensions, and for a loader that is older than `since`. The others are in version 1.4.
@@ -37,7 +37,8 @@ tables! {
         5: pinning::extension_function
     }
     zeGetDevice {
-        0: devices::get, 1: devices::sub_devices, 2: devices::properties, 5: devices::queue_groups,
+        0: devices::get, 1: devices::sub_devices, 2: devices::properties,
+        3: kernels::compute_properties, 5: devices::queue_groups,
         6: devices::memories, 8: devices::caches, 10: devices::external_memory, 11: devices::peer,
         12: devices::can_access_peer, 13: devices::status; optional 17: devices::pci
     }
@@ -53,7 +54,12 @@ tables! {
     }
     zeGetCommandList {
         0: lists::create, 1: lists::create_immediate, 2: lists::destroy, 3: lists::close,
-        4: lists::reset, 8: lists::append_copy, 9: lists::append_fill
+        4: lists::reset, 8: lists::append_copy, 9: lists::append_fill, 22: kernels::append_launch
+    }
+    zeGetModule { 0: kernels::create_module }
+    zeGetKernel {
+        0: kernels::create, 1: kernels::destroy, 3: kernels::set_group_size,
+        6: kernels::set_argument, 7: kernels::set_indirect_access
     }
     zeGetMem {
         1: memory::allocate, 3: memory::free, 4: memory::properties, 5: memory::address_range,
@@ -62,7 +68,7 @@ tables! {
     }
 
     // Debian's loader refuses a driver that lacks any of these, even though they stay empty.
-    zeGetEvent {} zeGetEventPool {} zeGetImage {} zeGetKernel {} zeGetModule {}
+    zeGetEvent {} zeGetEventPool {} zeGetImage {}
     zeGetModuleBuildLog {} zeGetPhysicalMem {} zeGetSampler {} zeGetVirtualMem {}
     zetGetDevice {} zetGetContext {} zetGetCommandList {} zetGetKernel {} zetGetModule {}
     zetGetDebug {} zetGetMetric {} zetGetMetricGroup {} zetGetMetricQuery {}

@@ -77,6 +77,8 @@ impl IpcConnection {
         };
         let queue = self.queues.open(bridge.device)?;
         reason.extend(self.queues.at(queue).caveat().map(|caveat| format!("; {caveat}")));
+        let verdict = self.queues.at(queue).try_out(bridge.link(Op::Write), mapped)?;
+        reason.extend(verdict.map(|verdict| format!("; {verdict}")));
         Ok(IpcPath { reason, way: Way::Mapped { bridge, queue } })
     }
 

@@ -12,8 +12,8 @@ use super::kernel::{CopyKernel, KernelBatch, Signal};
 use super::lists::{List, ListPool};
 use super::scratch::Scratch;
 use super::sys::{self, Handle};
-use crate::device::scatter::{Grid, Scatter};
-use crate::device::{Batch, Copies, CopyOptions, GpuCopy, Link, Queue, Submitted};
+use crate::device::scatter::{Grid, Scatter, Trials};
+use crate::device::{Batch, Buffer, Copies, CopyOptions, Device, GpuCopy, Link, Queue, Submitted};
 use crate::memory::{Result, bail};
 
 /// Well below the depth at which the driver makes a launch block.
@@ -28,6 +28,7 @@ pub(super) struct CudaQueue {
     /// `None` if only the driver's copy calls are used.
     launcher: Option<Launcher>,
     caveat: Option<String>,
+    trials: Trials,
     running: VecDeque<Completion>,
     idle_events: Vec<Handle>,
     vain_looks: u32,
@@ -107,6 +108,7 @@ impl CudaQueue {
             options,
             launcher,
             caveat,
+            trials: Trials::new(gpu.location(), options),
             running: VecDeque::with_capacity(MAX_RUNNING),
             idle_events: Vec::with_capacity(MAX_RUNNING),
             vain_looks: 0,
@@ -164,10 +166,20 @@ impl Queue for CudaQueue {
         self.caveat.as_deref()
     }
 
+    /// Between two GPUs, nobody has measured where the kernel and the engines meet.
+    fn try_out(&mut self, link: Link, remote: &Buffer) -> Result<Option<String>> {
+        match link == Link::Peer && self.launcher.is_some() {
+            true => self.trials.hold(link, remote),
+            false => Ok(None),
+        }
+    }
+
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
+        let tried =
+            if copies.link == Link::Peer { self.trials.favour_kernel(copies)? } else { None };
         if let Some(launcher) = self.launcher.as_ref().filter(|_| copies.count() > 0) {
             let scatter = Scatter::new(copies, |words| launcher.lists.allocate(words))?;
-            if self.takes_kernel(&scatter, copies.link) {
+            if tried.unwrap_or_else(|| self.takes_kernel(&scatter, copies.link)) {
                 let grid = Grid::of(&scatter, copies.link, self.options.gpu_units);
                 return Ok(Box::new(CudaBatch::Kernel(KernelBatch { scatter, grid })));
             }

@@ -1,6 +1,7 @@
 //! Asks a driver what a device is.
 
 use super::Candidate;
+use super::engines::Engines;
 use super::gpu::Gpu;
 use super::status::{call, check, list, output};
 use super::sys::{self, Api, DeviceProperties, Handle, IpVersion};
@@ -24,7 +25,7 @@ pub(super) fn gpu(candidate: &Candidate, id: DeviceId, tiled: bool) -> Result<(D
         sys::DEVICE_TYPE_VPU => bail!(Unavailable, "{name} is an NPU, never used as device memory"),
         _ => bail!(Unavailable, "{name} is not a GPU, and never used as device memory"),
     }
-    let engine = copy_engine(api, handle).context(format_args!("{name} is not used"))?;
+    let engines = Engines::of(api, handle).context(format_args!("{name} is not used"))?;
 
     // SAFETY: the handle is a device, and `list` and `output` pass room for what is stored.
     let (memories, caches, external) = unsafe {
@@ -49,42 +50,23 @@ pub(super) fn gpu(candidate: &Candidate, id: DeviceId, tiled: bool) -> Result<(D
         pci_address: pci_address(api, handle),
         integrated: properties.flags & sys::DEVICE_PROPERTY_FLAG_INTEGRATED != 0,
         dma_buf: exports_dma_bufs && !tiled,
+        engines: engines.0.iter().map(|engine| engine.kind).collect(),
     };
     let gpu = Gpu {
         driver,
         handle,
         id,
         card: parent.unwrap_or(id),
-        engine,
+        engines,
         usual_max_allocation: properties.maxMemAllocSize,
         exports_dma_bufs,
         tiled,
         immediate_list: Default::default(),
+        module: Default::default(),
+        lane_seats: Default::default(),
+        plain_seats: Default::default(),
     };
     Ok((info, gpu))
-}
-
-/// The group of engines that copies for a device.
-#[derive(Clone, Copy)]
-pub(super) struct Engine {
-    pub(super) ordinal: u32,
-    /// Whether it does nothing but copy.
-    pub(super) dedicated: bool,
-}
-
-fn copy_engine(api: &Api, device: Handle) -> Result<Engine> {
-    const COMPUTE: u32 = sys::COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
-    const COPY: u32 = sys::COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
-    // SAFETY: the handle is a device, and `list` passes room for as many groups as it counts.
-    let groups =
-        list(|n, to| unsafe { call!(api, zeDeviceGetCommandQueueGroupProperties(device, n, to)) })?;
-    let engines = (0..).zip(groups).filter(|(_, it)| it.flags & COPY != 0 && it.numQueues > 0);
-    let engines =
-        engines.map(|(ordinal, it)| Engine { ordinal, dedicated: it.flags & COMPUTE == 0 });
-    match engines.min_by_key(|engine| !engine.dedicated) {
-        Some(engine) => Ok(engine),
-        None => bail!(Unavailable, "none of its engines can copy"),
-    }
 }
 
 /// Intel's architecture and release, without the revision: `12.55` is Arc A770.

@@ -2,14 +2,15 @@
 
 use std::any::Any;
 use std::ptr::null_mut;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
-use super::describe::Engine;
 use super::driver::Driver;
+use super::engines::{Engines, Seats};
+use super::kernel::Module;
 use super::memory::GpuMemory;
 use super::queue::GpuQueue;
 use super::status::{call, check, output};
-use super::sys::{self, Handle, QueueDesc};
+use super::sys::{self, Handle};
 use crate::device::{AllocOptions, CopyOptions, Device, Export, Memory, PeerAnswer, Queue, Reach};
 use crate::memory::{DeviceId, Location, Result, Vendor, bail, lock};
 
@@ -19,7 +20,7 @@ pub(super) struct Gpu {
     pub(super) id: DeviceId,
     /// The device that it is a part of, or else itself.
     pub(super) card: DeviceId,
-    pub(super) engine: Engine,
+    pub(super) engines: Engines,
     /// Larger allocations must ask for relaxed limits.
     pub(super) usual_max_allocation: u64,
     /// Under WSL the driver answers with Windows handles, which must not be taken for descriptors.
@@ -27,6 +28,10 @@ pub(super) struct Gpu {
     /// Whether it is a whole card, which spreads each allocation over its tiles.
     pub(super) tiled: bool,
     pub(super) immediate_list: Mutex<Option<Handle>>,
+    pub(super) module: OnceLock<Result<Module>>,
+    pub(super) lane_seats: Seats,
+    /// Apart from those of lanes, so that a limit is measured on the engines that its row used.
+    pub(super) plain_seats: Seats,
 }
 
 impl Gpu {
@@ -39,8 +44,8 @@ impl Gpu {
         }
     }
 
-    pub(super) fn queue_desc(&self, mode: u32) -> QueueDesc {
-        QueueDesc { ordinal: self.engine.ordinal, mode, ..Default::default() }
+    pub(super) fn module(&self) -> Result<Module> {
+        self.module.get_or_init(|| Module::build(self)).clone()
     }
 
     /// Lends out the device's synchronous list, which takes one thread at a time. What is appended
@@ -55,7 +60,8 @@ impl Gpu {
 
     fn create_immediate_list(&self) -> Result<Handle> {
         let (api, context) = (self.driver.api, self.driver.context()?.handle);
-        let desc = self.queue_desc(sys::COMMAND_QUEUE_MODE_SYNCHRONOUS);
+        let desc =
+            self.engines.0[self.engines.main()].queue_desc(sys::COMMAND_QUEUE_MODE_SYNCHRONOUS);
         // SAFETY: the handles are alive, and `output` passes room for the list.
         let list = output(|to| unsafe {
             call!(api, zeCommandListCreateImmediate(context, self.handle, &desc, to))
@@ -154,7 +160,6 @@ impl Device for Gpu {
     }
 
     fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>> {
-        options.gpu_copy.refuse_kernel(Vendor::LevelZero)?;
-        Ok(Box::new(GpuQueue::open(self)?))
+        Ok(Box::new(GpuQueue::open(self, options)?))
     }
 }

@@ -2,9 +2,11 @@
 
 mod describe;
 mod driver;
+mod engines;
 mod extensions;
 mod fd_bundle;
 mod gpu;
+mod kernel;
 mod lent_fd;
 mod memory;
 mod pinning;
@@ -12,6 +14,7 @@ mod queue;
 mod sharing;
 mod slot;
 mod status;
+mod stream;
 mod sys;
 #[cfg(test)]
 mod tests;

@@ -3,26 +3,39 @@
 use std::ptr::null_mut;
 use std::time::Duration;
 
+use super::engines::Engine;
 use super::gpu::Gpu;
+use super::kernel::Kernel;
+use super::memory::GpuMemory;
 use super::status::{call, check, output};
-use super::sys::{self, Api, FenceDesc, Handle, ListDesc};
-use crate::device::BlockCopy;
+use super::sys::{self, Address, Api, FenceDesc, Handle, ListDesc};
+use crate::device::scatter::Launch;
+use crate::device::{BlockCopy, Memory};
 use crate::memory::Result;
+
+/// What one list holds.
+pub(super) enum Work {
+    Copies(Vec<BlockCopy>),
+    Launch(Launch),
+}
 
 /// It must be dropped before its queue, and not while it runs.
 pub(super) struct Slot {
+    gpu: &'static Gpu,
     api: &'static Api,
     queue: Handle,
     list: Handle,
     fence: Handle,
+    /// Where a kernel finds its blocks, and the room there.
+    blocks: Option<(GpuMemory, usize)>,
     /// The batch that the list holds.
     pub(super) batch: Option<u64>,
 }
 
 impl Slot {
-    pub(super) fn new(gpu: &Gpu, queue: Handle) -> Result<Self> {
+    pub(super) fn new(gpu: &'static Gpu, engine: Engine, queue: Handle) -> Result<Self> {
         let (api, context) = (gpu.driver.api, gpu.driver.context()?.handle);
-        let desc = ListDesc { commandQueueGroupOrdinal: gpu.engine.ordinal, ..Default::default() };
+        let desc = ListDesc { commandQueueGroupOrdinal: engine.ordinal, ..Default::default() };
         // SAFETY: the handles are alive, `output` passes room for each new one, and a list that is
         // destroyed here has never been used.
         unsafe {
@@ -30,27 +43,48 @@ impl Slot {
                 output(|to| call!(api, zeCommandListCreate(context, gpu.handle, &desc, to)))?;
             let fence = output(|to| call!(api, zeFenceCreate(queue, &FenceDesc::default(), to)))
                 .inspect_err(|_| _ = (api.zeCommandListDestroy)(list))?;
-            Ok(Self { api, queue, list, fence, batch: None })
+            Ok(Self { gpu, api, queue, list, fence, blocks: None, batch: None })
         }
     }
 
     /// Replaces what the list holds. It must not be running.
     pub(super) fn record(
         &mut self,
-        batch: Option<u64>,
-        copies: impl Iterator<Item = BlockCopy>,
+        batch: u64,
+        work: &Work,
+        kernel: &mut Option<Kernel>,
     ) -> Result<()> {
         self.batch = None;
         // SAFETY: the list is this value's alone, and not immediate, so nothing is copied yet.
         unsafe {
             call!(self.api, zeCommandListReset(self.list))?;
-            for copy in copies {
-                append_copy(self.api, self.list, copy)?;
+            match work {
+                Work::Copies(copies) => {
+                    copies.iter().try_for_each(|&copy| append_copy(self.api, self.list, copy))?
+                }
+                Work::Launch(launch) => {
+                    let kernel = match kernel {
+                        Some(kernel) => kernel,
+                        none => none.insert(Kernel::new(self.gpu)?),
+                    };
+                    kernel.append(self.list, launch, self.upload(launch.list())?)?
+                }
             }
             call!(self.api, zeCommandListClose(self.list))?;
         }
-        self.batch = batch;
+        self.batch = Some(batch);
         Ok(())
+    }
+
+    fn upload(&mut self, list: &[u8]) -> Result<Address> {
+        let room = list.len().next_power_of_two().max(64 << 10);
+        let (memory, _) = match &mut self.blocks {
+            _ if list.is_empty() => return Ok(0),
+            Some(blocks) if blocks.1 >= room => blocks,
+            small => small.insert((GpuMemory::allocate(self.gpu, room)?, room)),
+        };
+        // SAFETY: the list fits.
+        unsafe { memory.write(0, list) }.map(|()| memory.address())
     }
 
     /// # Safety

@@ -35,6 +35,9 @@ fn failure(function: &str, status: Status) -> Error {
         sys::RESULT_ERROR_UNSUPPORTED_FEATURE | sys::RESULT_ERROR_UNINITIALIZED => {
             (Unavailable, "the driver does not support it")
         }
+        sys::RESULT_ERROR_MODULE_BUILD_FAILURE | sys::RESULT_ERROR_DEPENDENCY_UNAVAILABLE => {
+            (Unavailable, "Intel's graphics compiler (libigc) is missing, or refused it")
+        }
         sys::RESULT_ERROR_INVALID_ARGUMENT => (System, "invalid argument"),
         _ => (System, "see ze_result_t in ze_api.h"),
     };

@@ -30,6 +30,8 @@ constants! {
     RESULT_ERROR_DEVICE_LOST = 0x7000_0001;
     RESULT_ERROR_OUT_OF_HOST_MEMORY = 0x7000_0002;
     RESULT_ERROR_OUT_OF_DEVICE_MEMORY = 0x7000_0003;
+    RESULT_ERROR_MODULE_BUILD_FAILURE = 0x7000_0004;
+    RESULT_ERROR_DEPENDENCY_UNAVAILABLE = 0x7002_0000;
     RESULT_ERROR_INSUFFICIENT_PERMISSIONS = 0x7001_0000;
     RESULT_ERROR_UNINITIALIZED = 0x7800_0001;
     RESULT_ERROR_UNSUPPORTED_VERSION = 0x7800_0002;
@@ -46,6 +48,8 @@ constants! {
     COMMAND_QUEUE_MODE_ASYNCHRONOUS = 2;
     EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF = 2;
     RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE = 1;
+    MODULE_FORMAT_IL_SPIRV = 0;
+    KERNEL_INDIRECT_ACCESS_FLAG_DEVICE = 2;
     MEMORY_TYPE_UNKNOWN = 0;
     MEMORY_TYPE_DEVICE = 2;
 }
@@ -125,6 +129,18 @@ structures! {
         maxMemoryFillPatternSize: usize,
         numQueues: u32,
     }
+    ComputeProperties = ze_device_compute_properties_t, DEVICE_COMPUTE_PROPERTIES: 0x4 {
+        maxTotalGroupSize: u32,
+        maxGroupSizeX: u32,
+        maxGroupSizeY: u32,
+        maxGroupSizeZ: u32,
+        maxGroupCountX: u32,
+        maxGroupCountY: u32,
+        maxGroupCountZ: u32,
+        maxSharedLocalMemory: u32,
+        numSubGroupSizes: u32,
+        subGroupSizes: [u32; 8],
+    }
     MemoryProperties = ze_device_memory_properties_t, DEVICE_MEMORY_PROPERTIES: 0x7 {
         flags: u32,
         maxClockRate: u32,
@@ -167,6 +183,14 @@ structures! {
         pageSize: u64,
     }
     ExportDesc = ze_external_memory_export_desc_t, EXTERNAL_MEMORY_EXPORT_DESC: 0x18 { flags: u32 }
+    ModuleDesc = ze_module_desc_t, MODULE_DESC: 0x1b {
+        format: u32,
+        inputSize: usize,
+        pInputModule: *const u8,
+        pBuildFlags: *const c_char,
+        pConstants: *const c_void,
+    }
+    KernelDesc = ze_kernel_desc_t, KERNEL_DESC: 0x1d { flags: u32, pKernelName: *const c_char }
     RelaxedLimits = ze_relaxed_allocation_limits_exp_desc_t, RELAXED_ALLOCATION_LIMITS_EXP_DESC: 0x20001 {
         flags: u32,
     }
@@ -217,6 +241,7 @@ c_table! {
             fn zeDeviceGetSubDevices(device: Handle, count: *mut u32, parts: *mut Handle) -> Status;
             fn zeDeviceGetProperties(device: Handle, properties: *mut DeviceProperties) -> Status;
             fn zeDeviceGetCommandQueueGroupProperties(device: Handle, count: *mut u32, groups: *mut QueueGroupProperties) -> Status;
+            fn zeDeviceGetComputeProperties(device: Handle, properties: *mut ComputeProperties) -> Status;
             fn zeDeviceGetMemoryProperties(device: Handle, count: *mut u32, memories: *mut MemoryProperties) -> Status;
             fn zeDeviceGetCacheProperties(device: Handle, count: *mut u32, caches: *mut CacheProperties) -> Status;
             fn zeDeviceGetExternalMemoryProperties(device: Handle, properties: *mut ExternalProperties) -> Status;
@@ -242,6 +267,13 @@ c_table! {
             fn zeCommandListReset(list: Handle) -> Status;
             fn zeCommandListAppendMemoryCopy(list: Handle, to: Address, from: Address, size: usize, signal: Handle, waits: u32, wait: *mut Handle) -> Status;
             fn zeCommandListAppendMemoryFill(list: Handle, to: Address, pattern: *const u8, pattern_size: usize, size: usize, signal: Handle, waits: u32, wait: *mut Handle) -> Status;
+            fn zeCommandListAppendLaunchKernel(list: Handle, kernel: Handle, groups: *const [u32; 3], signal: Handle, waits: u32, wait: *mut Handle) -> Status;
+            fn zeModuleCreate(context: Handle, device: Handle, desc: *const ModuleDesc, module: *mut Handle, log: *mut Handle) -> Status;
+            fn zeKernelCreate(module: Handle, desc: *const KernelDesc, kernel: *mut Handle) -> Status;
+            fn zeKernelDestroy(kernel: Handle) -> Status;
+            fn zeKernelSetIndirectAccess(kernel: Handle, flags: u32) -> Status;
+            fn zeKernelSetGroupSize(kernel: Handle, x: u32, y: u32, z: u32) -> Status;
+            fn zeKernelSetArgumentValue(kernel: Handle, index: u32, size: usize, value: *const c_void) -> Status;
             fn zeFenceCreate(queue: Handle, desc: *const FenceDesc, fence: *mut Handle) -> Status;
             fn zeFenceDestroy(fence: Handle) -> Status;
             fn zeFenceHostSynchronize(fence: Handle, nanoseconds: u64) -> Status;

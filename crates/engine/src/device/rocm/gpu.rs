@@ -4,6 +4,7 @@ use std::any::Any;
 use std::ffi::c_int;
 
 use super::driver::Driver;
+use super::kernel;
 use super::memory::HipMemory;
 use super::queue::HipQueue;
 use super::sys::{self, Handle, Ordinal};
@@ -21,6 +22,7 @@ pub(super) struct Gpu {
     ordinal: Ordinal,
     /// Made on first use and kept until exit.
     access_stream: TryOnce<Handle>,
+    kernel: TryOnce<Handle>,
 }
 
 impl Gpu {
@@ -41,13 +43,10 @@ impl Gpu {
         let is_unique = serial.iter().all(u8::is_ascii_hexdigit) && c_text(&pci).ends_with(".0");
         let uuid: Uuid = if is_unique { serial } else { pci };
 
-        let gpu = Self { driver, ordinal, access_stream: TryOnce::new() };
-        let generation = gpu
-            .attribute(sys::ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)
-            .zip(gpu.attribute(sys::ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+        let gpu = Self { driver, ordinal, access_stream: TryOnce::new(), kernel: TryOnce::new() };
         let cache = gpu.attribute(sys::ATTRIBUTE_L2_CACHE_SIZE).filter(|&size| size > 0);
         let info = DeviceInfo {
-            generation: generation.map(|(major, minor)| format!("{major}.{minor}")),
+            generation: gpu.generation().map(|(major, minor)| format!("{major}.{minor}")),
             memory_bytes: Some(memory as u64),
             cache_bytes: cache.map(|size| size as u64),
             pci_address: Some(c_text(&pci).to_ascii_lowercase()),
@@ -60,6 +59,26 @@ impl Gpu {
 
     fn id(&self) -> DeviceId {
         DeviceId { vendor: Vendor::Rocm, index: self.ordinal as usize }
+    }
+
+    /// `(9, 4)` is gfx942.
+    pub(super) fn generation(&self) -> Option<(c_int, c_int)> {
+        let major = self.attribute(sys::ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+        major.zip(self.attribute(sys::ATTRIBUTE_COMPUTE_CAPABILITY_MINOR))
+    }
+
+    pub(super) fn kernel(&self) -> Result<Handle> {
+        self.kernel.get_or_try_init(|| kernel::load(self)).copied()
+    }
+
+    /// Fails unless the host's byte is pinned.
+    pub(super) fn address_for_kernels(&self, host: usize) -> Result<usize> {
+        let mut mapped = 0;
+        // SAFETY: the call looks the pointer up without following it, and stores one address.
+        self.within(|driver| unsafe {
+            call!(driver, hipHostGetDevicePointer(&mut mapped, host, 0))
+        })?;
+        Ok(mapped)
     }
 
     fn attribute(&self, which: c_int) -> Option<c_int> {
@@ -138,9 +157,7 @@ impl Pinner for Gpu {
 
     /// Copy calls know pinned memory by its host address. Only kernels need the other one.
     fn pinned_address(&self, host: usize) -> Result<usize> {
-        // SAFETY: the call looks the pointer up without following it, and stores one address.
-        self.within(|driver| unsafe { call!(driver, hipHostGetDevicePointer(&mut 0, host, 0)) })?;
-        Ok(host)
+        self.address_for_kernels(host).map(|_| host)
     }
 }
 
@@ -194,7 +211,6 @@ impl Device for Gpu {
     }
 
     fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>> {
-        options.gpu_copy.refuse_kernel(Vendor::Rocm)?;
-        Ok(Box::new(HipQueue::open(self)?))
+        Ok(Box::new(HipQueue::open(self, options)?))
     }
 }

@@ -2,6 +2,7 @@
 
 mod driver;
 mod gpu;
+mod kernel;
 mod memory;
 mod queue;
 mod sys;

@@ -1,9 +1,13 @@
-//! One stream, with a copy call for each block and an event after each batch.
+//! One stream, on which a batch is the kernel or a copy call for each block, and then an event.
 
 use super::driver::Driver;
 use super::gpu::Gpu;
+use super::kernel::{Launcher, MOST_THREADS};
 use super::sys::{self, Handle};
-use crate::device::{Batch, BlockCopy, Copies, Queue, Submitted};
+use crate::device::scatter::{Launch, Trials};
+use crate::device::{
+    Batch, BlockCopy, Buffer, Copies, CopyOptions, Device, GpuCopy, Link, Queue, Submitted,
+};
 use crate::loader::call;
 use crate::memory::Result;
 
@@ -12,24 +16,37 @@ const MAX_RUNNING: usize = 256;
 pub(super) struct HipQueue {
     gpu: &'static Gpu,
     stream: Handle,
+    options: CopyOptions,
+    trials: Trials,
+    launcher: Launcher,
     /// A ring that grows on its first round. Batch `n` records `events[n % MAX_RUNNING]`.
     events: Vec<Handle>,
     submitted: usize,
     finished: usize,
 }
 
-struct HipBatch(Box<[BlockCopy]>);
+enum HipBatch {
+    Engine(Box<[BlockCopy]>),
+    Kernel(Launch),
+}
 
 impl Batch for HipBatch {
     fn method(&self) -> &'static str {
-        "rocm-engine"
+        match self {
+            Self::Engine(_) => "rocm-engine",
+            Self::Kernel(_) => "rocm-kernel",
+        }
     }
 }
 
 impl HipQueue {
-    pub(super) fn open(gpu: &'static Gpu) -> Result<Self> {
+    pub(super) fn open(gpu: &'static Gpu, options: CopyOptions) -> Result<Self> {
+        if options.gpu_copy == GpuCopy::Kernel {
+            gpu.kernel()?;
+        }
+        let (trials, launcher) = (Trials::new(gpu.location(), options), Launcher::default());
         let (stream, events) = (gpu.create_stream()?, Vec::with_capacity(MAX_RUNNING));
-        Ok(Self { gpu, stream, events, submitted: 0, finished: 0 })
+        Ok(Self { gpu, stream, options, trials, launcher, events, submitted: 0, finished: 0 })
     }
 
     /// # Safety
@@ -65,21 +82,33 @@ impl HipQueue {
 }
 
 impl Queue for HipQueue {
+    fn try_out(&mut self, link: Link, remote: &Buffer) -> Result<Option<String>> {
+        self.trials.hold(link, remote)
+    }
+
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
-        Ok(Box::new(HipBatch(copies.iter().collect())))
+        Ok(Box::new(match self.trials.choose_kernel(copies)? {
+            true => HipBatch::Kernel(Launch::new(copies, self.options, MOST_THREADS)?),
+            false => HipBatch::Engine(copies.collect()),
+        }))
     }
 
     unsafe fn submit(&mut self, batch: &dyn Batch) -> Result<Submitted> {
         if self.submitted - self.finished == MAX_RUNNING {
             return Ok(Submitted::Full);
         }
-        let HipBatch(copies) = batch.downcast()?;
+        let (batch, progress) = (batch.downcast()?, (self.submitted, self.finished));
         self.gpu.within(|driver| {
             let event = self.next_event(driver)?;
             // SAFETY: the caller keeps the memory alive, and both handles are this queue's.
             let started = unsafe {
-                self.enqueue(driver, copies.iter().copied())
-                    .and_then(|()| call!(driver, hipEventRecord(event, self.stream)))
+                match batch {
+                    HipBatch::Engine(copies) => self.enqueue(driver, copies.iter().copied()),
+                    HipBatch::Kernel(launch) => {
+                        self.launcher.launch(self.gpu, self.stream, launch, progress)
+                    }
+                }
+                .and_then(|()| call!(driver, hipEventRecord(event, self.stream)))
             };
             // After a failure the caller may free the memory, which earlier copies must not outlive.
             started.inspect_err(|_| drop(self.wait(driver)))
@@ -111,6 +140,10 @@ impl Queue for HipQueue {
 
 impl Drop for HipQueue {
     fn drop(&mut self) {
+        if self.finished < self.submitted {
+            // A kernel may still be reading its list.
+            std::mem::forget(std::mem::take(&mut self.launcher));
+        }
         // SAFETY: this queue made the stream and the events, and uses them no more.
         let _ = self.gpu.within(|driver| unsafe {
             for &event in &self.events {

@@ -1,7 +1,7 @@
 //! The part of HIP that is used, as `hip_runtime_api.h` declares it in versions 5 to 7. Their
 //! structs differ, so none is used but the IPC handle.
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use crate::loader::c_table;
 
@@ -10,7 +10,7 @@ pub(super) type Ordinal = c_int;
 /// A host or device pointer.
 pub(super) type Address = usize;
 
-/// A stream or an event. HIP allows each on any thread.
+/// A stream, event, module or kernel. HIP allows each on any thread.
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
 pub(super) struct Handle(usize);
@@ -88,6 +88,14 @@ c_table! {
             fn hipEventDestroy(event: Handle) -> Status;
             fn hipEventRecord(event: Handle, stream: Handle) -> Status;
             fn hipEventQuery(event: Handle) -> Status;
+
+            fn hipModuleLoadData(module: *mut Handle, image: *const u8) -> Status;
+            fn hipModuleGetFunction(kernel: *mut Handle, module: Handle, name: *const c_char) -> Status;
+            fn hipModuleLaunchKernel(
+                kernel: Handle, groups_x: c_uint, groups_y: c_uint, groups_z: c_uint,
+                threads_x: c_uint, threads_y: c_uint, threads_z: c_uint, shared_bytes: c_uint,
+                stream: Handle, arguments: *const *const c_void, extra: *mut *mut c_void,
+            ) -> Status;
 
             fn hipMemcpyAsync(
                 to: Address, from: Address, len: usize, kind: c_int, stream: Handle,

@@ -10,6 +10,7 @@ use lanebench_test_drivers::{
 };
 
 use super::sys::{self, Api};
+use crate::device::scatter::check_kernel;
 use crate::device::{Bridge, Export, GpuCopy, Submitted, device_at};
 use crate::loader::Library;
 use crate::{Buffer, Descriptor, DeviceId, Location, Op, PlainCopy, Vendor};
@@ -27,6 +28,16 @@ fn on_gpu(index: usize) -> Buffer {
 /// The library as the application sees it.
 fn api() -> Api {
     Api::load(&Library::open(&[Vendor::Rocm.probe().library.as_ref().unwrap()]).unwrap()).unwrap()
+}
+
+#[test]
+fn the_kernel_copies_any_blocks_within_a_card_and_to_a_peer() {
+    Emulation::new().rocm(GpuConfig::default()).run(|installed| {
+        for (from, to) in [(0, 0), (1, 0)] {
+            check_kernel(Location::Device(gpu(from)), Location::Device(gpu(to)), "rocm-kernel");
+        }
+        assert_eq!(installed.count("hipModuleLoadData"), 2);
+    });
 }
 
 #[test]

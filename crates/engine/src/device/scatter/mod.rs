@@ -1,14 +1,20 @@
-//! What every vendor's copy kernel is given. Pure arithmetic.
+//! What every vendor's copy kernel is given, and when it is used.
 //!
 //! A kernel reads a list of *entries*, each of which is one block. An entry is cut into *tiles*, and
 //! each team of [`TEAM`] threads copies one tile after another, so any number of teams will do.
 
 mod grid;
 mod list;
+mod portable;
 mod tiling;
+mod trial;
 
 pub(super) use grid::Grid;
 pub(super) use list::Scatter;
+#[cfg(test)]
+pub(super) use portable::tests::check_kernel;
+pub(super) use portable::{KERNEL_NAME, Launch};
+pub(super) use trial::Trials;
 
 /// The threads that copy a tile together: a warp.
 const TEAM: usize = 32;

@@ -99,7 +99,7 @@ fn running_out_of_memory_is_an_error_of_its_own_kind() {
 }
 
 #[test]
-fn vmm_and_the_copy_kernel_are_refused_with_a_reason() {
+fn vmm_and_a_kernel_for_host_memory_are_refused_with_a_reason() {
     on_each_healthy_driver(|device| {
         let options = AllocOptions { vmm: true, ..AllocOptions::default() };
         let refusal = Buffer::allocate_with(device, 1, &options).unwrap_err();
@@ -113,7 +113,7 @@ fn vmm_and_the_copy_kernel_are_refused_with_a_reason() {
         let (mut lane, remote) =
             (peer.lane_with(&options).unwrap(), peer.region(remote.id()).unwrap());
         let refusal = lane.prepare(Op::Write, &local, &remote, &SCATTERED).err().unwrap();
-        assert!(refusal.to_string().contains("no copy kernel"), "{refusal}");
+        assert!(refusal.to_string().contains("choose auto or engine"), "{refusal}");
     });
 }
 

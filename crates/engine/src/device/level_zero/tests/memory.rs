@@ -3,7 +3,7 @@ use std::os::unix::process::ExitStatusExt;
 use lanebench_test_drivers::Faults;
 
 use super::*;
-use crate::device::{AllocOptions, GpuCopy};
+use crate::device::AllocOptions;
 
 #[test]
 fn writes_fills_and_reads_with_or_without_a_copy_engine() {
@@ -49,16 +49,12 @@ fn an_allocation_may_exceed_the_usual_maximum_but_not_the_device() {
 }
 
 #[test]
-fn kernels_and_virtual_memory_management_are_refused() {
+fn virtual_memory_management_is_refused() {
     emulate(&LevelZero::with_cards(1), |_| {
         let options = AllocOptions { vmm: true, ..AllocOptions::default() };
         assert_mentions(
             Buffer::allocate_with(gpu(0), 1, &options).unwrap_err(),
             &["for cuda, not level-zero"],
-        );
-        assert_mentions(
-            device(0).queue(GpuCopy::Kernel.into()).err().unwrap(),
-            &["no copy kernel"],
         );
     });
 }

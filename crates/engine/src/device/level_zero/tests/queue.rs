@@ -3,7 +3,7 @@ use std::time::Duration;
 use lanebench_test_drivers::{Faults, PeerFault};
 
 use super::*;
-use crate::device::level_zero::queue::MAX_SLOTS;
+use crate::device::level_zero::stream::MAX_SLOTS;
 use crate::device::{Batch, Bridge, GpuCopy, Queue, Submitted};
 use crate::memory::{Backoff, Descriptor, Op, Result};
 
