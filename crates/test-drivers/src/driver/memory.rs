@@ -24,7 +24,7 @@ pub struct Pages {
 pub struct PagesName {
     pub process: u32,
     fd: i32,
-    inode: u64,
+    pub inode: u64,
 }
 
 impl Pages {
