@@ -1,6 +1,6 @@
 //! What `devices` found. Scripts rely on the names in its JSON: add, but never rename.
 
-use lanebench_engine::{BackendKind, DeviceInfo, ProviderInfo, Topology, Vendor};
+use lanebench_engine::{BackendKind, DeviceInfo, GpuEngine, ProviderInfo, Topology, Vendor};
 use serde::Serialize;
 
 use super::text::{indented, printable};
@@ -110,8 +110,8 @@ impl Inventory {
                 format!("Devices (VRAM means {vendor} by default)\n{}", device_table(&self.devices))
             }
         };
-        let nics = nic_table(&self.devices);
-        format!("Providers\n{providers}\n{devices}{nics}\nBackends\n{backends}")
+        let (engines, nics) = (engine_table(&self.devices), nic_table(&self.devices));
+        format!("Providers\n{providers}\n{devices}{engines}{nics}\nBackends\n{backends}")
     }
 }
 
@@ -135,15 +135,36 @@ fn device_table(devices: &[Device]) -> String {
         + &rows.collect::<String>()
 }
 
+fn engine_table(devices: &[Device]) -> String {
+    list_for_each(devices, "Engines, as --gpu_engines numbers them", |device| engines(&device.info))
+}
+
 fn nic_table(devices: &[Device]) -> String {
-    let rows = devices.iter().filter(|device| !device.nics.is_empty());
-    let row = |Device { info, nics }: &Device| {
-        indented(&format!("  {:<15}", info.id.to_string()), &nics.join(", "))
-    };
-    match String::from_iter(rows.map(row)) {
+    list_for_each(devices, "RDMA NICs that each device would use", |device| device.nics.join(", "))
+}
+
+/// Devices whose list is empty are left out.
+fn list_for_each(devices: &[Device], title: &str, list: impl Fn(&Device) -> String) -> String {
+    let lists = devices.iter().map(|device| (device.info.id.to_string(), list(device)));
+    let rows = lists.filter(|(_, list)| !list.is_empty());
+    match String::from_iter(rows.map(|(id, list)| indented(&format!("  {id:<15}"), &list))) {
         rows if rows.is_empty() => rows,
-        rows => format!("\nRDMA NICs that each device would use\n{rows}"),
+        rows => format!("\n{title}\n{rows}"),
     }
+}
+
+/// Such as `0 compute, 1 copy, 2 to 9 link`.
+fn engines(device: &DeviceInfo) -> String {
+    let mut next = 0;
+    let describe = |group: &[GpuEngine]| {
+        let (first, kind) = (next, format!("{:?}", group[0]).to_lowercase());
+        next += group.len();
+        match group.len() {
+            1 => format!("{first} {kind}"),
+            _ => format!("{first} to {} {kind}", next - 1),
+        }
+    };
+    Vec::from_iter(device.engines.chunk_by(GpuEngine::eq).map(describe)).join(", ")
 }
 
 impl Document for Inventory {
@@ -157,6 +178,7 @@ impl Document for Inventory {
         ("integrated", |device| device.info.integrated.into()),
         ("dma_buf", |device| device.info.dma_buf.into()),
         ("nics", |device| device.nics.join(" ").into()),
+        ("engines", |device| engines(&device.info).into()),
     ];
 
     fn records(&self) -> &[Device] {

@@ -40,6 +40,7 @@ pub(super) fn drop_idle_flags(Flags { workload, local }: &mut Flags) {
     }
     if transport.worker_type != WorkerType::Native {
         workload.gpu_copy = GpuCopy::Auto;
+        workload.gpu_engines.clear();
         if workload.staging == Staging::Always {
             workload.staging = Staging::Auto;
         }

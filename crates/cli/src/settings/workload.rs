@@ -134,6 +134,12 @@ pub(crate) struct Workload {
     #[arg(value_parser = one_of(&[GpuCopy::Auto, GpuCopy::Engine, GpuCopy::Kernel]))]
     pub(crate) gpu_copy: GpuCopy,
 
+    /// The engines that copy, by their numbers in `devices` [default: all that suit the path]
+    #[arg(long, help_heading = GPUS, value_name = "LIST")]
+    #[arg(action = clap::ArgAction::Set, value_delimiter = ',')]
+    #[serde(default)]
+    pub(crate) gpu_engines: Vec<u8>,
+
     /// Whether device data may pass through host memory
     #[arg(long, help_heading = GPUS, value_name = "WHEN", default_value = "auto")]
     #[arg(value_parser = one_of(&[Staging::Auto, Staging::Never, Staging::Always]))]

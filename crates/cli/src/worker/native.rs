@@ -41,6 +41,7 @@ impl Native {
         let mut lanes = LaneOptions::default();
         lanes.backend = workload.transport.native_backend();
         lanes.gpu_copy = workload.gpu_copy;
+        lanes.gpu_engines.clone_from(&workload.gpu_engines);
         lanes.gpu_units = workload.application.gpu_units();
         lanes.staging = workload.staging;
 

@@ -9,7 +9,7 @@ use lanebench_test_drivers::level_zero::{Card, GPU_DRIVER, LevelZero, Loader};
 use serde_json::json;
 
 use crate::devices::provider;
-use crate::support::{Ended, SMALL, VRAM};
+use crate::support::{Ended, SMALL, VRAM, on};
 use crate::vendor::{assert_route, must_be_staged, passes_selftest, route_between};
 
 pub(crate) const LOADER: &str = "libze_loader.so.1";
@@ -55,6 +55,32 @@ fn a_whole_card_is_staged_on_a_driver_that_cannot_share_it() {
     let emulation = Emulation::new().level_zero(&loader, &config);
     let drivers = emulation.env("ZE_FLAT_DEVICE_HIERARCHY", "COMPOSITE").install();
     must_be_staged(&drivers, "--vram_provider level-zero", "spread over its tiles");
+}
+
+#[test]
+fn engines_are_listed_and_chosen_by_number() {
+    let Some(loader) = Loader::debian() else { return };
+    let drivers =
+        Emulation::new().level_zero(&loader, &LevelZero::of([Card::two_tiles(1)])).install();
+    let listed = on(&drivers, "devices").succeeded().stdout;
+    assert!(listed.contains("level-zero:1   0 compute, 1 copy, 2 to 9 link"), "{listed}");
+
+    let run = format!("run {VRAM} {SMALL} --vram_provider level-zero --json -");
+    on(&drivers, &format!("{run} --gpu_engines 5,7 --num_threads 2")).verified_row();
+    // The limit is that of the whole path, whose first engines are 1 and 2.
+    let is_used = |engine: &u8| drivers.count(&format!("list on engine {engine}")) > 0;
+    assert_eq!(Vec::from_iter((3..10).filter(is_used)), [5, 7]);
+    on(&drivers, &format!("{run} --gpu_engines 10")).failed(1, &["has no engine 10", "0 to 9"]);
+    on(&drivers, &format!("{run} --gpu_engines 1 --gpu_copy kernel")).failed(2, &["no effect"]);
+}
+
+#[test]
+fn the_kernel_writes_many_regions_of_another_process() {
+    let Some(loader) = Loader::conda_forge() else { return };
+    let drivers = Emulation::new().level_zero(&loader, &LevelZero::with_cards(2)).install();
+    let flags =
+        "--vram_provider level-zero --target_gpus 1 --regions 2 --batch_size 4 --gpu_copy kernel";
+    assert_eq!(route_between(&drivers, flags)["name"], "ipc/level-zero-kernel");
 }
 
 /// Builds the program as a packager would. Cargo reuses the dependencies of the test's own build,

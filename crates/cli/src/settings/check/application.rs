@@ -11,12 +11,16 @@ pub(super) fn check(workload: &Workload) -> Result<()> {
     regions(workload)?;
     let worker = workload.transport.worker_type;
     let vram = (workload.uses(SegType::Vram), "set a side's seg_type to VRAM");
-    let has_units = gpu_units.is_some();
+    let (has_units, has_engines) = (gpu_units.is_some(), !workload.gpu_engines.is_empty());
     for (flag, given, (met, remedy)) in [
         ("--beside_compute", beside_compute, vram),
         ("--gpu_units", has_units, vram),
         ("--gpu_units", has_units, (worker == WorkerType::Native, "use --worker_type native")),
         ("--gpu_units", has_units, (workload.gpu_copy != GpuCopy::Engine, "drop --gpu_copy")),
+        ("--gpu_units", has_units, (!has_engines, "drop --gpu_engines")),
+        ("--gpu_engines", has_engines, vram),
+        ("--gpu_engines", has_engines, (worker == WorkerType::Native, "use --worker_type native")),
+        ("--gpu_engines", has_engines, (workload.gpu_copy != GpuCopy::Kernel, "drop --gpu_copy")),
         ("--caller_memory", caller_memory.is_some(), vram),
         ("--caller_memory", caller_memory.is_some(), (worker != WorkerType::Nvshmem, "use NIXL")),
         ("--enable_vmm", workload.enable_vmm, (caller_memory.is_none(), "drop --caller_memory")),
