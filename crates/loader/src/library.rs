@@ -77,12 +77,13 @@ impl Library {
     }
 
     /// The loaded library that holds `address`.
-    pub fn containing(address: *const c_void) -> Option<Self> {
+    pub fn containing(address: usize) -> Option<Self> {
         // SAFETY: all zeroes is a valid `Dl_info`. The call only looks the address up, and the name
         // that it stores is NUL-terminated and lives as long as the library.
         let name = unsafe {
             let mut info: libc::Dl_info = std::mem::zeroed();
-            (libc::dladdr(address, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+            (libc::dladdr(std::ptr::without_provenance(address), &mut info) != 0)
+                .then(|| CStr::from_ptr(info.dli_fname))?
         };
         Self::already_open(OsStr::from_bytes(name.to_bytes()))
     }

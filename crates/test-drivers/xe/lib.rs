@@ -11,6 +11,8 @@
 //! | `XE_CARDS` | How many there are; the default is 1 |
 //! | `XE_LOG` | A file that gets a line for each fault, and for the first use of each engine |
 
+#![allow(clippy::missing_safety_doc, reason = "the functions have the contracts of the C library")]
+
 mod abi;
 mod address_space;
 mod blitter;
@@ -69,7 +71,7 @@ unsafe fn card_named(path: *const c_char, prefix: &str) -> Option<usize> {
     minor.checked_sub(FIRST_MINOR).filter(|&index| index < cards)
 }
 
-// These replace the C library's functions, and have their contracts. On x86-64 and aarch64 a
+// These replace the C library's functions. On x86-64 and aarch64 a
 // variadic integer is passed like any other.
 
 #[unsafe(no_mangle)]

@@ -146,9 +146,8 @@ pub(super) extern "C" fn get_handles(
     enter("zexMemGetIpcHandles", |state| {
         let allocation = state.exportable(context, base)?;
         // SAFETY: the API has the array hold `count` handles.
-        for (part, to) in
-            unsafe { listing(count, array, allocation.exported.len()) }.iter_mut().enumerate()
-        {
+        let array = unsafe { listing(count, array, allocation.exported.len()) };
+        for (part, to) in array.iter_mut().enumerate() {
             // SAFETY: it has a handle's size.
             unsafe {
                 to.as_mut_ptr().cast::<IpcHandle>().write_unaligned(allocation.handle(part)?)

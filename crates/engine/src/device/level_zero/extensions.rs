@@ -23,7 +23,7 @@ impl Extensions {
 
     /// The driver's file, which exports calls that are newer than the loader.
     pub(super) fn library(self) -> Option<Library> {
-        Library::containing(self.address(c"zexDriverImportExternalPointer")?)
+        Library::containing(self.address(c"zexDriverImportExternalPointer")?.addr())
     }
 
     /// The driver's own name for an object, since these functions bypass the loader.

@@ -114,9 +114,15 @@ impl Memory for GpuMemory {
     }
 
     unsafe fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        let (from, to) = (bytes.as_ptr().expose_provenance(), self.address() + offset);
-        // SAFETY: the caller checked the range.
-        unsafe { self.copy(BlockCopy { from, to, len: bytes.len() }) }
+        // The driver cannot pin read-only memory. It makes a copy instead, which on a whole card it
+        // then reads at the wrong offset.
+        const CHUNK: usize = 16 << 20;
+        let places = (self.address() + offset..).step_by(CHUNK);
+        places.zip(bytes.chunks(CHUNK).map(Vec::from)).try_for_each(|(to, writable)| {
+            let from = writable.as_ptr().expose_provenance();
+            // SAFETY: the caller checked the range.
+            unsafe { self.copy(BlockCopy { from, to, len: writable.len() }) }
+        })
     }
 
     unsafe fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {

@@ -51,6 +51,13 @@ fn memory_of_another_context_is_copied_opened_and_exported() {
 
 #[test]
 #[ignore = "needs Intel's driver"]
+fn read_only_bytes_are_written() {
+    static BYTES: [u8; 1 << 20] = [7; _];
+    assert!(contents(&buffer_of(gpu(0), &BYTES[1..])) == BYTES[1..]);
+}
+
+#[test]
+#[ignore = "needs Intel's driver"]
 fn the_kernel_finds_all_memory_mapped() {
     for card in cards() {
         check_kernel(gpu(0), card, "level-zero-kernel");
