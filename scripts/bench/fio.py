@@ -8,13 +8,15 @@ import tempfile
 from measures import Failed, Measure, Round
 
 ENGINES = {"AIO": "libaio", "URING": "io_uring"}
+READ_PERCENT = 70
 
 
 def direct(api: str, pattern: str, block: str, depth: int, mib: int) -> Measure:
     """`pattern` is fio's, such as `randread`. The file is written first, as lanebench's is."""
     flags = (
         f"--name=bench --ioengine={ENGINES[api]} --rw={pattern} --bs={block} --iodepth={depth} "
-        f"--size={mib}M --direct=1 --time_based --ramp_time=250ms --output-format=json"
+        f"--size={mib}M --direct=1 --time_based --ramp_time=250ms --output-format=json "
+        f"--rwmixread={READ_PERCENT}"
     ).split()
 
     def take(this: Round) -> float:
@@ -28,6 +30,6 @@ def direct(api: str, pattern: str, block: str, depth: int, mib: int) -> Measure:
         if done.returncode != 0:
             raise Failed(f"{' '.join(command)}\n{done.stderr}")
         (job,) = json.loads(done.stdout)["jobs"]
-        return float(job[pattern.removeprefix("rand")]["bw_bytes"]) / 1e9
+        return float(job["read"]["bw_bytes"] + job["write"]["bw_bytes"]) / 1e9
 
     return Measure((take,))

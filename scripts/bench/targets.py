@@ -172,27 +172,34 @@ def striping() -> Iterator[Target]:
 
 
 def storage() -> Iterator[Target]:
-    """fio's buffer holds only what is in flight, and ours is as large as the file. That sets
-    the speed of large blocks where a processor copies for the device, so they get a small file."""
+    """fio's memory holds only what is in flight. So does ours in the cases with a memory's size; in
+    the others it is as large as the file."""
     for api in fio.ENGINES:
-        for pattern, block, depth, mib, least in [
-            ("randread", "4K", 1, 256, 0.95),
-            ("randread", "4K", 32, 256, 0.95),
-            ("randwrite", "4K", 32, 256, 0.95),
-            ("read", "1M", 8, 8, 0.95),
-            ("write", "1M", 8, 8, 0.95),
+        for pattern, block, depth, mib, memory in [
+            ("randread", "4K", 1, 256, None),
+            ("randread", "4K", 32, 256, None),
+            ("randwrite", "4K", 32, 256, None),
+            ("read", "1M", 8, 8, None),
+            ("write", "1M", 8, 8, None),
             ("read", "1M", 8, 256, None),
+            ("read", "1M", 8, 256, "8M"),
+            ("write", "1M", 8, 256, "8M"),
+            ("randrw", "4K", 32, 256, "256K"),
+            ("randrw", "1M", 8, 256, "16M"),
         ]:
             order = "blockaligned" if pattern.startswith("rand") else "none"
+            op = pattern.removeprefix("rand")
+            mix = f"--read_share {fio.READ_PERCENT}%" if op == "rw" else f"--op_type {op}"
+            sizes = f"{memory} --storage_size {mib}M" if memory else f"{mib}M"
             ours = bandwidth(
-                f"--backend POSIX --posix_api_type {api} --storage_enable_direct "
-                f"--op_type {pattern.removeprefix('rand')} --randomize_location_mode {order} "
-                f"--block_size {block} --pipeline_depth {depth} "
-                f"--total_buffer_size {mib}M"
+                f"--backend POSIX --posix_api_type {api} --storage_enable_direct {mix} "
+                f"--randomize_location_mode {order} --block_size {block} "
+                f"--pipeline_depth {depth} --total_buffer_size {sizes}"
             )
             case = f"{api} {pattern}, {block}, depth {depth}, {mib}M"
+            case += f" through {memory}" if memory else ""
             theirs = fio.direct(api, pattern, block, depth, mib)
-            yield Target("I1", case, ours, "fio", theirs, ("posix", "fio"), least)
+            yield Target("I1", case, ours, "fio", theirs, ("posix", "fio"), 0.95)
 
 
 def overhead() -> Iterator[Target]:
