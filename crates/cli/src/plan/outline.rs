@@ -1,8 +1,8 @@
 //! Sums up the plans of a series of runs.
 
 use super::{Area, Plan, Regions, Side};
-use crate::result::Outline;
-use crate::settings::Series;
+use crate::result::{Outline, Sizing};
+use crate::settings::{KvCache, Series};
 
 pub(crate) fn outline(series: &Series) -> Outline {
     let mut all = Outline::default();
@@ -28,5 +28,14 @@ pub(crate) fn outline(series: &Series) -> Outline {
         let highest = workload.load.rates().reduce(f64::max);
         all.needed_gb_s = highest.map(|rate| rate * all.bytes_per_request as f64 / 1e9);
     }
-    all
+    Outline { model: series.kv_cache().map(sizing), ..all }
+}
+
+fn sizing(KvCache { kinds, remarks, .. }: &KvCache) -> Sizing {
+    Sizing {
+        layers: kinds.iter().map(|kind| format!("{} x {}", kind.layers, kind.words)).collect(),
+        assumed: remarks.assumed.iter().cloned().collect(),
+        left_out: remarks.left_out.iter().cloned().collect(),
+        warnings: remarks.warnings.iter().cloned().collect(),
+    }
 }

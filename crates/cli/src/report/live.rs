@@ -29,7 +29,8 @@ impl<'a> LiveReport<'a> {
     pub(crate) fn start(series: &'a Series, plan: Outline, output: &'a Output) -> Result<Self> {
         let rows_per_run = series.runs()[0].workload().rows().count();
         let progress = Progress::new(rows_per_run * series.runs().len())?;
-        progress.announce("starting".into());
+        let is_tier = series.runs()[0].workload().is_tier();
+        progress.announce(if is_tier { "preparing the files" } else { "starting" }.into());
         let recording = Recording::begin(
             RunResult { plan: Some(plan), ..RunResult::begin(series.to_json()?) },
             output,

@@ -13,5 +13,5 @@ pub(crate) use row::{
     BesideCompute, Descriptors, Direction, FileIo, Interval, KvRate, Labels, Latency, Link, Pair,
     Route, Row, Service,
 };
-pub(crate) use run::{Outline, RunResult};
+pub(crate) use run::{Outline, RunResult, Sizing};
 pub(crate) use survey::{Finding, Setback, backend_of, path_of};

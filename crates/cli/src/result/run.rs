@@ -41,6 +41,18 @@ pub(crate) struct Outline {
     pub(crate) storage_bytes: u64,
     /// What a pair has to move to keep up with `--rate`.
     pub(crate) needed_gb_s: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) model: Option<Sizing>,
+}
+
+/// On what the size of a model's cache rests, in words.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Sizing {
+    pub(crate) layers: Vec<String>,
+    pub(crate) assumed: Vec<String>,
+    pub(crate) left_out: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl RunResult {

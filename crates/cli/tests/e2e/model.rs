@@ -93,6 +93,8 @@ fn what_the_size_rests_on_is_told() {
         assert!(text.contains(words), "{text}");
     }
     assert_eq!(ended.json()["settings"]["kv_dtype"], "fp8");
+    let saved = ended.json()["plan"]["model"].to_string();
+    assert!(saved.contains("kv_stride") && saved.contains("index of sparse"), "{saved}");
 }
 
 #[test]

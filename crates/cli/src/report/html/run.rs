@@ -37,6 +37,8 @@ pub(super) fn overview(run: &SavedRun) -> Markup {
         @if run.rows.is_empty() { p { "No row was measured." } } @else { (tiles::of(run)) }
         @if let Some(plan) = run.plan.as_ref().filter(|_| run.rows.is_empty()) {
             (fact_list("Plan", &flatten(&serde_json::json!(plan)), true))
+        } @else if let Some(model) = run.plan.as_ref().and_then(|plan| plan.model.as_ref()) {
+            (fact_list("Model", &flatten(&serde_json::json!(model)), !model.warnings.is_empty()))
         }
         @if let Some(findings) = &run.findings {
             h2 { "Findings" }

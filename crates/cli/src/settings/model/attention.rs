@@ -16,8 +16,12 @@ pub(super) fn caches(keys: Keys, role: Role, dtype: Dtype) -> Result<Vec<Cache>>
     if let Some(ratio) = compression(keys)? {
         // Every layer keeps the last tokens whole, and one vector is both key and value.
         let elements = keys.required("head_size")?;
-        let compressed = (ratio > 1).then_some(Span::Compressed(ratio));
+        let compressed = match keys.lists_this_layer("kv_source_layer_ids") {
+            Some(is_source) => is_source && ratio > 0,
+            None => ratio > 1,
+        };
         keys.config.leave_out("the compressors' state");
+        let compressed = compressed.then_some(Span::Compressed(ratio));
         let spans = [Span::Window(keys.required("window")?)].into_iter().chain(compressed);
         return Ok(spans.map(|span| cache(span, Content::Latent, 1, elements)).collect());
     }
@@ -26,27 +30,42 @@ pub(super) fn caches(keys: Keys, role: Role, dtype: Dtype) -> Result<Vec<Cache>>
         keys.config.assume("whole heads in place of the latent vector, as vLLM caches this family");
         let key = keys.required("qk_nope_head_dim")? + keys.required("rope")?;
         cache(span, Content::Heads, keys.required("heads")?, 2 * key)
-    } else if let Some(latent) = latent(keys)? {
-        cache(span, Content::Latent, 1, latent + keys.required("rope")?)
+    } else if let Some(latent) = latent(keys, role)? {
+        cache(span, Content::Latent, 1, latent + rope(keys, role)?)
     } else {
         cache(span, Content::Heads, kv_heads(keys, role)?, key_and_value(keys, role)?)
     }])
 }
 
-/// `None` unless this is a model with compressed layers.
+/// `None` unless this is a model with compressed layers, and 0 for its other layers.
 fn compression(keys: Keys) -> Result<Option<usize>> {
     if keys.stated("compress_ratios").is_some() {
-        return Ok(Some(keys.unless_zero("compress_ratios")?.unwrap_or(1)));
+        return Ok(Some(keys.unless_zero("compress_ratios")?.unwrap_or(0)));
     }
     let Some(rates) = keys.stated("compress_rates") else { return Ok(None) };
     let name = keys.of_this_layer("layer_names")?;
     let name = name.with_context(|| format!("{} has no layer_types; {BY_HAND}", rates.key))?;
     let rate = name.value.as_str().and_then(|name| rates.value.get(name));
-    rate.map_or(Ok(1), |value| Entry { value, ..rates }.count()).map(Some)
+    rate.map_or(Ok(0), |value| Entry { value, ..rates }.count()).map(Some)
 }
 
-fn latent(keys: Keys) -> Result<Option<usize>> {
-    if keys.flag("use_mla")? == Some(false) { Ok(None) } else { keys.unless_zero("latent") }
+fn latent(keys: Keys, role: Role) -> Result<Option<usize>> {
+    if keys.flag("use_mla")? == Some(false) {
+        return Ok(None);
+    }
+    let own = keys.unless_zero("swa_kv_lora_rank")?.filter(|_| role == Role::Window);
+    Ok(own.or(keys.unless_zero("latent")?))
+}
+
+/// The part of a latent vector that holds the position. Some models have none.
+fn rope(keys: Keys, role: Role) -> Result<usize> {
+    let has_own = role == Role::Window && keys.stated("swa_qk_rope_head_dim").is_some();
+    let quantity = if has_own { "swa_qk_rope_head_dim" } else { "rope" };
+    if keys.get(quantity).is_some_and(|it| *it.value == 0) {
+        Ok(0)
+    } else {
+        keys.required(quantity)
+    }
 }
 
 fn span(keys: Keys, role: Role) -> Result<Span> {

@@ -201,6 +201,11 @@ impl<'a> Keys<'a> {
         self.get(quantity).map(truth).transpose()
     }
 
+    /// Whether a list of layers' numbers has this one, if there is such a list.
+    pub(super) fn lists_this_layer(self, quantity: &str) -> Option<bool> {
+        Some(self.get(quantity)?.value.as_array()?.contains(&self.layer?.into()))
+    }
+
     /// Where the quantity may be a list with an entry for each layer.
     pub(super) fn of_this_layer(self, quantity: &str) -> Result<Option<Entry<'a>>> {
         let Some(entry) = self.get(quantity) else { return Ok(None) };

@@ -36,7 +36,7 @@ impl Model {
             if matches!(role, Role::Recurrent | Role::Hybrid) {
                 caches.extend(recurrent::state(keys)?);
             }
-            if !matches!(role, Role::Recurrent | Role::None) && attends_to_text(keys, layer)? {
+            if !matches!(role, Role::Recurrent | Role::None) && attends_to_text(keys)? {
                 caches.extend(attention::caches(keys, role, dtype)?);
             }
         }
@@ -46,9 +46,8 @@ impl Model {
     }
 }
 
-fn attends_to_text(keys: Keys, layer: usize) -> Result<bool> {
-    let crossing = keys.get("cross_attention_layers").and_then(|it| it.value.as_array());
-    if crossing.is_some_and(|layers| layers.contains(&layer.into())) {
+fn attends_to_text(keys: Keys) -> Result<bool> {
+    if keys.lists_this_layer("cross_attention_layers") == Some(true) {
         keys.config.leave_out("cross-attention to images");
         return Ok(false);
     }

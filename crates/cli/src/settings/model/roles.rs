@@ -162,7 +162,8 @@ fn by_period(keys: Keys, count: usize) -> Result<Vec<Role>> {
             return Ok(either(count, ends(period), Role::Full, Role::Chunk));
         }
     }
-    if keys.unless_zero("window")?.is_none() {
+    // A latent layer has a window only where a list gives it one.
+    if keys.stated("latent").is_some() || keys.unless_zero("window")?.is_none() {
         return Ok(vec![Role::Full; count]);
     }
     match (keys.flag("use_sliding_window")?, keys.get("window_period")) {

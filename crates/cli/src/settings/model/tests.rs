@@ -146,6 +146,11 @@ fn each_way_to_describe_heads_is_read() {
             json!({"hybrid_layer_pattern": [0, 1, 1, 0], "swa_num_key_value_heads": 2, "swa_v_head_dim": 64}),
             2 * 8 * 256 + 2 * 2 * 192,
         ),
+        (json!({"kv_lora_rank": 500, "qk_rope_head_dim": 0}), 4 * 500),
+        (
+            json!({"kv_lora_rank": 50, "qk_rope_head_dim": 1, "swa_kv_lora_rank": 70, "layer_types": mixed}),
+            3 * 71 + 51,
+        ),
         (json!({"num_kv_shared_layers": 3}), 8 * 256),
         (json!({"cross_attention_layers": [3]}), 3 * 8 * 256),
         (json!({"text_config": {"n_layer": 2, "n_head": 12, "n_embed": 768}}), 2 * 12 * 128),
@@ -200,6 +205,8 @@ fn a_compressed_layer_keeps_a_window_and_an_entry_for_each_group_of_tokens() {
         let expected = [window, window, (4 * 100, 40), window, (100, 10)];
         assert_eq!(pages(&with(common.clone(), more), 640, 8), expected);
     }
+    let shared = json!({"compress_ratios": [1, 1, 0], "kv_source_layer_ids": [0]});
+    assert_eq!(pages(&with(common, shared), 640, 1), [(1600, 2), (1600, 40), (1600, 2), (1600, 2)]);
 }
 
 #[test]
