@@ -67,11 +67,11 @@ impl Network {
         Self { namespace: String::new(), nics, presumed }
     }
 
-    /// `name` may have a port after it, as in `mlx5_0:1`.
+    /// `name` may have a port after it, as in `mlx5_0:1`, or the `-rdm` of an efa domain.
     pub(crate) fn find(&self, name: &str) -> Option<&Nic> {
         let called =
             |name: &str| self.nics.iter().find(|nic| nic.names.iter().any(|it| it == name));
-        called(name).or_else(|| called(name.rsplit_once(':')?.0))
+        called(name.trim_end_matches("-rdm")).or_else(|| called(name.rsplit_once(':')?.0))
     }
 }
 
@@ -143,5 +143,7 @@ mod tests {
         assert_eq!(add_rdma("mlx5_2", "4: ACTIVE\n"), [""; 0]);
         assert_eq!(read(&["mlx5_2:1"]).presumed, ["mlx5_2:1"]);
         assert_eq!(read(&[]).find("mlx5_2:1").unwrap().gb_s, Some(50.0));
+        add_rdma("rdmap79s0", "4: ACTIVE\n");
+        assert_eq!(read(&[]).find("rdmap79s0-rdm").unwrap().gb_s, Some(50.0));
     }
 }
