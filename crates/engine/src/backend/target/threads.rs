@@ -38,6 +38,8 @@ pub(crate) struct Duty {
     wake: Box<dyn Fn() + Send + Sync>,
     thread: OnceLock<ThreadId>,
     is_stopping: AtomicBool,
+    /// Whether it was waited for in vain, which is not done again for each of its regions.
+    is_stuck: AtomicBool,
     has_ended: AtomicBool,
 }
 
@@ -75,6 +77,7 @@ impl Threads {
             wake: Box::new(wake),
             thread: OnceLock::new(),
             is_stopping: AtomicBool::new(false),
+            is_stuck: AtomicBool::new(false),
             has_ended: AtomicBool::new(false),
         });
         let listed = Listed { running: self.running.clone(), id, duty: duty.clone() };
@@ -173,7 +176,9 @@ fn stop(duties: &[Arc<Duty>], timeout: Duration) -> bool {
     let (mut backoff, current) = (Backoff::new(timeout), thread::current().id());
     let has_ended = |duty: &Arc<Duty>| duty.has_ended.load(Ordering::Acquire);
     for duty in duties.iter().filter(|duty| duty.thread.get() != Some(&current)) {
-        while !has_ended(duty) && backoff.pause() {}
+        while !has_ended(duty) && !duty.is_stuck.load(Ordering::Relaxed) {
+            duty.is_stuck.fetch_or(!backoff.pause(), Ordering::Relaxed);
+        }
     }
     duties.iter().all(has_ended)
 }
