@@ -84,20 +84,31 @@ fn device_memory_that_cannot_be_registered_is_staged_or_refused_with_the_reason(
     }
 }
 
-#[test]
-fn verbs_passes_the_self_test_over_soft_roce() {
+/// `lanebench`, in a guest that has two Soft-RoCE devices.
+fn over_soft_roce(arguments: &str) -> Option<String> {
     let Some(kernel) = std::env::var_os("LANEBENCH_TEST_GUEST_KERNEL") else {
-        return prerequisite::skip("a kernel for QEMU in LANEBENCH_TEST_GUEST_KERNEL");
+        prerequisite::skip("a kernel for QEMU in LANEBENCH_TEST_GUEST_KERNEL");
+        return None;
     };
     let mut guest = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/soft-roce"));
     // By default the provider asks for a longer queue than Soft-RoCE has.
-    guest.arg(kernel).args([
-        "env",
-        "FI_PROVIDER=verbs",
-        "FI_UNIVERSE_SIZE=4",
-        env!("CARGO_BIN_EXE_lanebench"),
-    ]);
-    guest.args("selftest --only LIBFABRIC --timeout 60s".split(' '));
-    let report = Ended::of(&mut guest).succeeded().stdout;
+    guest.arg(kernel).args(["env", "FI_PROVIDER=verbs", "FI_UNIVERSE_SIZE=4"]);
+    guest.arg(env!("CARGO_BIN_EXE_lanebench")).args(arguments.split_whitespace());
+    Some(Ended::of(guest.args(["--timeout", "60s"])).succeeded().stdout)
+}
+
+#[test]
+fn verbs_passes_the_self_test_over_soft_roce() {
+    let Some(report) = over_soft_roce("selftest --only LIBFABRIC") else { return };
     assert!(report.contains("libfabric/verbs"), "{report}");
+}
+
+#[test]
+fn two_lanes_share_two_soft_roce_devices() {
+    let run = "run --backend LIBFABRIC --device_list rxe0,rxe1 --block_size 1M --num_iter 4 \
+               --total_buffer_size 4M --num_threads 2 --notify";
+    let Some(table) = over_soft_roce(run) else { return };
+    for nic in ["rxe0", "rxe1"] {
+        assert!(table.contains(&format!("MiB between {nic} and {nic}")), "{table}");
+    }
 }
