@@ -45,6 +45,9 @@
 //!
 //! For GPU memory, allocate at [`Location::Device`]; [`Vendor::detect`] finds a vendor. Vendor
 //! libraries are opened at run time, and a missing one is an [`Error`], never a panic.
+//!
+//! Routes, fallbacks, peers and memory that is held back are reported as [`tracing`] events, never
+//! from a post or a poll that succeeds.
 
 #![warn(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::exit)]
 

@@ -12,7 +12,7 @@ use crate::settings::{OutputOptions, parse_timeout};
 #[derive(Args)]
 pub(super) struct Devices {
     /// Also show each place that was searched
-    #[arg(long)]
+    #[arg(short, long)]
     verbose: bool,
 
     /// Longest silence from a process that tries a library

@@ -20,6 +20,7 @@ use clap::{Parser, Subcommand};
 
 pub(crate) use self::run::withdraw_unparsed;
 use crate::group::{Interrupted, allow_many_ranks, catch_interrupts};
+use crate::report::show_events;
 use crate::result::Status;
 use crate::settings::OutputOptions;
 use crate::{rank, settings};
@@ -30,6 +31,10 @@ use crate::{rank, settings};
 pub(crate) struct CommandLine {
     #[command(subcommand)]
     command: Command,
+
+    /// Show the engine's events on stderr: routes, fallbacks, peers and memory that is held back
+    #[arg(short, long, global = true, display_order = usize::MAX)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
@@ -74,6 +79,7 @@ enum Command {
     Rank {
         #[arg(value_parser = humantime::parse_duration)]
         timeout: Duration,
+        name: String,
     },
 }
 
@@ -107,13 +113,20 @@ impl CommandLine {
         let Some(words) = crate::nixlbench::words_of(arguments) else {
             return settings::parse(arguments);
         };
-        Ok(Self { command: Command::Nixlbench(nixlbench::Nixlbench { words: words.into() }) })
+        let command = Command::Nixlbench(nixlbench::Nixlbench { words: words.into() });
+        Ok(Self { command, verbose: false })
     }
 
     pub(crate) fn execute(self) -> Result<(), Failure> {
-        if !matches!(self.command, Command::Rank { .. }) {
+        let process = if let Command::Rank { name, .. } = &self.command {
+            name
+        } else {
             catch_interrupts()?;
             allow_many_ranks();
+            "supervisor"
+        };
+        if self.verbose {
+            show_events(process.into());
         }
         match self.command {
             Command::Run(run) => run.execute(),
@@ -127,7 +140,7 @@ impl CommandLine {
             Command::Nixlbench(nixlbench) => nixlbench.execute(),
             Command::Completions(completions) => Ok(completions.execute()?),
             Command::Overhead => Ok(overhead::print()?),
-            Command::Rank { timeout } => Ok(rank::serve(timeout)?),
+            Command::Rank { timeout, .. } => Ok(rank::serve(timeout)?),
         }
     }
 }

@@ -16,7 +16,7 @@ use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, 
 use super::link::SECRET;
 use crate::plan::RankPlan;
 use crate::rank;
-use crate::report::warn;
+use crate::report::{shows_events, warn};
 use crate::settings::{Gpu, Settings};
 use crate::worker::confinement;
 
@@ -75,6 +75,8 @@ impl ChildRank {
             .arg0(env!("CARGO_BIN_NAME"))
             .arg(rank::SUBCOMMAND)
             .arg(humantime::format_duration(timeout).to_string())
+            .args(shows_events().then_some("--verbose"))
+            .args(["--", &launch.name])
             .envs(launch.environment.clone())
             .env_remove(SECRET)
             .stdin(OwnedFd::from(theirs))

@@ -6,6 +6,7 @@ mod contest;
 mod csv;
 mod destination;
 mod diagnostic;
+mod events;
 mod grid;
 mod grouping;
 mod html;
@@ -27,6 +28,7 @@ mod text;
 
 pub(crate) use compare::Comparison;
 pub(crate) use diagnostic::{complain, warn};
+pub(crate) use events::{show_events, shows_events};
 pub(crate) use grid::grid;
 pub(crate) use inventory::Inventory;
 pub(crate) use live::LiveReport;

@@ -48,7 +48,7 @@ fn respell(word: &mut OsString) {
 }
 
 fn with_rules(command: Command) -> Command {
-    let has_operands = command.get_positionals().next().is_some();
+    let has_operands = command.get_positionals().next().is_some() || command.has_subcommands();
     command
         .args_override_self(true)
         .max_term_width(100)

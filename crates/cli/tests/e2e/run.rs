@@ -175,3 +175,16 @@ fn the_self_test_passes_on_the_host() {
     assert!(report.contains("ipc/memcpy") && report.contains("ipc/cross-memory"), "{report}");
     on_host("selftest --only nonsense").failed(2, &["IPC host to host"]);
 }
+
+#[test]
+fn verbose_shows_the_events_of_ranks_on_stderr() {
+    let run = format!("run {SMALL} --host_memory private --json -");
+    let is_fallback = |line: &str| {
+        line.starts_with("rank 0 (initiator): ") && line.contains("the kernel must copy")
+    };
+    for (words, shown) in [(format!("-v {run}"), true), (format!("{run} -v"), true), (run, false)] {
+        let ended = on_host(&words);
+        assert_eq!(ended.stderr.lines().any(is_fallback), shown, "{}", ended.stderr);
+        ended.verified_row();
+    }
+}

@@ -29,6 +29,7 @@ use crate::memory::Result;
 
 /// Starts a backend for one agent. This happens on first use, so an unused one costs nothing.
 pub(crate) fn start(kind: BackendKind, settings: &Settings) -> Result<Arc<dyn Backend>> {
+    tracing::debug!(backend = %kind, "starting");
     match kind {
         BackendKind::Ipc => Ok(Arc::new(ipc::Ipc)),
         BackendKind::Libfabric => Ok(Arc::new(libfabric::Libfabric::new(settings))),

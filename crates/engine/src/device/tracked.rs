@@ -73,6 +73,9 @@ impl Queues {
         }
         self.options.gpu_engines.check_for(location)?;
         let queue = device.queue(self.options)?;
+        if let Some(caveat) = queue.caveat() {
+            tracing::info!(device = %location, "{caveat}");
+        }
         self.queues.push(TrackedQueue { queue, location, running: VecDeque::new(), failed: false });
         Ok(self.queues.len() - 1)
     }

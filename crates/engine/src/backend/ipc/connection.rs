@@ -98,6 +98,7 @@ impl Connection for IpcConnection {
         Ok(Box::new(match mapping::map(&*self.peer, local.location(), remote) {
             Ok(mapped) => self.mapped_path(local, &mapped)?,
             Err(refusal) if both_on_host && refusal.kind() == ErrorKind::Unavailable => {
+                tracing::debug!(peer = self.peer.name(), "the kernel must copy: {refusal}");
                 self.cross_memory_path(local, remote)?
             }
             Err(refusal) => return Err(refusal),

@@ -48,6 +48,9 @@ impl<T> Drop for Exposed<T> {
         if self.threads.stop_abandoned(&lock(&self.peers)) {
             // SAFETY: the field is not used again.
             unsafe { ManuallyDrop::drop(&mut self.held) };
+        } else {
+            let buffer = &self.held.1;
+            tracing::warn!(?buffer, "memory is kept for good: a lost peer's thread did not stop");
         }
     }
 }

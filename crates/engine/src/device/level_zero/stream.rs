@@ -88,7 +88,7 @@ impl Drop for Stream {
         self.idle.clear();
         if self.running.back().is_some_and(|last| matches!(last.finishes(DRAIN_TIMEOUT), Ok(false)))
         {
-            // The device may still read these lists, so they and the queue are never destroyed.
+            tracing::warn!("a queue and its lists are kept for good: the GPU may still read them");
             std::mem::forget((std::mem::take(&mut self.running), self.kernel.take()));
             return;
         }

@@ -141,7 +141,7 @@ impl Queue for HipQueue {
 impl Drop for HipQueue {
     fn drop(&mut self) {
         if self.finished < self.submitted {
-            // A kernel may still be reading its list.
+            tracing::warn!("a kernel's lists are kept for good: it may still be reading them");
             std::mem::forget(std::mem::take(&mut self.launcher));
         }
         // SAFETY: this queue made the stream and the events, and uses them no more.

@@ -80,6 +80,7 @@ impl Course {
             match unsafe { run(&mut *queue, &*batch) } {
                 Ok(took) => fastest = fastest.min(took),
                 Err(failure) => {
+                    tracing::warn!(%failure, "a trial's buffers are kept for good: a copy failed");
                     std::mem::forget((queue, batch, self.source.clone(), self.target.clone()));
                     return Err(failure);
                 }
