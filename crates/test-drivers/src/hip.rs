@@ -126,6 +126,14 @@ c_functions! {
         len.set(range.1)
     }
 
+    fn hipPointerGetAttribute(gpu, value: Out<c_int>, which: c_int, address: usize) {
+        if which != 9 {
+            misuse!(InvalidValue, "only the device's ordinal is emulated");
+        }
+        let Some(ordinal) = gpu.holder_of(address) else { refuse!(InvalidValue) };
+        value.set(ordinal as c_int)
+    }
+
     fn hipHostRegister(gpu, address: usize, len: usize, _flags: c_uint) {
         match gpu.register_host(address, len) {
             // HIP 5 and 6 do not refuse it, and then mistake one registration for the other.

@@ -53,6 +53,12 @@ pub(crate) trait Device: Send + Sync {
     /// Allocates `len` bytes, which is never zero. Their contents are unspecified.
     fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>>;
 
+    /// The allocation of this device that holds `address`, which may be anything. It starts nothing
+    /// on a device that has none.
+    fn allocation_holding(&self, _address: usize) -> Result<Option<Range<usize>>> {
+        Ok(None)
+    }
+
     /// Wraps memory that the caller allocated, without taking it over.
     ///
     /// # Safety

@@ -40,6 +40,28 @@ impl Vendor {
 }
 
 impl DeviceId {
+    /// The NVIDIA, AMD or Intel GPU whose memory the `len` bytes at `address` are, for
+    /// [`Buffer::from_raw`](crate::Buffer::from_raw). The drivers are asked in that order, and later
+    /// ones are not opened.
+    pub fn holding(address: usize, len: usize) -> Result<Self> {
+        let mut asked = String::new();
+        for vendor in [Vendor::Cuda, Vendor::Rocm, Vendor::LevelZero] {
+            let Provider { info, devices } = provider(vendor);
+            for (device, info) in devices.iter().zip(&info.devices) {
+                let Some(mut held) = device.allocation_holding(address)? else { continue };
+                while held.end - address < len {
+                    let Some(next) = device.allocation_holding(held.end)? else {
+                        bail!(InvalidInput, "{len} bytes at {address:#x} go past their allocation");
+                    };
+                    held = next;
+                }
+                return Ok(info.id);
+            }
+            asked += &format!("\n  {vendor}: {}", info.problem.as_deref().unwrap_or("not its own"));
+        }
+        bail!(InvalidInput, "{address:#x} is not the memory of a GPU:{asked}")
+    }
+
     /// Describes the device, or says why it does not exist.
     pub fn info(self) -> Result<&'static DeviceInfo> {
         let provider = self.vendor.probe();

@@ -105,19 +105,21 @@ c_functions! {
     }
 
     fn cuPointerGetAttributes(gpu, count: c_uint, which: &c_uint, value: &*mut c_uint, address: usize) {
-        gpu.current()?;
+        gpu.cards()?;
         if count != 1 {
             misuse!(InvalidValue, "only one attribute at a time is emulated");
         }
         let answer = match which {
-            2 => gpu.device_pointer_of_host(address).is_ok(), // MEMORY_TYPE
-            8 | 17 => false,                                  // IS_MANAGED, MEMPOOL_HANDLE
-            10 => gpu.is_classic(address),                    // IS_LEGACY_CUDA_IPC_CAPABLE
-            14 => gpu.is_shareable(address),                  // ALLOWED_HANDLE_TYPES
+            2 if gpu.holder_of(address).is_some() => 2,              // MEMORY_TYPE
+            2 => gpu.device_pointer_of_host(address).is_ok().into(),
+            8 | 17 => 0,                                             // IS_MANAGED, MEMPOOL_HANDLE
+            9 => gpu.holder_of(address).unwrap_or(0) as c_uint,      // DEVICE_ORDINAL
+            10 => gpu.is_classic(address).into(),                    // IS_LEGACY_CUDA_IPC_CAPABLE
+            14 => gpu.is_shareable(address).into(),                  // ALLOWED_HANDLE_TYPES
             _ => misuse!(InvalidValue, "attribute {which} is not emulated"),
         };
         // SAFETY: the caller passes a place for the value, which has at least this size.
-        unsafe { value.write(answer.into()) };
+        unsafe { value.write(answer) };
         Ok(())
     }
 

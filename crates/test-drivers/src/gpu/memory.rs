@@ -116,6 +116,12 @@ impl Gpu {
     }
 
     /// The start and length of the device memory around `address`.
+    /// The ordinal of the card whose memory is at `address`.
+    pub(crate) fn holder_of(&self, address: usize) -> Option<usize> {
+        let (card, _) = self.regions.find(address, 1)?.2.on_card()?;
+        self.cards().ok()?.iter().position(|&visible| visible == card)
+    }
+
     pub(crate) fn address_range(&self, address: usize) -> Outcome<(usize, usize)> {
         match self.regions.find(address, 1) {
             Some((start, len, region)) if region.on_card().is_some() => Ok((start, len)),

@@ -84,13 +84,8 @@ impl Gpu {
     }
 
     /// What the driver knows of an address, or zero. Unlike the call for a single attribute, this one
-    /// never fails, which would be an error in the application's compute-sanitizer.
-    pub(super) fn pointer_attribute(
-        &self,
-        _: &Current,
-        which: c_int,
-        address: usize,
-    ) -> Result<u64> {
+    /// never fails, which would be an error in the application's compute-sanitizer. It needs no context.
+    pub(super) fn pointer_attribute(&self, which: c_int, address: usize) -> Result<u64> {
         let mut value = 0u64;
         let place = (&raw mut value).cast();
         // SAFETY: the call looks the address up without following it, and stores one integer of at
@@ -170,6 +165,13 @@ impl Device for Gpu {
 
     fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>> {
         Ok(Box::new(CudaMemory::allocate(self, len, options.vmm)?))
+    }
+
+    fn allocation_holding(&self, address: usize) -> Result<Option<Range<usize>>> {
+        let ask = |which| self.pointer_attribute(which, address);
+        let is_here = ask(sys::POINTER_ATTRIBUTE_MEMORY_TYPE)? == sys::MEMORYTYPE_DEVICE
+            && ask(sys::POINTER_ATTRIBUTE_DEVICE_ORDINAL)? == self.ordinal as u64;
+        is_here.then(|| self.allocation_at(&self.enter()?, address)).transpose()
     }
 
     unsafe fn adopt(&'static self, address: usize, len: usize) -> Result<Box<dyn Memory>> {

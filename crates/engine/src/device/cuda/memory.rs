@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::os::fd::{FromRawFd, OwnedFd};
 
 use super::driver::call;
-use super::gpu::{Current, Gpu};
+use super::gpu::Gpu;
 use super::sys::{self, IpcHandle};
 use super::vmm::{self, VirtualMapping};
 use crate::device::{Export, Memory};
@@ -82,8 +82,8 @@ impl CudaMemory {
         Self { gpu, address, len, origin: Origin::Virtual { _mapping: mapping } }
     }
 
-    fn sharing(&self, current: &Current) -> Result<Sharing> {
-        let is = |which| self.gpu.pointer_attribute(current, which, self.address).map(|it| it != 0);
+    fn sharing(&self) -> Result<Sharing> {
+        let is = |which| self.gpu.pointer_attribute(which, self.address).map(|it| it != 0);
         match self.origin {
             Origin::Allocated | Origin::Imported { .. } => Ok(Sharing::Classic),
             Origin::Virtual { .. } => Ok(Sharing::Virtual),
@@ -105,7 +105,7 @@ impl CudaMemory {
     /// Lets another GPU of this process access the memory.
     pub(super) fn open_to(&self, user: &Gpu) -> Result<()> {
         let current = self.gpu.enter()?;
-        match self.sharing(&current)? {
+        match self.sharing()? {
             Sharing::Classic => user.enable_peer_access(self.gpu),
             Sharing::Virtual => {
                 let first = self.gpu.allocation_at(&current, self.address)?;
@@ -146,7 +146,7 @@ impl Memory for CudaMemory {
 
     fn export(&self) -> Result<Export> {
         let (driver, current) = (self.gpu.driver, self.gpu.enter()?);
-        if let Sharing::Virtual = self.sharing(&current)? {
+        if let Sharing::Virtual = self.sharing()? {
             return self.export_piece(0);
         }
         let allocation = self.gpu.allocation_at(&current, self.address)?;

@@ -26,8 +26,7 @@ impl Pinner for Gpu {
 
     fn pinned_address(&self, host_address: usize) -> Result<usize> {
         let current = self.enter()?;
-        if self.pointer_attribute(&current, sys::POINTER_ATTRIBUTE_MEMORY_TYPE, host_address)? == 0
-        {
+        if self.pointer_attribute(sys::POINTER_ATTRIBUTE_MEMORY_TYPE, host_address)? == 0 {
             bail!(Unavailable, "the host memory is not pinned");
         }
         device_address(self, &current, host_address)

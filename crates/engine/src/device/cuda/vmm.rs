@@ -138,8 +138,7 @@ pub(super) fn grant(user: &Gpu, _: &Current, range: Range<usize>) -> Result<()> 
 /// Describes the allocation that is mapped at `address`, whoever made it. The handle is its size,
 /// since it can only be mapped whole.
 pub(super) fn export(gpu: &Gpu, current: &Current, address: usize) -> Result<Export> {
-    let allowed =
-        gpu.pointer_attribute(current, sys::POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, address)?;
+    let allowed = gpu.pointer_attribute(sys::POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES, address)?;
     if allowed & BY_FD as u64 == 0 {
         bail!(
             Unavailable,

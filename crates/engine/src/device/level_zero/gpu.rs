@@ -1,6 +1,7 @@
 //! One device or sub-device.
 
 use std::any::Any;
+use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::{Mutex, OnceLock};
 
@@ -122,6 +123,12 @@ impl Device for Gpu {
     fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>> {
         options.refuse_vmm(Vendor::LevelZero)?;
         Ok(Box::new(GpuMemory::allocate(self, len)?))
+    }
+
+    fn allocation_holding(&self, address: usize) -> Result<Option<Range<usize>>> {
+        let context = self.driver.context()?;
+        let is_here = context.memory_at(address)? == (sys::MEMORY_TYPE_DEVICE, self.handle);
+        is_here.then(|| context.allocation_of(address)).transpose()
     }
 
     unsafe fn adopt(&'static self, address: usize, len: usize) -> Result<Box<dyn Memory>> {

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::ffi::c_int;
+use std::ops::Range;
 
 use super::driver::Driver;
 use super::kernel;
@@ -169,6 +170,18 @@ impl Device for Gpu {
     fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>> {
         options.refuse_vmm(Vendor::Rocm)?;
         Ok(Box::new(HipMemory::allocate(self, len)?))
+    }
+
+    fn allocation_holding(&self, address: usize) -> Result<Option<Range<usize>>> {
+        let (mut holder, mut base, mut len) = (0, 0, 0);
+        let (driver, which) = (self.driver, sys::POINTER_ATTRIBUTE_DEVICE_ORDINAL);
+        // SAFETY: the calls look the address up without following it, and store integers.
+        let is_here = unsafe {
+            call!(driver, hipPointerGetAttribute(&mut holder, which, address)).is_ok()
+                && holder == self.ordinal
+                && call!(driver, hipMemGetAddressRange(&mut base, &mut len, address)).is_ok()
+        };
+        Ok(is_here.then(|| base..base + len))
     }
 
     unsafe fn adopt(&'static self, address: usize, _len: usize) -> Result<Box<dyn Memory>> {

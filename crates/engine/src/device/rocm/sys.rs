@@ -27,6 +27,7 @@ pub(super) const ATTRIBUTE_L2_CACHE_SIZE: c_int = 19;
 pub(super) const ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: c_int = 23;
 pub(super) const ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_int = 61;
 pub(super) const P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED: c_int = 2;
+pub(super) const POINTER_ATTRIBUTE_DEVICE_ORDINAL: c_int = 9;
 /// From `hsa_ext_amd.h`.
 pub(super) const LINK_TYPE_XGMI: u32 = 4;
 
@@ -73,6 +74,7 @@ c_table! {
             fn hipMalloc(address: *mut Address, len: usize) -> Status;
             fn hipFree(address: Address) -> Status;
             fn hipMemGetAddressRange(base: *mut Address, len: *mut usize, within: Address) -> Status;
+            fn hipPointerGetAttribute(value: *mut c_int, which: c_int, address: Address) -> Status;
             fn hipHostRegister(address: Address, len: usize, flags: c_uint) -> Status;
             fn hipHostUnregister(address: Address) -> Status;
             fn hipHostGetDevicePointer(mapped: *mut Address, host: Address, flags: c_uint) -> Status;

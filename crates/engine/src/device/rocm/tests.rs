@@ -72,6 +72,7 @@ fn constants_and_sizes_match_the_header() {
             sys::ATTRIBUTE_COMPUTE_CAPABILITY_MINOR.into(),
         ),
         ("hipDevP2PAttrNativeAtomicSupported", sys::P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED.into()),
+        ("HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL", sys::POINTER_ATTRIBUTE_DEVICE_ORDINAL.into()),
         ("HSA_AMD_LINK_INFO_TYPE_XGMI", sys::LINK_TYPE_XGMI.into()),
         ("hipStreamNonBlocking", sys::STREAM_NON_BLOCKING.into()),
         ("hipEventDisableTiming", sys::EVENT_DISABLE_TIMING.into()),
