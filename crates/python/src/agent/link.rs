@@ -1,0 +1,205 @@
+//! The way to one peer: its registrations, one lane, and the lists and transfers prepared for it.
+//!
+//! Python holds only keys to these, so that removing a peer or a registration really lets go.
+
+use lanebench_engine::{
+    Descriptor, Lane, LaneOptions, Op, Part, Peer, RegionId, RemotePages, RemoteRegion, Route,
+};
+use rustc_hash::FxHashMap;
+
+use super::book::{Book, Extent, Kind, Strided};
+use super::local::{self, Local, Uses};
+use super::metadata::Header;
+use super::request::{Request, Requested};
+use super::{Key, Result, Status, bail, failure};
+
+pub(super) struct Link {
+    pub(super) name: String,
+    instance: [u8; 16],
+    /// `None` on a link to this very agent, whose own book counts.
+    book: Option<Book>,
+    open: Option<Open>,
+    lost: bool,
+    lists: FxHashMap<Key, (Kind, RemotePages)>,
+    requests: FxHashMap<Key, Request>,
+    /// That of the first transfer of each sort.
+    pub(super) routes: Vec<(Sort, Route)>,
+}
+
+struct Open {
+    lane: Lane,
+    borrowed: FxHashMap<RegionId, RemoteRegion>,
+    peer: Peer,
+}
+
+/// An operation, with the kinds of local and remote memory.
+pub(crate) type Sort = (Op, Kind, Kind);
+
+/// A route that no earlier transfer of its sort has shown.
+pub(crate) type NewRoute = Option<(Sort, Route)>;
+
+impl Link {
+    pub(super) fn open(peer: Peer, instance: [u8; 16], options: &LaneOptions) -> Result<Self> {
+        let (name, lane) = (peer.name().into(), peer.lane_with(options)?);
+        let open = Some(Open { lane, borrowed: <_>::default(), peer });
+        let (lists, requests, routes) = Default::default();
+        Ok(Self { name, instance, book: None, open, lost: false, lists, requests, routes })
+    }
+
+    pub(super) fn is_usable(&self) -> bool {
+        self.open.is_some() && !self.lost
+    }
+
+    pub(super) fn reaches(&self, header: &Header) -> bool {
+        self.is_usable() && self.instance == header.instance
+    }
+
+    /// Runs `work`, and notes if that loses the peer.
+    pub(super) fn watch<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        work(self).inspect_err(|failure| self.lost |= failure.status == Status::RemoteDisconnect)
+    }
+
+    pub(super) fn learn(&mut self, header: &Header) {
+        let book = self.book.get_or_insert_default();
+        if header.complete {
+            *book = Book::default();
+            if let Some(open) = &mut self.open {
+                open.borrowed.clear();
+            }
+        }
+        header.registrations.iter().for_each(|&(extent, id)| book.add(extent, id));
+    }
+
+    pub(super) fn knows(&self, local: &Local, extents: &[Extent]) -> bool {
+        let mut finder = self.book.as_ref().unwrap_or(&local.book).finder(&self.name);
+        self.is_usable() && extents.iter().all(|extent| finder.find(extent).is_ok())
+    }
+
+    pub(super) fn add_list(&mut self, key: Key, local: &Local, list: &[Strided]) -> Result<()> {
+        let rows = self.book.as_ref().unwrap_or(&local.book).finder(&self.name).rows(list)?;
+        let open = opened(&mut self.open, &self.name)?;
+        open.borrow(rows.iter().map(|row| row.0))?;
+        let pages = RemotePages::new(rows.iter().map(|(id, row)| (&open.borrowed[id], *row)))?;
+        self.lists.insert(key, (list[0].first.kind, pages));
+        Ok(())
+    }
+
+    pub(super) fn remove_list(&mut self, key: Key) {
+        self.lists.remove(&key);
+    }
+
+    pub(super) fn add_pages(
+        &mut self,
+        requested: Requested,
+        (ours, our_indices): (&local::List, &[u32]),
+        (theirs, their_indices): (Key, &[u32]),
+    ) -> Result<NewRoute> {
+        let lane = &mut opened(&mut self.open, &self.name)?.lane;
+        let Some((kind, pages)) = self.lists.get(&theirs) else {
+            bail!(NotFound, "the remote list was released");
+        };
+        let op = requested.op;
+        let transfer = lane.prepare_pages(op, &ours.pages, our_indices, pages, their_indices)?;
+        let size = (ours.bytes(our_indices), transfer.merged_descriptors());
+        Ok(self.add(requested, (ours.kind, *kind), transfer, ours.uses.clone(), size))
+    }
+
+    /// The lists are equally long, and not empty.
+    pub(super) fn add_blocks(
+        &mut self,
+        requested: Requested,
+        (local, name): (&Local, &str),
+        ours: &[Extent],
+        theirs: &[Extent],
+    ) -> Result<NewRoute> {
+        let mut near = local.book.finder(name);
+        let mut far = self.book.as_ref().unwrap_or(&local.book).finder(&self.name);
+        let mut descriptors = Vec::with_capacity(ours.len());
+        let mut runs: Vec<(RegionId, RegionId, std::ops::Range<usize>)> = Vec::new();
+        for (at, (ours, theirs)) in ours.iter().zip(theirs).enumerate() {
+            if ours.len != theirs.len {
+                bail!(InvalidParam, "entry {at} pairs {ours} with {theirs}");
+            }
+            let ((near, local), (far, remote)) = (near.find(ours)?, far.find(theirs)?);
+            descriptors.push(Descriptor { local, remote, len: ours.len });
+            match runs.last_mut() {
+                Some(run) if (run.0, run.1) == (near, far) => run.2.end += 1,
+                _ => runs.push((near, far, at..at + 1)),
+            }
+        }
+        let open = opened(&mut self.open, &self.name)?;
+        open.borrow(runs.iter().map(|run| run.1))?;
+        let parts = runs.iter().map(|(near, far, run)| Part {
+            local: local.region(*near),
+            remote: &open.borrowed[far],
+            descriptors: &descriptors[run.clone()],
+        });
+        let transfer = open.lane.prepare_parts(requested.op, &parts.collect::<Vec<_>>())?;
+        let size = (descriptors.iter().map(|block| block.len).sum(), descriptors.len());
+        let uses = local::uses(runs.iter().map(|run| run.0));
+        Ok(self.add(requested, (ours[0].kind, theirs[0].kind), transfer, uses, size))
+    }
+
+    fn add(
+        &mut self,
+        Requested { key, op, notification }: Requested,
+        (local, remote): (Kind, Kind),
+        transfer: lanebench_engine::Transfer,
+        uses: Uses,
+        size: (usize, usize),
+    ) -> NewRoute {
+        let sort = (op, local, remote);
+        let is_new = self.routes.iter().all(|(known, _)| *known != sort);
+        let route = is_new.then(|| (sort, transfer.route()));
+        self.routes.extend(route.clone());
+        self.requests.insert(key, Request::new(transfer, uses, notification, size));
+        route
+    }
+
+    /// A request, with its lane unless the peer was removed.
+    pub(super) fn request(&mut self, key: Key) -> Result<(&mut Request, Result<&mut Lane>)> {
+        let Some(request) = self.requests.get_mut(&key) else {
+            bail!(InvalidParam, "the transfer handle was released");
+        };
+        Ok((request, opened(&mut self.open, &self.name).map(|open| &mut open.lane)))
+    }
+
+    /// Forgets a request. A post of it goes on.
+    pub(super) fn abandon(&mut self, key: Key) {
+        self.requests.remove(&key);
+    }
+
+    pub(super) fn notify(&mut self, payload: &[u8]) -> Result<()> {
+        // The agent's progress thread sends it if there is no room now.
+        Ok(opened(&mut self.open, &self.name)?.lane.notify(payload).map(drop)?)
+    }
+
+    /// Lets go of local regions that were deregistered.
+    pub(super) fn let_go(&mut self, ids: &[RegionId]) {
+        self.requests.values_mut().for_each(|request| request.let_go(ids));
+        if let (None, Some(open)) = (&self.book, &mut self.open) {
+            ids.iter().for_each(|id| drop(open.borrowed.remove(id)));
+        }
+    }
+
+    pub(super) fn close(&mut self) {
+        self.lists.clear();
+        self.requests.values_mut().for_each(Request::unprepare);
+        self.open = None;
+    }
+}
+
+impl Open {
+    fn borrow(&mut self, ids: impl Iterator<Item = RegionId>) -> Result<()> {
+        for id in ids {
+            if !self.borrowed.contains_key(&id) {
+                self.borrowed.insert(id, self.peer.region(id)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn opened<'a>(open: &'a mut Option<Open>, name: &str) -> Result<&'a mut Open> {
+    open.as_mut().ok_or_else(|| failure!(NotFound, "agent {name:?} was removed or replaced"))
+}

@@ -1,0 +1,125 @@
+//! NIXL's agent, on the engine. Every call may come from any thread.
+//!
+//! Locks are taken in this order: the registrations, the table of links, one link.
+
+mod book;
+mod failure;
+mod handles;
+mod interface;
+mod link;
+mod local;
+mod memory;
+mod metadata;
+mod peers;
+mod registry;
+mod request;
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::time::Duration;
+
+use lanebench_engine::{AgentOptions, LaneOptions};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+pub(crate) use self::book::{Extent, Kind, Strided};
+pub(crate) use self::failure::{Failure, Result, Status, bail, failure};
+pub(crate) use self::handles::{ListHandle, TransferHandle};
+use self::link::Link;
+pub(crate) use self::link::{NewRoute, Sort};
+use self::local::Local;
+pub(crate) use self::memory::Owner;
+pub(crate) use self::request::Telemetry;
+
+/// Names a list or a transfer within its agent, and is never used again.
+type Key = u64;
+type SharedLink = Arc<Mutex<Link>>;
+
+pub(crate) struct Settings {
+    pub(crate) interface: Option<String>,
+    pub(crate) backend: Option<String>,
+    pub(crate) nics: Vec<String>,
+    pub(crate) timeout: Duration,
+    pub(crate) telemetry: bool,
+}
+
+pub(crate) struct Agent {
+    name: String,
+    instance: [u8; 16],
+    pub(crate) address: Option<IpAddr>,
+    lane: LaneOptions,
+    timeout: Duration,
+    telemetry: bool,
+    next_key: AtomicU64,
+    /// `None` once the agent is closed.
+    local: RwLock<Option<Local>>,
+    /// By name, and by whether they lead to files, which need a lane of their own.
+    links: Mutex<HashMap<(String, bool), SharedLink>>,
+}
+
+impl Agent {
+    pub(crate) fn new(name: &str, settings: Settings) -> Result<Self> {
+        let Settings { interface, backend, nics, timeout, telemetry } = settings;
+        let (mut options, mut lane) = (AgentOptions::default(), LaneOptions::default());
+        lane.backend = backend.as_deref().map(str::parse).transpose()?;
+        options.listen = interface::address(interface.as_deref())?;
+        (options.nics, options.timeout) = (nics, timeout);
+        let mut instance = [0; 16];
+        getrandom(&mut instance, GetRandomFlags::empty())
+            .map_err(|cause| failure!(Backend, "cannot get random bytes: {cause}"))?;
+        let engine = lanebench_engine::Agent::with_options(name, &options)?;
+        Ok(Self {
+            name: name.into(),
+            instance,
+            address: options.listen,
+            lane,
+            timeout,
+            telemetry,
+            next_key: AtomicU64::new(0),
+            local: RwLock::new(Some(Local::new(engine))),
+            links: Mutex::default(),
+        })
+    }
+
+    /// Ends all connections and threads. Later calls fail, except those that only clean up.
+    pub(crate) fn close(&self) {
+        let local = self.local.write().unwrap_or_else(PoisonError::into_inner).take();
+        let links = std::mem::take(&mut *lock(&self.links));
+        links.values().for_each(|link| lock(link).close());
+        drop(local);
+    }
+
+    /// The notifications that have arrived, with their senders.
+    pub(crate) fn receive(&self) -> Result<Vec<(String, Vec<u8>)>> {
+        let mut received = Vec::new();
+        let outcome = self.with_local(|local| {
+            let keep = |it: lanebench_engine::Notification<'_>| {
+                received.push((it.sender.into(), it.payload.into()));
+            };
+            Ok(local.engine.receive(Duration::ZERO, keep)?)
+        });
+        // One sender's failure must not cost the others their messages.
+        if received.is_empty() { outcome.map(|_| received) } else { Ok(received) }
+    }
+
+    fn with_local<T>(&self, work: impl FnOnce(&Local) -> Result<T>) -> Result<T> {
+        match &*self.local.read().unwrap_or_else(PoisonError::into_inner) {
+            Some(local) => work(local),
+            None => bail!(NotAllowed, "agent {:?} is closed", self.name),
+        }
+    }
+
+    /// `None` if the agent is closed.
+    fn change_local<T>(&self, change: impl FnOnce(&mut Local) -> T) -> Option<T> {
+        self.local.write().unwrap_or_else(PoisonError::into_inner).as_mut().map(change)
+    }
+
+    fn key(&self) -> Key {
+        self.next_key.fetch_add(1, Ordering::Relaxed)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

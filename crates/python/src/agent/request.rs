@@ -1,0 +1,125 @@
+//! What stands behind a transfer handle.
+
+use std::time::Duration;
+
+use lanebench_engine::{Lane, Op, RegionId, Route, Ticket, Transfer};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::local::{Uses, overlap};
+use super::{Key, Result, bail, failure};
+
+/// What the caller says of a transfer, apart from its memory.
+pub(super) struct Requested {
+    pub(super) key: Key,
+    pub(super) op: Op,
+    pub(super) notification: Vec<u8>,
+}
+
+pub(super) struct Request {
+    /// `None` once its memory was deregistered or its peer removed.
+    transfer: Option<Transfer>,
+    uses: Uses,
+    notification: Vec<u8>,
+    bytes: usize,
+    descriptors: usize,
+    post: Option<Post>,
+}
+
+/// The latest post. Times are on the monotonic clock.
+struct Post {
+    ticket: Ticket,
+    began: Duration,
+    returned: Duration,
+    seen_complete: Option<Duration>,
+}
+
+pub(crate) struct Telemetry {
+    pub(crate) began: Duration,
+    pub(crate) posting: Duration,
+    pub(crate) moving: Duration,
+    pub(crate) bytes: usize,
+    pub(crate) descriptors: usize,
+}
+
+impl Request {
+    pub(super) fn new(
+        transfer: Transfer,
+        uses: Uses,
+        notification: Vec<u8>,
+        (bytes, descriptors): (usize, usize),
+    ) -> Self {
+        Self { transfer: Some(transfer), uses, notification, bytes, descriptors, post: None }
+    }
+
+    /// Says whether it is complete already. A `notification` replaces the earlier one.
+    pub(super) fn post(&mut self, lane: &mut Lane, notification: &[u8]) -> Result<bool> {
+        if self.post.is_some() && !self.poll(Ok(lane))? {
+            bail!(RepostActive, "the transfer is still in flight");
+        }
+        if !notification.is_empty() {
+            notification.clone_into(&mut self.notification);
+        }
+        let (transfer, began) = (self.transfer()?, now());
+        let ticket = match &self.notification[..] {
+            [] => lane.post(transfer),
+            payload => lane.post_and_notify(transfer, payload),
+        }?;
+        self.post = Some(Post { ticket, began, returned: now(), seen_complete: None });
+        self.poll(Ok(lane))
+    }
+
+    pub(super) fn poll(&mut self, lane: Result<&mut Lane>) -> Result<bool> {
+        let Some(post) = &mut self.post else { bail!(NotPosted, "the transfer was never posted") };
+        if post.seen_complete.is_none() && lane?.poll(post.ticket)? {
+            post.seen_complete = Some(now());
+        }
+        Ok(post.seen_complete.is_some())
+    }
+
+    /// Returns once it touches no memory any more.
+    pub(super) fn stop(&mut self, lane: Result<&mut Lane>, timeout: Duration) -> Result<()> {
+        if let (Some(Post { ticket, seen_complete: None, .. }), Ok(lane)) = (&self.post, lane) {
+            lane.wait(*ticket, timeout)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn telemetry(&mut self, lane: Result<&mut Lane>) -> Result<Telemetry> {
+        self.poll(lane)?;
+        let Some(Post { began, returned, seen_complete: Some(ended), .. }) = self.post else {
+            bail!(RepostActive, "the transfer is still in flight");
+        };
+        let (bytes, descriptors) = (self.bytes, self.descriptors);
+        Ok(Telemetry {
+            began,
+            posting: returned - began,
+            moving: ended - began,
+            bytes,
+            descriptors,
+        })
+    }
+
+    pub(super) fn route(&self) -> Result<Route> {
+        self.transfer().map(Transfer::route)
+    }
+
+    pub(super) fn let_go(&mut self, deregistered: &[RegionId]) {
+        if overlap(&self.uses, deregistered) {
+            self.unprepare();
+        }
+    }
+
+    pub(super) fn unprepare(&mut self) {
+        self.transfer = None;
+    }
+
+    fn transfer(&self) -> Result<&Transfer> {
+        let gone =
+            || failure!(NotFound, "the transfer's memory was deregistered, or its peer removed");
+        self.transfer.as_ref().ok_or_else(gone)
+    }
+}
+
+fn now() -> Duration {
+    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}

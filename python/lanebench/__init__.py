@@ -1,0 +1,1 @@
+"""lanebench's transfer engine. Its one Python interface is `lanebench.nixl`."""

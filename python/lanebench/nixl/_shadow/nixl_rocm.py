@@ -1,0 +1,3 @@
+from lanebench.nixl._alias import alias
+
+alias(__name__)

@@ -1,0 +1,180 @@
+"""Transfers between processes and hosts, and what becomes of them when a peer changes."""
+
+import os
+import random
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from lanebench import nixl
+from sides import LAYERS, PAGE, PAGES, Elsewhere, Side, finish, pattern, until
+
+
+def test_any_list_names_the_blocks_that_it_would_if_expanded(near: Side) -> None:
+    """Both sides are listed block by block, mostly at even strides, which are joined into rows."""
+    chance, other = random.Random(1), Side("other", capture_telemetry=True)
+    other.agent.add_remote_agent(near.metadata())
+    source = pattern("near").reshape(LAYERS, -1)
+    for _ in range(200):
+        blocks, expected, end = [], [], 0
+        for _ in range(chance.randint(1, 6)):
+            layer, start = chance.randrange(LAYERS), chance.randrange(100)
+            size, stride = chance.choice([8, 8, 24]), chance.choice([0, 4, 8, 24, 32])
+            for offset in (start + step * stride for step in range(chance.randint(1, 9))):
+                ours, theirs = other.cache[0][0] + end, near.cache[layer][0] + offset
+                blocks.append([(ours, size, 0), (theirs, size, 0)])
+                expected.append(source[layer, offset : offset + size])
+                end += size
+        ours, theirs = np.array(blocks, "u8").swapaxes(0, 1)
+        order = chance.sample(range(len(blocks)), len(blocks))
+        local = other.agent.prep_xfer_dlist("", ours, "DRAM")
+        remote = other.agent.prep_xfer_dlist("near", theirs, "DRAM")
+        lists = [other.agent.get_xfer_descs(side, "DRAM") for side in (ours, theirs)]
+        for handle in (
+            other.agent.make_prepped_xfer("READ", local, order, remote, order),
+            other.agent.initialize_xfer("READ", *lists, "near"),
+        ):
+            other.layers[0][:] = 0
+            finish(other.agent, handle)
+            assert np.array_equal(other.layers[0].ravel()[:end], np.concatenate(expected))
+            assert other.agent.get_xfer_telemetry(handle).totalBytes == end
+
+
+@pytest.mark.parametrize(
+    "indices",
+    [
+        *(np.array([5, 33], kind) for kind in ["i4", "u4", "i8", "u8", "i2", ">i4", ">i8"]),
+        np.array([5, 0, 33])[::2],
+        (5, np.int64(33)),
+        range(5, 34, 28),
+    ],
+    ids=repr,
+)
+def test_indices_may_be_any_integers(near: Side, indices: object) -> None:
+    finish(near.agent, near.request("READ", "near", near, [0, 1], indices))
+    assert np.array_equal(near.contents()[:2], pattern("near")[[5, 33]])
+
+
+@pytest.mark.parametrize("index", [-1, 1 << 32, (1 << 32) + 1, LAYERS * PAGES])
+def test_an_index_never_wraps(near: Side, index: int) -> None:
+    for indices in [index], np.array([index]):
+        with pytest.raises(nixl.nixlInvalidParamError, match=str(index)):
+            near.request("READ", "near", near, [0], indices)
+
+
+def test_another_host_needs_no_setting(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.delenv("LANEBENCH_INTERFACE")
+    near, enter = Side("near"), ["nsenter", f"--net={os.environ['TEST_FAR_HOST']}"]
+    with Elsewhere("far", enter, enable_listen_thread=True) as far:
+        near.agent.fetch_remote_metadata("far", "10.0.0.2")
+        finish(near.agent, near.request("READ", "far", far, [1, 20], [47, 2], b"read"))
+        assert np.array_equal(near.contents()[[1, 20]], pattern("far")[[47, 2]])
+        assert until(lambda: far.call("get_new_notifs")) == {"near": [b"read"]}
+        assert near.agent.get_routes()["far"]["READ DRAM to DRAM"].name.startswith("tcp/")
+
+
+def test_the_variable_names_the_interface(monkeypatch: pytest.MonkeyPatch) -> None:
+    for name in "link1", " 10.0.1.1\n":
+        monkeypatch.setenv("LANEBENCH_INTERFACE", name)
+        assert b"10.0.1.1:" in Side("near").metadata()
+    monkeypatch.setenv("LANEBENCH_INTERFACE", "link7")
+    with pytest.raises(nixl.nixlInvalidParamError, match="link7.* link0, link1, lo"):
+        Side("near")
+
+
+@pytest.fixture
+def over_tcp(monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("LANEBENCH_BACKEND", "tcp")
+
+
+def test_a_post_goes_on_without_its_handle(over_tcp: None, near: Side, far: Elsewhere) -> None:
+    near.agent.transfer(near.request("WRITE", "far", far, [4], [9], b"sent"))
+    assert until(lambda: far.call("get_new_notifs")) == {"near": [b"sent"]}
+    assert np.array_equal(far.contents()[9], pattern("near")[4])
+
+
+def test_a_transfer_in_flight_is_not_posted_again(
+    over_tcp: None, near: Side, far: Elsewhere
+) -> None:
+    handle = near.request("READ", "far", far, [4], [9])
+    far.process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, far.process.pid, os.WSTOPPED)
+    try:
+        assert near.agent.transfer(handle) == "PROC"
+        with pytest.raises(nixl.nixlRepostActiveError):
+            near.agent.transfer(handle)
+    finally:
+        far.process.send_signal(signal.SIGCONT)
+    near.agent.release_xfer_handle(handle)
+    assert np.array_equal(near.contents()[4], pattern("far")[9])
+
+
+@pytest.mark.parametrize("backend", ["ipc", "tcp"])
+def test_a_dead_peer_is_reported_and_can_be_replaced(
+    backend: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("LANEBENCH_BACKEND", backend)
+    near = Side("near")
+    for _ in range(2):
+        with Elsewhere("far") as far:
+            near.agent.add_remote_agent(far.metadata())
+            handle = near.request("READ", "far", far, [0], [1])
+            finish(near.agent, handle)
+            far.kill()
+            with pytest.raises(nixl.nixlRemoteDisconnectError):
+                finish(near.agent, handle)
+            near.agent.release_xfer_handle(handle)
+            assert not near.agent.check_remote_metadata("far")
+
+
+def test_notifications_outlast_the_removal_of_their_receiver(
+    over_tcp: None, near: Side, far: Elsewhere
+) -> None:
+    near.agent.send_notif("far", b"goodbye")
+    near.agent.remove_remote_agent("far")
+    assert until(lambda: far.call("get_new_notifs")) == {"near": [b"goodbye"]}
+
+
+def test_memory_can_be_registered_anew_while_a_peer_holds_lists(near: Side) -> None:
+    other = Side("other")
+    near.agent.add_remote_agent(other.metadata())
+    handle = near.request("WRITE", "other", other, [0], [1])
+    other.free()
+    with pytest.raises(nixl.nixlNotFoundError):
+        near.agent.transfer(handle)
+    other.agent.register_memory(other.cache)
+    near.agent.add_remote_agent(other.metadata())
+    finish(near.agent, near.request("WRITE", "other", other, [0], [2]))
+    assert np.array_equal(other.contents()[1:3], [pattern("other")[1], pattern("near")[0]])
+
+
+def test_partial_metadata_adds_up(near: Side) -> None:
+    other = Side("other")
+    layers = [other.agent.get_reg_descs(layer) for layer in other.layers]
+    for count, layer in enumerate(layers, 1):
+        near.agent.add_remote_agent(other.agent.get_partial_agent_metadata(layer))
+        known = [near.agent.check_remote_metadata("other", it.trim()) for it in layers]
+        assert known == [True] * count + [False] * (LAYERS - count)
+
+
+def test_threads_share_an_agent_and_its_handles(near: Side, far: Elsewhere) -> None:
+    agent, metadata, (local, remote) = near.agent, far.metadata(), near.lists("far", far)
+
+    def post(page: int) -> nixl.nixl_xfer_handle:
+        scratch = agent.register_memory(bytearray(PAGE))
+        agent.add_remote_agent(metadata)
+        handle = agent.make_prepped_xfer("READ", local, [page], remote, [page], str(page))
+        agent.transfer(handle)
+        agent.deregister_memory(scratch)
+        return handle
+
+    def end(handle: nixl.nixl_xfer_handle) -> None:
+        until(lambda: agent.check_xfer_state(handle) == "DONE")
+        handle.release()
+
+    with ThreadPoolExecutor(4) as posting, ThreadPoolExecutor(2) as ending:
+        list(ending.map(end, posting.map(post, range(LAYERS * PAGES))))
+    assert np.array_equal(near.contents(), pattern("far"))
+    assert sorted(map(int, far.call("get_new_notifs")["near"])) == list(range(LAYERS * PAGES))
