@@ -1,11 +1,13 @@
 """One end of a transfer: an agent with a cache of several layers, here or in another process."""
 
+import os
 import pickle
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import numpy as np
@@ -108,6 +110,15 @@ class Elsewhere:
         was_killed = self.process.returncode is not None
         self.process.communicate(timeout=60)
         assert was_killed or self.process.returncode == 0
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        self.process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.process.pid, os.WSTOPPED)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def kill(self) -> None:
         self.process.kill()

@@ -52,6 +52,14 @@ def test_a_tensor_with_gaps_is_refused(near: Side, wrap: Callable[..., Any]) -> 
             near.agent.register_memory(wrap(array))
 
 
+def test_memory_that_python_relies_on_is_refused(near: Side) -> None:
+    frozen = np.frombuffer(bytes(8), "u1")
+    for buffer in b"constant", frozen, np.array([None]), np.zeros(1, [("a", "i8"), ("b", "O")]):
+        with pytest.raises(TypeError, match="writable, and hold no Python objects"):
+            near.agent.register_memory(buffer)
+    assert near.agent.register_memory(np.zeros(1, [("Offset", "i8")]))[0][1] == 8
+
+
 def test_addresses_must_be_writable_memory_and_a_list_is_all_or_nothing(near: Side) -> None:
     good = np.zeros(8, "u1")
     with mmap.mmap(-1, 4096, prot=mmap.PROT_READ) as fixed:

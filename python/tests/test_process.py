@@ -99,6 +99,10 @@ def test_a_listener_survives_a_stranger_and_its_port_is_taken(near: Side) -> Non
     assert far.agent.check_remote_metadata("near", near.cache.trim())
     with pytest.raises(nixl.nixlBackendError, match="port 18890"):
         Side("second", enable_listen_thread=True, listen_port=18890)
+    del far
+    heir = Side("heir", enable_listen_thread=True, listen_port=18890)
+    near.agent.fetch_remote_metadata("heir", "127.0.0.1", 18890)
+    assert near.agent.check_remote_metadata("heir", heir.cache.trim())
 
 
 def test_a_listener_of_another_kind_is_named(near: Side) -> None:

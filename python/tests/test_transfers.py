@@ -2,7 +2,6 @@
 
 import os
 import random
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -99,16 +98,24 @@ def test_a_transfer_in_flight_is_not_posted_again(
     over_tcp: None, near: Side, far: Elsewhere
 ) -> None:
     handle = near.request("READ", "far", far, [4], [9])
-    far.process.send_signal(signal.SIGSTOP)
-    os.waitid(os.P_PID, far.process.pid, os.WSTOPPED)
-    try:
+    with far.frozen():
         assert near.agent.transfer(handle) == "PROC"
         with pytest.raises(nixl.nixlRepostActiveError):
             near.agent.transfer(handle)
-    finally:
-        far.process.send_signal(signal.SIGCONT)
     near.agent.release_xfer_handle(handle)
     assert np.array_equal(near.contents()[4], pattern("far")[9])
+
+
+def test_meeting_a_frozen_peer_holds_up_no_other_thread(near: Side) -> None:
+    with Elsewhere("far") as far, ThreadPoolExecutor(1) as handshakes:
+        metadata, sockets = far.metadata(), len(os.listdir("/proc/self/fd"))
+        with far.frozen():
+            added = handshakes.submit(near.agent.add_remote_agent, metadata)
+            until(lambda: len(os.listdir("/proc/self/fd")) > sockets)
+            near.agent.deregister_memory(near.agent.register_memory(bytearray(8)))
+            finish(near.agent, near.request("READ", "near", near, [0], [1]))
+            assert not added.done()
+        assert added.result() == b"far"
 
 
 @pytest.mark.parametrize("backend", ["ipc", "tcp"])

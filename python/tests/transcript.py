@@ -97,6 +97,9 @@ for _ in range(2):
 see("add itself", lambda: one.add_remote_agent(one.get_agent_metadata()))
 see("add junk", lambda: one.add_remote_agent(b"junk"))
 see("known", lambda: [one.check_remote_metadata("two", it) for it in (their_descs.trim(), blocks)])
+nothing = bindings.nixlRegDList(bindings.DRAM_SEG)
+see("connection alone", lambda: one.add_remote_agent(two.get_partial_agent_metadata(nothing, True)))
+see("known, of nothing", lambda: one.check_remote_metadata("two", nothing.trim()))
 see("connect", lambda: one.make_connection("two"))
 see("strided without type", lambda: one.prep_xfer_dlist("two", their_rows))
 see("unregistered", lambda: one.prep_xfer_dlist("", their_rows, "DRAM"))
@@ -128,6 +131,25 @@ see("unequal", lambda: one.initialize_xfer("WRITE", halves, their_descs.trim(), 
 itself = one.prep_xfer_dlist("one", our_rows, "DRAM", ["UCX"])
 see("loopback", lambda: finish(one.make_prepped_xfer("WRITE", local, [9], itself, [60])))
 see("after loopback", lambda: pages(ours))
+for what, row in {
+    "no blocks": [0, PAGE, 0, PAGE, 0],
+    "empty blocks": [0, 0, 0, PAGE, 2],
+    "overlapping blocks": [0, PAGE, 0, PAGE // 2, 2],
+    "another device": [0, PAGE, 1, PAGE, 2],
+}.items():
+    rows = np.uint64([row]) + np.uint64([our_rows[0, 0], 0, 0, 0, 0])
+    see(what, lambda it=rows: bool(one.prep_xfer_dlist("", it, "DRAM")))
+see("no rows", lambda: bool(one.prep_xfer_dlist("", our_rows[:0], "DRAM")))
+gaps = [
+    one.get_xfer_descs([(int(it[0, 0]), size, 0) for size in (0, 8)], "DRAM")
+    for it in (our_rows, their_rows)
+]
+see("an empty entry", lambda: finish(one.initialize_xfer("READ", *gaps, "two")))
+see(
+    "unequal pages",
+    lambda: one.make_prepped_xfer("READ", one.prep_xfer_dlist("", halves), [0], remote, [0]),
+)
+see("sides swapped", lambda: one.make_prepped_xfer("READ", remote, [0], local, [0]))
 one.send_notif("two", b"\0" * 4096)
 see("long", lambda: {name: list(map(len, it)) for name, it in until(two.get_new_notifs).items()})
 one.send_notif("one", "to itself")

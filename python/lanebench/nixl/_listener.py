@@ -4,7 +4,6 @@ A message is a byte that says what it is, and a payload that lasts until the sen
 """
 
 import socket
-import socketserver
 import threading
 import time
 from contextlib import suppress
@@ -56,22 +55,29 @@ def ask(host: str, port: int, request: bytes, timeout: float, *, patient: bool =
     return answer
 
 
-class Listener(socketserver.ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = socket.SOMAXCONN
-
+class Listener:
     def __init__(self, agent: _core.Agent, host: str, port: int, timeout: float) -> None:
-        self._agent, self._timeout = agent, timeout
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self._agent, self._timeout, self._stopped = agent, timeout, threading.Event()
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:
-            super().__init__((host, port), socketserver.BaseRequestHandler)
+            self._server = socket.create_server(
+                (host, port), family=family, backlog=socket.SOMAXCONN
+            )
         except OSError as cause:
             raise error("Backend", f"cannot listen on port {port}: {cause}") from None
-        threading.Thread(target=self.serve_forever, args=[0.1], daemon=True).start()
+        threading.Thread(target=self._accept, daemon=True).start()
 
-    def finish_request(self, connection: object, _: object) -> None:
-        assert isinstance(connection, socket.socket)
-        with suppress(OSError):
+    def _accept(self) -> None:
+        with self._server:
+            while not self._stopped.is_set():
+                try:
+                    connection = self._server.accept()[0]
+                    threading.Thread(target=self._serve, args=[connection], daemon=True).start()
+                except (OSError, RuntimeError):
+                    self._stopped.wait(0.1)  # Descriptors or threads may have run out.
+
+    def _serve(self, connection: socket.socket) -> None:
+        with connection, suppress(OSError):
             request, payload = _receive(connection, time.monotonic() + self._timeout)
             try:
                 answer = _DONE + self._answer(request, payload)
@@ -92,5 +98,7 @@ class Listener(socketserver.ThreadingTCPServer):
         return b""
 
     def stop(self) -> None:
-        self.shutdown()
-        self.server_close()
+        """Frees the port. It must not wait, since the collector may call it on our own thread."""
+        self._stopped.set()
+        with suppress(OSError):
+            self._server.shutdown(socket.SHUT_RDWR)

@@ -1,5 +1,6 @@
 """Finds the memory of PyTorch tensors, buffers such as NumPy's arrays, and DLPack's producers."""
 
+import re
 import sys
 from typing import Any, NamedTuple
 
@@ -28,6 +29,9 @@ def memory_of(tensor: Any) -> Memory | None:
         # The tensor itself may be given other memory.
         owner = tensor.untyped_storage()
     elif (owner := _view_of(tensor)) is not None:
+        # A transfer would overwrite what Python takes for constant, or its pointers.
+        if owner.readonly or "O" in re.sub(":[^:]*:", "", owner.format):
+            raise Unusable("a buffer must be writable, and hold no Python objects")
         found = (_core.address_of(owner), owner.nbytes, None) if owner.c_contiguous else None
     elif hasattr(tensor, "__dlpack__"):
         owner = tensor.__dlpack__()

@@ -6,7 +6,8 @@ use lanebench_engine::{Op, Route};
 
 use super::request::Requested;
 use super::{
-    Agent, Extent, Key, NewRoute, Result, SharedLink, Status, Strided, Telemetry, bail, lock,
+    Agent, Extent, Failure, Key, NewRoute, Result, SharedLink, Status, Strided, Telemetry, bail,
+    lock,
 };
 
 pub(crate) struct ListHandle {
@@ -29,10 +30,18 @@ impl Agent {
         peer: Option<&str>,
         list: &[Strided],
     ) -> Result<ListHandle> {
+        self.new_list(peer, list).map_err(|failure| match failure.status {
+            // NIXL has this one class for whatever is wrong with a list.
+            Status::InvalidParam => Failure { status: Status::NotFound, ..failure },
+            _ => failure,
+        })
+    }
+
+    fn new_list(self: &Arc<Self>, peer: Option<&str>, list: &[Strided]) -> Result<ListHandle> {
         let Some(row) = list.first() else { bail!(InvalidParam, "the list is empty") };
         let (agent, key) = (self.clone(), self.key());
         let Some(peer) = peer else {
-            self.change_local(|local| local.add_list(key, &self.name, list)).transpose()?;
+            self.with_local(|local| local.add_list(key, &self.name, list))?;
             return Ok(ListHandle { agent, link: None, key });
         };
         self.with_local(|local| {
@@ -60,8 +69,8 @@ impl Agent {
         };
         let (handle, requested) = self.request(link.clone(), op, notification);
         self.with_local(|local| {
-            let (ours, theirs) =
-                ((local.list(ours.key)?, our_indices), (theirs.key, their_indices));
+            let list = local.list(ours.key)?;
+            let (ours, theirs) = ((&*list, our_indices), (theirs.key, their_indices));
             Ok((handle, lock(link).watch(|link| link.add_pages(requested, ours, theirs))?))
         })
     }
@@ -106,7 +115,7 @@ impl ListHandle {
     pub(crate) fn release(&self) {
         match &self.link {
             Some(link) => lock(link).remove_list(self.key),
-            None => drop(self.agent.change_local(|local| local.remove_list(self.key))),
+            None => self.agent.local().iter().for_each(|local| local.remove_list(self.key)),
         }
     }
 }

@@ -1,21 +1,21 @@
 //! This agent's registrations, and the lists that were prepared over them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use lanebench_engine::{PageRow, Pages, Region, RegionId};
 use rustc_hash::FxHashMap;
 
 use super::book::{Book, Extent, Kind, Strided};
-use super::{Key, Owner, Result, bail, failure};
+use super::{Key, Owner, Result, bail, failure, lock};
 
 /// The local regions that a list or a transfer holds on to, in rising order.
 pub(super) type Uses = Arc<[RegionId]>;
 
 pub(super) struct Local {
-    pub(super) engine: lanebench_engine::Agent,
+    pub(super) engine: Arc<lanebench_engine::Agent>,
     pub(super) book: Book,
     regions: FxHashMap<RegionId, Registered>,
-    lists: FxHashMap<Key, List>,
+    lists: Mutex<FxHashMap<Key, Arc<List>>>,
 }
 
 pub(super) struct Registered {
@@ -34,6 +34,7 @@ pub(super) struct List {
 
 impl Local {
     pub(super) fn new(engine: lanebench_engine::Agent) -> Self {
+        let engine = Arc::new(engine);
         Self { engine, book: Book::default(), regions: <_>::default(), lists: <_>::default() }
     }
 
@@ -50,7 +51,7 @@ impl Local {
             bail!(NotFound, "{missing} are not registered");
         }
         ids.sort();
-        self.lists.retain(|_, list| !overlap(&list.uses, &ids));
+        lock(&self.lists).retain(|_, list| !overlap(&list.uses, &ids));
         Ok(ids.iter().filter_map(|id| self.regions.remove(id)).collect())
     }
 
@@ -59,21 +60,22 @@ impl Local {
         &self.regions[&id].region
     }
 
-    pub(super) fn add_list(&mut self, key: Key, name: &str, list: &[Strided]) -> Result<()> {
+    pub(super) fn add_list(&self, key: Key, name: &str, list: &[Strided]) -> Result<()> {
         let rows = self.book.finder(name).rows(list)?;
         let pages = Pages::new(rows.iter().map(|&(id, row)| (self.region(id), row)))?;
         let (uses, lengths) = (uses(rows.iter().map(|row| row.0)), lengths(&rows));
-        self.lists.insert(key, List { kind: list[0].first.kind, pages, uses, lengths });
+        let list = Arc::new(List { kind: list[0].first.kind, pages, uses, lengths });
+        lock(&self.lists).insert(key, list);
         Ok(())
     }
 
-    pub(super) fn list(&self, key: Key) -> Result<&List> {
+    pub(super) fn list(&self, key: Key) -> Result<Arc<List>> {
         let gone = || failure!(NotFound, "the local list was released, or its memory deregistered");
-        self.lists.get(&key).ok_or_else(gone)
+        lock(&self.lists).get(&key).cloned().ok_or_else(gone)
     }
 
-    pub(super) fn remove_list(&mut self, key: Key) {
-        self.lists.remove(&key);
+    pub(super) fn remove_list(&self, key: Key) {
+        lock(&self.lists).remove(&key);
     }
 }
 

@@ -17,7 +17,7 @@ mod request;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 
 use lanebench_engine::{AgentOptions, LaneOptions};
@@ -103,8 +103,17 @@ impl Agent {
         if received.is_empty() { outcome.map(|_| received) } else { Ok(received) }
     }
 
+    fn local(&self) -> RwLockReadGuard<'_, Option<Local>> {
+        self.local.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// For slow calls: a writer that waits for the registrations would hold up every reader.
+    fn engine(&self) -> Result<Arc<lanebench_engine::Agent>> {
+        self.with_local(|local| Ok(local.engine.clone()))
+    }
+
     fn with_local<T>(&self, work: impl FnOnce(&Local) -> Result<T>) -> Result<T> {
-        match &*self.local.read().unwrap_or_else(PoisonError::into_inner) {
+        match &*self.local() {
             Some(local) => work(local),
             None => bail!(NotAllowed, "agent {:?} is closed", self.name),
         }

@@ -26,7 +26,7 @@ impl Agent {
             if known.as_ref().is_some_and(teach) {
                 return Ok(header.name);
             }
-            let peer = self.with_local(|local| Ok(local.engine.connect(engine_metadata)?))?;
+            let peer = self.engine()?.connect(engine_metadata)?;
             let mut link = Link::open(peer, header.instance, &self.lane)?;
             link.learn(&header);
             let mut links = lock(&self.links);

@@ -12,17 +12,13 @@ use super::{Agent, Extent, Owner, Result, bail, failure, lock};
 impl Agent {
     /// Registers all or none.
     pub(crate) fn register(&self, list: Vec<(Extent, Owner)>) -> Result<()> {
-        let mut adopter = Adopter::default();
-        let registered = self.with_local(|local| {
-            let register = |(extent, owner): (Extent, Owner)| {
-                let region = local.engine.register(&adopter.adopt(&extent, owner.clone())?)?;
-                Ok((extent, Registered { region, owner }))
-            };
-            list.into_iter()
-                .filter(|(extent, _)| !extent.is_empty())
-                .map(register)
-                .collect::<Result<Vec<_>>>()
-        })?;
+        let (engine, mut adopter) = (self.engine()?, Adopter::default());
+        let register = |(extent, owner): (Extent, Owner)| {
+            let region = engine.register(&adopter.adopt(&extent, owner.clone())?)?;
+            Ok((extent, Registered { region, owner }))
+        };
+        let wanted = list.into_iter().filter(|(extent, _)| !extent.is_empty());
+        let registered = wanted.map(register).collect::<Result<Vec<_>>>()?;
         self.change_local(|local| registered.into_iter().for_each(|(at, it)| local.add(at, it)));
         Ok(())
     }

@@ -90,14 +90,18 @@ impl FromPyObject<'_, '_> for Table {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        let (kind, words): (u8, PyBuffer<u64>) = object.extract()?;
+        let (kind, words): (u8, Bound<'_, PyAny>) = object.extract()?;
         let kind = match kind {
             0 => Kind::Dram,
             1 => Kind::Vram,
             4 => Kind::File,
             _ => bail!(NotSupported, "lanebench moves DRAM, VRAM and FILE, not blocks or objects"),
         };
-        Ok(Self { kind, words: words.to_vec(object.py())? })
+        // The buffer of an empty array is not aligned.
+        if words.is_empty()? {
+            return Ok(Self { kind, words: Vec::new() });
+        }
+        Ok(Self { kind, words: PyBuffer::get(&words)?.to_vec(object.py())? })
     }
 }
 
