@@ -58,6 +58,10 @@ pub enum KernelFault {
     NoCompiler,
     /// Launches complete, and do nothing.
     MovesNothing,
+    /// A launch of more than 1 MiB is refused.
+    RefusesLongCopies,
+    /// It changes a byte of the memory of this card, when it runs on another.
+    CorruptsAcrossTo(usize),
 }
 
 /// When the driver closes the descriptor of an IPC handle that it opened. Intel's versions differ.

@@ -136,6 +136,12 @@ pub(super) extern "C" fn append_launch(
         require(engine.device == kernel.device, "the kernel was built for another device")?;
         let is_set = kernel.threads > 0 && kernel.arguments.iter().all(Option::is_some);
         require(is_set && groups > 0 && (y, z) == (1, 1), "a launch is incomplete")?;
+        const BLOCK_LEN: usize = 3;
+        if CONFIG.kernel_fault == Some(KernelFault::RefusesLongCopies)
+            && kernel.arguments[BLOCK_LEN] > Some(1 << 20)
+        {
+            return Err(abi::OUT_OF_DEVICE_MEMORY);
+        }
         Ok(Work::Launch(Launch { kernel, groups }))
     })
 }
@@ -181,7 +187,8 @@ impl spirv::Bus for Bus<'_> {
         if theirs != ours && !std::mem::replace(&mut self.reached_peer, true) {
             let cards = if store { (ours, theirs) } else { (theirs, ours) };
             let fault = self.state.fault_between(self.engine, cards).map_err(Fault::Status)?;
-            flip ^= u128::from(fault == Some(PeerFault::Corrupt));
+            let by_kernel = CONFIG.kernel_fault == Some(KernelFault::CorruptsAcrossTo(theirs));
+            flip ^= u128::from(by_kernel || fault == Some(PeerFault::Corrupt));
         }
         Ok((bytes, flip))
     }

@@ -11,6 +11,17 @@ fn on_kernel() -> LaneOptions {
     LaneOptions { gpu_copy: GpuCopy::Kernel, ..LaneOptions::default() }
 }
 
+/// A copy of many blocks takes the engines a quarter of a second.
+fn with_slow_engines(cards: u8, kernel_fault: Option<KernelFault>, body: impl Fn(&Installed)) {
+    let copy_delay = Duration::from_millis(2);
+    let config = LevelZero { copy_delay, kernel_fault, ..LevelZero::with_cards(cards) };
+    let Some(loader) = Loader::debian() else { return };
+    Emulation::new().level_zero(&loader, &config).run(|installed| {
+        prepare();
+        body(installed);
+    });
+}
+
 #[test]
 fn the_kernel_copies_any_blocks_within_a_card_and_to_a_peer() {
     emulate(&LevelZero::with_cards(2), |installed| {
@@ -36,11 +47,7 @@ fn the_kernel_reaches_a_frameworks_memory_and_opened_memory_but_not_the_hosts() 
 
 #[test]
 fn a_trial_gives_the_kernel_what_it_is_faster_at_and_is_held_once() {
-    // A copy of many blocks then takes the engines a quarter of a second.
-    let config = LevelZero { copy_delay: Duration::from_millis(2), ..LevelZero::with_cards(1) };
-    let Some(loader) = Loader::debian() else { return };
-    Emulation::new().level_zero(&loader, &config).run(|installed| {
-        prepare();
+    with_slow_engines(1, None, |installed| {
         let pair = Pair::of(gpu(0), gpu(0), 4096);
         let route = pair.write(&mut pair.lane(&LaneOptions::default()), 512).unwrap();
         assert_eq!(route.name, KERNEL);
@@ -54,10 +61,7 @@ fn a_trial_gives_the_kernel_what_it_is_faster_at_and_is_held_once() {
 
 #[test]
 fn a_trial_crosses_a_link_only_to_read() {
-    let config = LevelZero { copy_delay: Duration::from_millis(2), ..LevelZero::with_cards(2) };
-    let Some(loader) = Loader::debian() else { return };
-    Emulation::new().level_zero(&loader, &config).run(|installed| {
-        prepare();
+    with_slow_engines(2, None, |installed| {
         let (pair, bytes) = (Pair::of(gpu(0), gpu(1), 1 << 20), pattern(1 << 20, 2));
         let (mut lane, block) =
             (pair.lane(&LaneOptions::default()), [Descriptor { local: 0, remote: 0, len: 1 }]);
@@ -85,4 +89,30 @@ fn the_engines_take_over_from_a_kernel_that_fails_its_trial() {
             }
         });
     }
+}
+
+#[test]
+fn the_engines_take_over_from_a_kernel_that_fails_only_at_long_copies() {
+    with_slow_engines(1, Some(KernelFault::RefusesLongCopies), |_| {
+        let pair = Pair::of(gpu(0), gpu(0), 4096);
+        let route = pair.write(&mut pair.lane(&LaneOptions::default()), 2).unwrap();
+        assert_eq!(route.name, ENGINE);
+        assert_mentions(route.reason, &["the engines copy, because the kernel failed"]);
+    });
+}
+
+#[test]
+fn each_link_has_its_own_trial_whose_verdict_binds_writes_too() {
+    with_slow_engines(3, Some(KernelFault::CorruptsAcrossTo(2)), |_| {
+        let block = |at: usize| Descriptor { local: 2 * at, remote: 3 * at, len: 1 };
+        let blocks = Vec::from_iter((0..512).map(block));
+        for (peer, name) in [(1, KERNEL), (2, ENGINE)] {
+            let pair = Pair::of(gpu(0), gpu(peer), 1 << 20);
+            let mut lane = pair.lane(&LaneOptions::default());
+            for op in [Op::Read, Op::Write] {
+                let route = lane.prepare(op, &pair.near, &pair.far, &blocks).unwrap().route();
+                assert_eq!(route.name, name, "{op:?} with card {peer}");
+            }
+        }
+    });
 }

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 
 use self::course::{BLOCK, Course, LONG, MANY, Runner, SHORT};
 use crate::device::{Buffer, Copies, CopyOptions, GpuCopy, Link, WeakBuffer};
-use crate::memory::{Location, Op, Result, lock};
+use crate::memory::{Location, Op, Result, Uuid, lock};
 
 /// The engines leave the compute units to the application, so they win a close race.
 const MARGIN: f64 = 1.1;
@@ -84,10 +84,10 @@ impl Trials {
         let uncrossed =
             within.map(|(kernel, engines)| (at_link_speed(kernel), at_link_speed(engines)));
         let costs = match copies.link {
-            Link::Peer if copies.op == Op::Read && within.is_some() => {
-                self.across()?.map_or(uncrossed, |verdict| verdict.costs)
+            Link::Peer if within.is_some() => {
+                self.across(copies.op)?.map_or(uncrossed, |verdict| verdict.costs)
             }
-            Link::Peer => uncrossed,
+            Link::Peer => None,
             Link::Within => within,
             Link::FromHost | Link::ToHost => return Ok(None),
         };
@@ -95,20 +95,22 @@ impl Trials {
         Ok(Some(costs.is_some_and(|costs| kernel_wins(costs, copies.count(), bytes()))))
     }
 
-    fn across(&mut self) -> Result<Option<&Verdict>> {
+    /// Only a read holds this trial, but its verdict then binds writes too.
+    fn across(&mut self, op: Op) -> Result<Option<&Verdict>> {
+        let peers = self.peers.take_if(|_| op == Op::Read).and_then(|peers| peers.upgrade());
         // A small buffer would say little about long copies.
-        let peers = self.peers.take().and_then(|peers| peers.upgrade());
         if let Some(peers) = peers.filter(|peers| self.across.is_none() && peers.size() >= SHORT) {
             self.across = Some(self.verdict(Some(&peers))?);
         }
         Ok(self.across.as_deref())
     }
 
-    /// A process holds each kind of trial once, and one at a time.
+    /// A process holds each kind of trial once for each link, and one at a time.
     fn verdict(&self, peers: Option<&Buffer>) -> Result<Arc<Verdict>> {
-        type Kind = (Location, CopyOptions, bool);
+        type Kind = (Location, CopyOptions, Option<Uuid>);
         static HELD: Mutex<Vec<(Kind, Arc<Verdict>)>> = Mutex::new(Vec::new());
-        let (kind, mut held) = ((self.gpu, self.options, peers.is_some()), lock(&HELD));
+        let kind = (self.gpu, self.options, peers.map(|peers| peers.info().uuid));
+        let mut held = lock(&HELD);
         if let Some((_, verdict)) = held.iter().find(|(earlier, _)| *earlier == kind) {
             return Ok(verdict.clone());
         }
@@ -124,6 +126,7 @@ fn kernel_wins((kernel, engines): (Costs, Costs), count: usize, bytes: usize) ->
 
 fn judge(gpu: Location, options: CopyOptions, peers: Option<&Buffer>) -> Result<Verdict> {
     let engines_because = |why| Verdict { costs: None, reason: format!("the engines copy, {why}") };
+    let after_failure = |failure| engines_because(format!("because the kernel failed: {failure}"));
     let Ok(short) = Course::new(gpu, peers, SHORT) else {
         return Ok(engines_because("for want of memory for a trial of the kernel".into()));
     };
@@ -136,9 +139,7 @@ fn judge(gpu: Location, options: CopyOptions, peers: Option<&Buffer>) -> Result<
     });
     let (delivered, mut kernel_costs, mut kernel) = match tried {
         Ok(tried) => tried,
-        Err(failure) => {
-            return Ok(engines_because(format!("because the kernel failed: {failure}")));
-        }
+        Err(failure) => return Ok(after_failure(failure)),
     };
     // The peer may be changing its bytes meanwhile.
     let is_wrong = |((got, before), after)| got != before && before == after;
@@ -153,7 +154,10 @@ fn judge(gpu: Location, options: CopyOptions, peers: Option<&Buffer>) -> Result<
     }
     if let Ok(long) = Course::new(gpu, peers, LONG) {
         engine_costs.per_byte = long.per_byte(&mut engines, engine_costs)?;
-        kernel_costs.per_byte = long.per_byte(&mut kernel, kernel_costs)?;
+        kernel_costs.per_byte = match long.per_byte(&mut kernel, kernel_costs) {
+            Ok(per_byte) => per_byte,
+            Err(failure) => return Ok(after_failure(failure)),
+        };
     }
     let reason = "the kernel or the engines copy, whichever a trial found faster for such blocks";
     Ok(Verdict { costs: Some((kernel_costs, engine_costs)), reason: reason.into() })
