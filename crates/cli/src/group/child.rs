@@ -18,7 +18,7 @@ use crate::plan::RankPlan;
 use crate::rank;
 use crate::report::{shows_events, warn};
 use crate::settings::{Gpu, Settings};
-use crate::worker::confinement;
+use crate::worker::{confinement, small_pools};
 
 /// Starting a process, or shutting its drivers down, can take longer than a short time-out allows.
 pub(super) const MIN_PROCESS_WAIT: Duration = Duration::from_secs(10);
@@ -42,7 +42,7 @@ impl Launch {
         let mut launch = Self::named(rank.name());
         launch.first_command =
             Some(rank::Command::Configure { settings: Box::new(settings.clone()), address });
-        launch.environment.extend(confinement(settings, address));
+        launch.environment.extend(confinement(settings, address).chain(small_pools(settings)));
         // Neuron's runtime otherwise claims every core for the first rank.
         const CORE_CHOICES: [&str; 2] = ["NEURON_RT_NUM_CORES", "NEURON_RT_VISIBLE_CORES"];
         if let Some(last) = rank.gpus(settings).map(Gpu::index).max()

@@ -14,6 +14,7 @@ use super::script::Script;
 use crate::plan::RankPlan;
 use crate::rank::{Command, Event, MAX_MESSAGE_LEN};
 use crate::settings::Settings;
+use crate::worker::lane_bytes;
 
 pub(crate) struct Relay {
     pub(super) link: Link,
@@ -141,14 +142,19 @@ impl Gate<'_> {
         self.script.check(command)?;
         match command {
             Command::Start { rank, .. } => {
-                (self.reserve)(rank.bytes())?;
+                self.reserve_with_lanes(rank.bytes())?;
                 check_host_memory(self.settings.workload(), std::slice::from_ref(rank))?;
             }
             Command::Connect(_) => (self.ready)()?,
-            Command::Load(job) => (self.reserve)(self.script.bytes_with(job))?,
+            Command::Load(job) => self.reserve_with_lanes(self.script.bytes_with(job))?,
             Command::Exit => self.is_exiting = true,
             _ => {}
         }
         Ok(())
+    }
+
+    fn reserve_with_lanes(&self, bytes: u64) -> Result<()> {
+        let lanes = lane_bytes(&self.settings).saturating_mul(self.script.lanes() as u64);
+        (self.reserve)(bytes.saturating_add(lanes))
     }
 }

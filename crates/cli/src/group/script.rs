@@ -41,6 +41,10 @@ impl Script {
         if self.rank.side == Side::Target { planned.min(MAX_MESSAGE_LEN) } else { MAX_MESSAGE_LEN }
     }
 
+    pub(super) fn lanes(&self) -> usize {
+        self.streams.len()
+    }
+
     /// The rank's buffers and the rings of a job.
     pub(super) fn bytes_with(&self, job: &Job) -> u64 {
         let rings = job.requests.ring_bytes().saturating_mul(self.streams.len() as u64);

@@ -5,6 +5,7 @@ mod confine;
 mod cuda;
 mod faulty;
 mod installed;
+mod lane_memory;
 mod memory;
 mod native;
 mod nixl;
@@ -16,6 +17,7 @@ use anyhow::{Result, bail};
 pub(crate) use confine::confinement;
 pub(crate) use cuda::Decoder;
 pub(crate) use faulty::Fault;
+pub(crate) use lane_memory::{lane_bytes, small_pools};
 use lanebench_engine::{Buffer, Descriptor, Location, Op, PlainCopy};
 use serde::{Deserialize, Serialize};
 

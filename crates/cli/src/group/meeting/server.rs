@@ -17,7 +17,7 @@ use crate::plan::{Plan, RankPlan, Side};
 use crate::report::warn;
 use crate::settings::{Gpu, ServeFlags, Settings, format_size_roughly};
 
-/// What a rank's process counts for, beside its buffers and descriptors.
+/// What a rank's process counts for, beside its buffers, descriptors and lanes.
 const PROCESS_BYTES: u64 = 8 << 20;
 /// How long a client waits for the run before it to be cleared away.
 const BUSY_WAIT: Duration = Duration::from_secs(1);
@@ -155,8 +155,8 @@ impl Entry<'_> {
         let total = others.fold(bytes, |total, (_, bytes)| total.saturating_add(*bytes));
         ensure!(
             total <= self.max_bytes,
-            "the run needs at least {} there, but the server allows {}; lower --total_buffer_size \
-             or the sizes, or raise the server's --max_memory",
+            "the run needs at least {} there, but the server allows {}; lower --total_buffer_size, \
+             --num_threads or the sizes, or raise the server's --max_memory",
             format_size_roughly(total),
             format_size_roughly(self.max_bytes)
         );

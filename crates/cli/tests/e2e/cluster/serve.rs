@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Command;
 use std::{fs, thread};
 
-use lanebench_test_drivers::{Emulation, GpuConfig};
+use lanebench_test_drivers::{Emulation, GpuConfig, libfabric};
 use rustix::process::Signal;
 
 use super::process::{Process, free_address};
@@ -71,6 +71,33 @@ fn a_server_caps_the_memory_of_all_of_a_clients_ranks_together() {
         run(flags).failed(1, &["the server allows 40 MiB", "--max_memory"]);
     }
     run("--total_buffer_size 16M").verified_row();
+}
+
+#[test]
+fn lanes_cost_a_server_little_and_count_against_its_cap() {
+    for directory in libfabric::packaged() {
+        let drivers = Emulation::new().real_libfabric(&directory, "tcp").install();
+        let serve = format!("{SERVE} --max_memory 64M");
+        let (server, at) = Process::server(drivers.apply(&mut lanebench(&serve)));
+        let client = |threads| {
+            let flags = format!("--peer {at} --backend LIBFABRIC --num_threads {threads}");
+            let patient = LONG.replace("--timeout 2s", "");
+            Process::of(drivers.apply(&mut lanebench(&format!("run {patient} {flags}"))))
+        };
+        let resident_mib = |threads| {
+            let client = client(threads);
+            client.wait_for_a_row();
+            let status = fs::read_to_string(format!("/proc/{}/status", server.children()[0]));
+            drop(client);
+            eventually(|| server.children().is_empty());
+            let mut words = status.as_ref().unwrap().split_whitespace();
+            words.find(|word| *word == "VmHWM:");
+            words.next().unwrap().parse::<u64>().unwrap() >> 10
+        };
+        let (one, four) = (resident_mib(1), resident_mib(4));
+        assert!(four <= one + 3 * 6, "{one} and {four} MiB with {directory:?}");
+        client(12).end().failed(1, &["the server allows 64 MiB", "--num_threads"]);
+    }
 }
 
 #[test]
