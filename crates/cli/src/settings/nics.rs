@@ -1,5 +1,7 @@
 //! The flags that choose a rank's way onto the network.
 
+use std::path::PathBuf;
+
 use clap::{ArgAction, Args, value_parser};
 use lanebench_engine::AgentOptions;
 use serde::{Deserialize, Serialize};
@@ -21,6 +23,11 @@ pub(crate) struct Nics {
     /// The provider for LIBFABRIC, such as verbs, efa, cxi, tcp or shm [default: FI_PROVIDER]
     #[arg(long, help_heading = NETWORK, value_name = "NAME")]
     pub(super) libfabric_provider: Option<String>,
+
+    /// A directory that containers of one host share, to reach each other's memory [default:
+    /// LANEBENCH_SOCKET_DIR]
+    #[arg(long, help_heading = NETWORK, value_name = "DIR")]
+    pub(super) socket_dir: Option<PathBuf>,
 }
 
 impl Nics {
@@ -34,6 +41,7 @@ impl Nics {
 
     pub(crate) fn apply(&self, options: &mut AgentOptions) {
         options.nics = self.names();
+        options.socket_dir = self.socket_dir.clone().or(options.socket_dir.take());
         let parameters = &mut options.backend_parameters;
         parameters.insert("tcp_connections".into(), self.tcp_connections.to_string());
         parameters

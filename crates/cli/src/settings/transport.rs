@@ -75,6 +75,9 @@ impl Transport {
         if !self.takes_devices() {
             local.nics.device_list.clear();
         }
+        if self.worker_type != WorkerType::Native {
+            local.nics.socket_dir = None;
+        }
         if !self.may_use(BackendKind::Tcp) {
             local.nics.tcp_connections = 1;
         }

@@ -50,7 +50,7 @@ impl Agent {
             );
         }
         let settings = options.settings()?;
-        let (listeners, address) = Listeners::bind(options.listen)?;
+        let (listeners, address) = Listeners::bind(options.listen, options.socket_dir.as_deref())?;
         let shared = Shared::new(name, settings, listeners)?;
         let (introductions, last_thread) = service::spawn(shared.clone())?;
         Ok(Self { shared, address, introductions, last_thread })
@@ -83,8 +83,8 @@ impl Agent {
 
     fn open_session(&self, theirs: &Metadata) -> Result<Arc<Session>> {
         let Shared { name, settings: Settings { timeout, .. }, waker, .. } = &*self.shared;
-        let channel =
-            Channel::new(theirs.address.connect(*timeout)?, &theirs.name, *timeout, waker.clone());
+        let socket = self.shared.listeners.connect(&theirs.address, *timeout)?;
+        let channel = Channel::new(socket, &theirs.name, *timeout, waker.clone());
         let (reader, client) =
             control::introduce(&channel, &theirs.key, Purpose::Control(name.clone()))?;
         channel.close_when_cut()?;

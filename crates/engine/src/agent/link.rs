@@ -143,7 +143,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::agent::control::{Waker, introduce};
+    use crate::agent::control::{Listeners, Waker, introduce};
     use crate::agent::metadata::Metadata;
     use crate::{Agent, Buffer, Location};
 
@@ -153,8 +153,8 @@ mod tests {
         let theirs = Metadata::decode(&lender.metadata()).unwrap();
         let is_welcome = |name_len| {
             let (timeout, waker) = (Duration::from_secs(30), Arc::new(Waker::new().unwrap()));
-            let channel =
-                Channel::new(theirs.address.connect(timeout).unwrap(), "", timeout, waker);
+            let socket = Listeners::bind(None, None).unwrap().0.connect(&theirs.address, timeout);
+            let channel = Channel::new(socket.unwrap(), "", timeout, waker);
             introduce(&channel, &theirs.key, Purpose::Control("n".repeat(name_len))).is_ok()
         };
         assert!(is_welcome(MAX_STRANGER_BYTES / 2) && !is_welcome(MAX_STRANGER_BYTES));

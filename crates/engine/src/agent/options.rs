@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,7 @@ use crate::backend::{BackendKind, Settings};
 use crate::device::{CopyOptions, EngineSet, GpuCopy};
 use crate::memory::{Result, bail};
 
+const SOCKET_DIR: &str = "LANEBENCH_SOCKET_DIR";
 const PARAMETERS: [&str; 4] =
     ["tcp_connections", "libfabric_provider", "posix_api_type", "posix_kernel_queue_size"];
 
@@ -24,6 +26,10 @@ pub struct AgentOptions {
     /// An address of this host at which peers on other hosts can connect. It goes into the metadata.
     /// The default is none: the agent then listens on a Unix socket and on loopback alone.
     pub listen: Option<IpAddr>,
+    /// A directory that the containers of one host share, each at any path. Agents that have it take
+    /// the same-host path to each other without a common namespace. The default is the variable
+    /// `LANEBENCH_SOCKET_DIR`.
+    pub socket_dir: Option<PathBuf>,
     /// What network backends may use: IP addresses or interfaces for TCP, and devices by the names
     /// that libfabric or UCX gives them. If there is none, each backend chooses.
     pub nics: Vec<String>,
@@ -45,6 +51,7 @@ impl Default for AgentOptions {
         Self {
             timeout: Duration::from_secs(10),
             listen: None,
+            socket_dir: std::env::var_os(SOCKET_DIR).filter(|it| !it.is_empty()).map(PathBuf::from),
             nics: Vec::new(),
             backend_parameters: BTreeMap::new(),
         }

@@ -1,6 +1,5 @@
 //! The thread that reads every control channel and keeps the heartbeat. It never calls a driver.
 
-use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak, mpsc};
 use std::thread::JoinHandle;
@@ -10,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use super::borrowing::Session;
-use super::control::{Challenge, Channel, FrameReader};
+use super::control::{Challenge, Channel, FrameReader, Socket};
 use super::errands::{self, Errand};
 use super::link::{BEATS_PER_TIMEOUT, Link, Role};
 use super::shared::Shared;
@@ -130,7 +129,7 @@ impl Service {
         }
     }
 
-    fn challenge(&mut self, socket: OwnedFd) {
+    fn challenge(&mut self, socket: Socket) {
         let strangers = || self.links.iter().filter(|link| link.is_stranger());
         if let Some(oldest) = strangers().next().filter(|_| strangers().count() >= MAX_STRANGERS) {
             oldest.channel.close("too many connections are unproven");

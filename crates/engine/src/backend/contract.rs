@@ -4,7 +4,7 @@
 //! the order of notifications, staging and lifetimes are the agent's job.
 
 use std::any::Any;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
@@ -146,8 +146,29 @@ pub(crate) trait Mailbox: Send {
 pub(crate) enum Whereabouts {
     /// By a Unix socket: the peer shares this host and its network namespace, and so its loopback.
     SameHost,
+    /// By a Unix socket in a shared directory: the peer has this kernel, and another loopback. It
+    /// reaches `ours`, if there is a network between us at all.
+    Container { ours: Option<IpAddr> },
     /// By TCP, between these addresses.
     Network { ours: IpAddr, theirs: IpAddr },
+}
+
+impl Whereabouts {
+    pub(crate) fn carries_descriptors(self) -> bool {
+        !matches!(self, Self::Network { .. })
+    }
+
+    /// An address of ours that the peer reaches.
+    pub(crate) fn our_address(self) -> Result<IpAddr> {
+        match self {
+            Self::SameHost => Ok(Ipv4Addr::LOCALHOST.into()),
+            Self::Container { ours: Some(ours) } | Self::Network { ours, .. } => Ok(ours),
+            Self::Container { ours: None } => bail!(
+                Unavailable,
+                "the peer shares only a directory with us; use IPC, or give it an address to listen on"
+            ),
+        }
+    }
 }
 
 /// The control channel to a peer whose metadata this agent loaded.

@@ -2,6 +2,7 @@
 
 mod application;
 mod callers_memory;
+mod containers;
 mod routes;
 
 use std::time::Duration;

@@ -35,6 +35,7 @@ pub(super) fn check(workload: &Workload, local: &Local) -> Result<()> {
     for (flag, given, (met, needed)) in [
         ("--tcp_connections", local.nics.tcp_connections != 1, tcp),
         ("--libfabric_provider", local.nics.libfabric_provider.is_some(), libfabric),
+        ("--socket_dir", local.nics.socket_dir.is_some(), native),
         ("--gpu_copy", workload.gpu_copy != GpuCopy::Auto, native),
         ("--staging always", workload.staging == Staging::Always, native),
         ("--enable_pt", *enable_pt, nixl),

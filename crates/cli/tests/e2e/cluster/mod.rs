@@ -1,5 +1,6 @@
 //! Many ranks, and the ways in which they meet.
 
+mod containers;
 pub(crate) mod etcd;
 mod hosts;
 pub(crate) mod process;

@@ -13,7 +13,7 @@ use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
 use rustix::process::Pid;
 
 use super::frame::Frame;
-use super::socket::{peer_pid, whereabouts};
+use super::socket::{Socket, peer_pid};
 use super::{Message, Request, tcp};
 use crate::backend::{Parcel, Whereabouts};
 use crate::memory::{Context, Error, Result, bail, error, lock};
@@ -61,13 +61,14 @@ pub(crate) struct Channel {
 
 impl Channel {
     pub(crate) fn new(
-        socket: OwnedFd,
+        socket: impl Into<Socket>,
         name: &str,
         timeout: Duration,
         waker: Arc<Waker>,
     ) -> Arc<Self> {
+        let Socket { fd: socket, whereabouts } = socket.into();
         Arc::new(Self {
-            whereabouts: whereabouts(socket.as_fd()),
+            whereabouts,
             socket,
             name: name.into(),
             timeout,
@@ -99,7 +100,7 @@ impl Channel {
     /// For a connection that stays a control channel.
     pub(crate) fn close_when_cut(&self) -> Result<()> {
         match self.whereabouts {
-            Whereabouts::SameHost => Ok(()),
+            Whereabouts::SameHost | Whereabouts::Container { .. } => Ok(()),
             Whereabouts::Network { .. } => tcp::close_when_cut(self.as_fd(), self.timeout)
                 .context("cannot turn on keep-alive probes"),
         }

@@ -1,6 +1,7 @@
 //! The control channel: authenticated, framed messages between two agents.
 
 mod channel;
+mod directory;
 mod frame;
 mod handshake;
 mod message;
@@ -11,4 +12,4 @@ pub(super) use channel::{Channel, Pending, Waker};
 pub(super) use frame::FrameReader;
 pub(super) use handshake::{Challenge, Key, introduce};
 pub(super) use message::{ClientId, Message, Purpose, Request, StageOrder};
-pub(super) use socket::{Address, Listeners};
+pub(super) use socket::{Address, Listeners, Socket};

@@ -1,6 +1,6 @@
 //! TCP sockets, for control channels and for the connections that backends ask for.
 
-use std::net::{IpAddr, SocketAddr, TcpListener};
+use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
@@ -55,6 +55,13 @@ pub(crate) fn connect(from: Option<IpAddr>, to: SocketAddr, timeout: Duration) -
         errno => error!(PeerLost, "cannot reach {to}: {errno}"),
     })?;
     Ok(socket)
+}
+
+/// The address from which this host would connect. Nothing is sent.
+pub(super) fn source_for(to: SocketAddr) -> Option<IpAddr> {
+    let any = if to.is_ipv4() { IpAddr::from([0u8; 4]) } else { IpAddr::from([0u8; 16]) };
+    let socket = UdpSocket::bind((any, 0)).ok()?;
+    socket.connect(to).and_then(|()| socket.local_addr()).ok().map(|address| address.ip())
 }
 
 fn tune(socket: BorrowedFd<'_>, ip: IpAddr) -> rustix::io::Result<()> {

@@ -71,7 +71,15 @@ pub(super) fn map(peer: &dyn PeerLink, local: Location, remote: &RemoteMemory) -
         let buffer = if is_this_process(peer) {
             take_over(ask(0)?.0)?
         } else {
-            Buffer::import(device_at(user)?, (fetch(0)?, &fetch), &remote.info, Box::new(claim))?
+            let (device, first) = (device_at(user)?, fetch(0)?);
+            let needs_namespaces = first.fd.is_none() && peer.pid().is_none();
+            match Buffer::import(device, (first, &fetch), &remote.info, Box::new(claim)) {
+                failed @ Err(_) if needs_namespaces => failed.context(
+                    "it is in another PID namespace, which only memory that is shared by \
+                     descriptor is sure to cross (with CUDA, that of the VMM API)",
+                ),
+                imported => imported,
+            }?
         };
         Ok(Mapped { user, buffer })
     };

@@ -27,14 +27,15 @@ impl Backend for Ipc {
         if let Whereabouts::Network { theirs, .. } = peer.whereabouts() {
             bail!(
                 Unavailable,
-                "the peer at {theirs} is on another host or in another network namespace"
+                "the peer at {theirs} is on another host or in another network namespace, and \
+                 shares no socket directory with us"
             );
         }
         Ok(Box::new(connection::IpcConnection::open(peer, lane.copy)?))
     }
 
     fn serve(&self, request: Parcel, from: Arc<dyn Borrower>) -> Result<Parcel> {
-        if from.whereabouts() != Whereabouts::SameHost {
+        if !from.whereabouts().carries_descriptors() {
             bail!(Unavailable, "IPC serves only peers on this host");
         }
         match request.open()? {

@@ -74,10 +74,8 @@ impl<'a> Selector<'a> {
             chosen.truncate(1);
         }
         if chosen.is_empty() {
-            let by_address = match self.peer {
-                Whereabouts::Network { ours, .. } => offers.iter().find(|it| it.ip == Some(ours)),
-                Whereabouts::SameHost => None,
-            };
+            let ours = self.peer.our_address().ok().filter(|_| self.peer != Whereabouts::SameHost);
+            let by_address = ours.and_then(|ours| offers.iter().find(|it| it.ip == Some(ours)));
             chosen.extend(by_address.or(offers.first()).cloned());
         }
         Ok(chosen)
@@ -130,7 +128,7 @@ impl<'a> Selector<'a> {
         match (offer.ip.filter(|_| !offer.is_rdma()), self.peer) {
             (None, _) => true,
             (Some(ip), Whereabouts::SameHost) => ip.is_loopback(),
-            (Some(ip), Whereabouts::Network { ours, .. }) => ip == ours,
+            (Some(ip), peer) => peer.our_address().is_ok_and(|ours| ip == ours),
         }
     }
 
@@ -138,7 +136,7 @@ impl<'a> Selector<'a> {
         let place = match self.peer {
             _ if !self.nics.is_empty() => format!("on {}", self.nics.join(" or ")),
             Whereabouts::SameHost => "within this host".into(),
-            Whereabouts::Network { ours, .. } => format!("from {ours}"),
+            peer => format!("from {}", peer.our_address()?),
         };
         let remedy = match Vec::from_iter(found).join(", ") {
             found if found.is_empty() => "`fi_info -c FI_RMA` lists what FI_PROVIDER allows".into(),

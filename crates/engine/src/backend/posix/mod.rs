@@ -12,7 +12,7 @@ mod uring;
 use std::sync::Arc;
 
 use super::ipc::Ipc;
-use super::{Backend, Borrower, Connection, LaneSettings, Parcel, PeerLink, Settings, Whereabouts};
+use super::{Backend, Borrower, Connection, LaneSettings, Parcel, PeerLink, Settings};
 use crate::memory::{Location, Result, bail};
 use kernel::KernelQueue;
 
@@ -55,8 +55,7 @@ impl Backend for Posix {
     /// The request names a loan, and the answer comes with its file.
     fn serve(&self, request: Parcel, from: Arc<dyn Borrower>) -> Result<Parcel> {
         let region = from.loan(request.open()?.0)?;
-        if from.whereabouts() != Whereabouts::SameHost || region.buffer.location() != Location::File
-        {
+        if !from.whereabouts().carries_descriptors() || region.buffer.location() != Location::File {
             bail!(Unavailable, "POSIX serves only files, and only to peers on this host");
         }
         Parcel::new(&(), region.buffer.export()?.fd)

@@ -74,7 +74,7 @@ impl Path for TcpPath {
 
 impl TcpConnection {
     pub(super) fn open(tcp: &Tcp, peer: Arc<dyn PeerLink>) -> Result<Self> {
-        let ours = tcp.nics.facing(peer.whereabouts());
+        let ours = tcp.nics.facing(peer.whereabouts())?;
         let answer = peer.call(BackendKind::Tcp, Parcel::new(&Request::Addresses, None)?)?;
         let (theirs, _): (Vec<SocketAddr>, _) = answer.open()?;
         // The lists are paired by position, and the shorter one is used again.

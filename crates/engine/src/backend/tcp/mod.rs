@@ -58,7 +58,7 @@ impl Tcp {
     }
 
     fn listen(&self, peer: &dyn Borrower) -> Result<Vec<SocketAddr>> {
-        self.nics.facing(peer.whereabouts()).into_iter().map(|ip| peer.listen_at(ip)).collect()
+        self.nics.facing(peer.whereabouts())?.into_iter().map(|ip| peer.listen_at(ip)).collect()
     }
 
     fn respond(&self, lane: LaneKey, socket: OwnedFd, peer: Arc<dyn Borrower>) -> Result<()> {

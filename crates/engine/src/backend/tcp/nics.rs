@@ -1,7 +1,7 @@
 //! Turns the names of interfaces, and addresses, into the addresses that connections use.
 
 use std::ffi::CStr;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::{io, ptr};
 
 use crate::backend::{Whereabouts, sockaddr};
@@ -17,18 +17,16 @@ impl Nics {
 
     /// One address for each NIC, of the control channel's family where there is a choice. Without
     /// NICs, the address that the control channel has shown to work.
-    pub(super) fn facing(&self, peer: Whereabouts) -> Vec<IpAddr> {
-        let known = match peer {
-            Whereabouts::SameHost => Ipv4Addr::LOCALHOST.into(),
-            Whereabouts::Network { ours, .. } => ours,
-        };
+    pub(super) fn facing(&self, peer: Whereabouts) -> Result<Vec<IpAddr>> {
+        let known = peer.our_address();
         if self.0.is_empty() {
-            return vec![known];
+            return Ok(vec![known?]);
         }
+        let is_ipv4 = known.as_ref().map_or(true, IpAddr::is_ipv4);
         let pick = |addresses: &Vec<IpAddr>| {
-            addresses.iter().copied().min_by_key(|ip| ip.is_ipv4() != known.is_ipv4())
+            addresses.iter().copied().min_by_key(|ip| ip.is_ipv4() != is_ipv4)
         };
-        self.0.iter().filter_map(pick).collect()
+        Ok(self.0.iter().filter_map(pick).collect())
     }
 }
 
@@ -87,7 +85,7 @@ mod tests {
 
         #[test]
         fn an_address_stands_for_itself_and_a_damaged_one_is_quoted(ip: IpAddr, junk in "[ %/,\\x00\\n]") {
-            let facing = |name| Nics::resolve(&[name]).map(|nics| nics.facing(Whereabouts::SameHost));
+            let facing = |name| Nics::resolve(&[name]).and_then(|nics| nics.facing(Whereabouts::SameHost));
             prop_assert_eq!(facing(ip.to_string()).ok(), (!ip.is_unspecified()).then(|| vec![ip]));
             let damaged = format!("{ip}{junk}");
             let quoted = format!("{damaged:?} is neither");

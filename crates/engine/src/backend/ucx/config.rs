@@ -31,8 +31,8 @@ pub(super) enum Scope {
 
 impl From<Whereabouts> for Scope {
     fn from(peer: Whereabouts) -> Self {
-        match peer {
-            Whereabouts::Network { theirs, .. } if !theirs.is_loopback() => Self::Network,
+        match peer.our_address() {
+            Ok(ours) if !ours.is_loopback() => Self::Network,
             _ => Self::Loopback,
         }
     }

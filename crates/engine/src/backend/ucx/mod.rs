@@ -78,6 +78,9 @@ impl Backend for Ucx {
         if !lane.asked_for_by_name && !has_rdma_device() {
             bail!(Unavailable, "this host has no RDMA device");
         }
+        if self.settings.nics.is_empty() && !has_rdma_device() {
+            peer.whereabouts().our_address()?;
+        }
         let registry = self.registry(peer.whereabouts())?;
         let connection = UcxConnection::open(registry, peer, self.settings.timeout)?;
         if !lane.asked_for_by_name && !connection.transports.has_rdma() {
