@@ -3,6 +3,8 @@
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -89,7 +91,10 @@ def over_tcp(monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 def test_a_post_goes_on_without_its_handle(over_tcp: None, near: Side, far: Elsewhere) -> None:
-    near.agent.transfer(near.request("WRITE", "far", far, [4], [9], b"sent"))
+    handle = near.request("WRITE", "far", far, [4], [9], b"sent")
+    with far.frozen():
+        assert near.agent.transfer(handle) == "PROC"
+    del handle
     assert until(lambda: far.call("get_new_notifs")) == {"near": [b"sent"]}
     assert np.array_equal(far.contents()[9], pattern("near")[4])
 
@@ -106,12 +111,21 @@ def test_a_transfer_in_flight_is_not_posted_again(
     assert np.array_equal(near.contents()[4], pattern("far")[9])
 
 
+def sockets() -> set[str]:
+    """By inode, since earlier agents may still be closing theirs."""
+    found = set()
+    for descriptor in Path("/proc/self/fd").iterdir():
+        with suppress(FileNotFoundError):
+            found.add(os.readlink(descriptor))
+    return {name for name in found if name.startswith("socket:")}
+
+
 def test_meeting_a_frozen_peer_holds_up_no_other_thread(near: Side) -> None:
     with Elsewhere("far") as far, ThreadPoolExecutor(1) as handshakes:
-        metadata, sockets = far.metadata(), len(os.listdir("/proc/self/fd"))
+        metadata, before = far.metadata(), sockets()
         with far.frozen():
             added = handshakes.submit(near.agent.add_remote_agent, metadata)
-            until(lambda: len(os.listdir("/proc/self/fd")) > sockets)
+            until(lambda: sockets() - before)
             near.agent.deregister_memory(near.agent.register_memory(bytearray(8)))
             finish(near.agent, near.request("READ", "near", near, [0], [1]))
             assert not added.done()

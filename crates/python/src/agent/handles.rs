@@ -161,8 +161,9 @@ impl TransferHandle {
         Ok(())
     }
 
-    /// Forgets the transfer. A post of it goes on.
+    /// Forgets the transfer. A post of it is finished first, since nobody will poll it again.
     pub(crate) fn abandon(&self) {
+        drop(self.release());
         lock(&self.link).abandon(self.key);
     }
 }

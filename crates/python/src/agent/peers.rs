@@ -78,7 +78,7 @@ impl Agent {
         let key = (name.to_owned(), kind == Kind::File);
         let known = lock(&self.links).get(&key).cloned();
         match &known {
-            Some(link) if name != self.name || lock(&link).is_usable() => return Ok(link.clone()),
+            Some(link) if name != self.name || lock(link).is_usable() => return Ok(link.clone()),
             _ if name == self.name => {}
             _ if key.1 => bail!(NotFound, "only an agent's own files can be reached"),
             _ => {
