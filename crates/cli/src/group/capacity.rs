@@ -52,7 +52,7 @@ fn pairs_of(rank: &RankPlan, sides: &Sides) -> usize {
         Side::Initiator => sides.num_initiator_dev,
         Side::Target => sides.num_target_dev,
     };
-    sides.pairs() / devices * rank.buffers.len()
+    sides.pairs_on_each_of(devices) * rank.buffers.len()
 }
 
 /// The least of what the kernel has free and what this process's control groups allow.

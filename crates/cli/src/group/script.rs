@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 
 use crate::measure::Job;
-use crate::plan::{End, Plan, RankPlan, Side, Stream};
+use crate::plan::{End, Plan, RankPlan, Stream};
 use crate::rank::{Command, MAX_MESSAGE_LEN, Phase};
 use crate::settings::{MIN_INTERVAL, RATES, Randomize, Workload};
 use crate::workload::Requests;
@@ -35,10 +35,14 @@ impl Script {
         Self { rank, streams, ranks, steps: 0, is_awaiting_reply: false }
     }
 
-    /// Only an initiator is sent something of unknown length: the metadata of its targets.
+    /// Only a rank that posts is sent something of unknown length: the metadata of its targets.
     pub(super) fn max_message_len(&self) -> u64 {
         let planned = MESSAGE_BASE_LEN + MESSAGE_LEN_PER_STREAM * self.streams.len() as u64;
-        if self.rank.side == Side::Target { planned.min(MAX_MESSAGE_LEN) } else { MAX_MESSAGE_LEN }
+        if self.posted().next().is_none() { planned.min(MAX_MESSAGE_LEN) } else { MAX_MESSAGE_LEN }
+    }
+
+    fn posted(&self) -> impl Iterator<Item = &Stream> {
+        self.streams.iter().filter(|stream| stream.initiator.rank == self.rank.index)
     }
 
     pub(super) fn lanes(&self) -> usize {
@@ -102,7 +106,7 @@ impl Script {
     }
 
     fn leads_to(&self, peer: usize) -> bool {
-        peer != self.rank.index && self.streams.iter().any(|stream| stream.target.rank == peer)
+        self.posted().any(|stream| stream.target.rank == peer)
     }
 
     /// Listed requests and faults are for the self-test, and random places for storage. Neither

@@ -13,6 +13,7 @@ impl Meter {
     /// It reads nothing where there is no short cut to take, or where RDMA would pass it unseen.
     pub(super) fn start(bench: &Bench, workload: &Workload) -> Self {
         let can_tell = workload.medium().is_none()
+            && !bench.is_remote(0)
             && bench.hosts.iter().all(|host| host.id == bench.hosts[0].id)
             && limit::is_all_networked(bench, workload)
             && Topology::system().rdma_ports().is_empty();

@@ -40,12 +40,21 @@ impl Basis<'_> {
             (interval(tallies), tallies.iter().filter_map(Tally::spread).reduce(f64::max));
         let preparing_us = sum(|tally| tally.preparing_ns) as f64 / 1e3;
         let backlogs = || tallies.iter().filter_map(|tally| tally.backlog);
-        let (latency_us, pairs) = (latency(tallies)?, pairs::of_row(bench, tallies, bandwidth)?);
+        let (latency_us, pairs) =
+            (latency(tallies)?, pairs::of_row(bench, &workload.sides, tallies, bandwidth)?);
         let prompt = workload.paging.as_ref().zip(shape.prompt).filter(|_| failure.is_none());
         let kv_cache = prompt.map(|(paging, it)| paging.prompts[it].tokens).map(|tokens| KvRate {
             tokens: Some(tokens),
             ms_per_request: latency_us.p50 / 1e3,
             tokens_per_s: requests as f64 / pairs.len() as f64 * tokens as f64 / seconds,
+        });
+        let [forward, reverse] = [false, true].map(|reversed| {
+            let is_its = move |it: &&Tally| {
+                bench.plan.is_reversed(&bench.plan.streams[it.stream]) == reversed
+            };
+            let figures =
+                || direction(tallies.iter().filter(is_its), |bytes| bandwidth(bytes, seconds));
+            workload.sides.bidirectional.then(figures).transpose()
         });
         let direction = |op| {
             let parts = tallies.iter().filter_map(move |it| it.towards(op, workload.op_type));
@@ -95,6 +104,8 @@ impl Basis<'_> {
                 few_samples: requests < REQUESTS_FOR_P99,
                 read,
                 write,
+                forward: forward?,
+                reverse: reverse?,
                 ..Service::default()
             },
             labels: Labels { kv_cache, ..Labels::default() },

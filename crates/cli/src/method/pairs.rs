@@ -8,6 +8,7 @@ use super::Bench;
 use crate::measure::{Tally, interval, latency};
 use crate::plan::{End, Side, Stream};
 use crate::result::{Pair, Route};
+use crate::settings::Sides;
 
 /// A pair is pointed out when its speed is below this share of the median.
 const SLOW_SHARE: f64 = 0.6;
@@ -16,22 +17,33 @@ const SLOW_SHARE: f64 = 0.6;
 /// finish its requests shows as slow.
 pub(super) fn of_row(
     bench: &Bench,
+    sides: &Sides,
     tallies: &[Tally],
     speed: impl Fn(u64, f64) -> Option<f64>,
 ) -> Result<Vec<Pair>> {
     let (plan, mut grouped) = (&bench.plan, BTreeMap::<_, Vec<_>>::new());
     for tally in tallies {
         let stream = plan.streams[tally.stream];
-        let devices = (plan.device_at(stream.initiator), plan.device_at(stream.target));
-        grouped.entry(devices).or_default().push(tally);
+        let (mut ends, reversed) =
+            ([stream.initiator, stream.target], sides.bidirectional && plan.is_reversed(&stream));
+        if reversed {
+            ends.reverse();
+        }
+        let numbers = ends.map(|end| if sides.is_mesh() { end.rank } else { plan.device_at(end) });
+        grouped.entry((numbers, reversed, ends.map(|end| end.rank))).or_default().push(tally);
     }
-    let pair = |((initiator, target), tallies): (_, Vec<&Tally>)| {
+    let pair = |(key, tallies): (_, Vec<&Tally>)| {
+        let ([initiator, target], reversed, ranks): (_, _, [usize; 2]) = key;
+        let [initiator_host, target_host] = ranks.map(|rank| bench.hosts[rank].name.clone());
         let bytes = tallies.iter().map(|tally| tally.bytes).sum();
         let requests = tallies.iter().map(|tally| tally.requests).sum();
         let route = tallies.iter().find_map(|tally| bench.routes.get(&tally.stream));
         Ok(Pair {
             initiator,
             target,
+            initiator_host,
+            target_host,
+            reversed,
             bytes,
             requests,
             latency_us: (requests > 0).then(|| latency(tallies.iter().copied())).transpose()?,

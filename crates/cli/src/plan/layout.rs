@@ -73,11 +73,14 @@ impl Plan {
         if workload.medium().is_some() {
             return Self::on_storage(workload, span);
         }
+        if sides.is_mesh() {
+            return Self::of_mesh(workload, span);
+        }
         let stride = stride_of(span);
         let mut ranks = Vec::new();
         let [initiators, targets] = [Side::Initiator, Side::Target]
             .map(|side| add_side(&mut ranks, side, sides, stride.saturating_mul(threads)));
-        let streams = (0..sides.pairs() * threads).map(|id| {
+        let streams = (0..sides.couples() * threads).map(|id| {
             let (pair, thread) = (id / threads, id % threads);
             let end = |first: End| End {
                 offset: first.offset.saturating_add(stride.saturating_mul(thread)),
@@ -91,7 +94,8 @@ impl Plan {
                 span,
             }
         });
-        Self { ranks, streams: streams.collect(), span }
+        let plan = Self { ranks, streams: streams.collect(), span };
+        if sides.bidirectional { plan.both_ways() } else { plan }
     }
 
     /// The same buffers, with slices that end where the requests do. What lies beyond is neither
@@ -108,9 +112,9 @@ impl Plan {
     }
 
     /// Adds for each stream one that runs the opposite way at the same time, in slices of its own.
-    pub(crate) fn both_ways(mut self) -> Self {
+    fn both_ways(mut self) -> Self {
         let mirror = |end: End| End {
-            offset: end.offset + self.ranks[end.rank].buffers[end.buffer].size,
+            offset: end.offset.saturating_add(self.ranks[end.rank].buffers[end.buffer].size),
             ..end
         };
         let opposites = self.streams.iter().map(|stream| Stream {
@@ -123,7 +127,7 @@ impl Plan {
         self.ranks
             .iter_mut()
             .flat_map(|rank| &mut rank.buffers)
-            .for_each(|buffer| buffer.size *= 2);
+            .for_each(|buffer| buffer.size = buffer.size.saturating_mul(2));
         self
     }
 
@@ -132,6 +136,11 @@ impl Plan {
         let takes_part =
             move |stream: &Stream| [stream.initiator.rank, stream.target.rank].contains(&rank);
         self.streams.iter().copied().filter(takes_part)
+    }
+
+    /// Whether it is posted from the targets' side to the initiators'.
+    pub(crate) fn is_reversed(&self, stream: &Stream) -> bool {
+        self.ranks[stream.initiator.rank].side > self.ranks[stream.target.rank].side
     }
 
     /// Which of its side's devices a slice is on, or which of the stores.
@@ -162,7 +171,15 @@ impl RankPlan {
         let Local { initiator_gpus, target_gpus, .. } = settings.local();
         let list = if self.side == Side::Initiator { initiator_gpus } else { target_gpus };
         let on_gpus = self.seg_type(settings.workload()) == SegType::Vram;
-        self.buffers.iter().filter(move |_| on_gpus).map(|buffer| Gpu::at(list, buffer.device))
+        let in_turn = self.takes_a_gpu_in_turn(settings).then_some(Gpu::Index(self.index));
+        let gpu = move |buffer: &BufferPlan| in_turn.unwrap_or(Gpu::at(list, buffer.device));
+        self.buffers.iter().filter(move |_| on_gpus).map(gpu)
+    }
+
+    /// Whether its GPU is its index, counted round and round those of its host.
+    pub(crate) fn takes_a_gpu_in_turn(&self, settings: &Settings) -> bool {
+        let Local { initiator_gpus, target_gpus, .. } = settings.local();
+        settings.workload().sides.is_mesh() && initiator_gpus.is_empty() && target_gpus.is_empty()
     }
 
     pub(crate) fn seg_type(&self, workload: &Workload) -> SegType {
@@ -183,7 +200,7 @@ pub(super) fn stride_of(span: usize) -> usize {
 fn add_side(ranks: &mut Vec<RankPlan>, side: Side, sides: &Sides, pair_bytes: usize) -> Vec<End> {
     let devices =
         if side == Side::Initiator { sides.num_initiator_dev } else { sides.num_target_dev };
-    let (partners, mut ends) = (sides.pairs() / devices, Vec::new());
+    let (partners, mut ends) = (sides.couples() / devices, Vec::new());
     for device in 0..devices {
         if device == 0 || sides.mode == Mode::Sg {
             ranks.push(RankPlan {

@@ -2,6 +2,7 @@
 
 mod area;
 mod layout;
+mod mesh;
 mod outline;
 mod regions;
 mod span;

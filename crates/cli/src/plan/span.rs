@@ -33,6 +33,9 @@ pub(super) fn default_span(workload: &Workload, host_cache_bytes: Option<u64>) -
     if workload.uses(SegType::Vram) {
         total = total.max(MIN_GPU_BUFFER);
     }
+    if workload.sides.is_mesh() {
+        total /= workload.sides.pairs_in_a_process();
+    }
     if let Some(storage) = workload.storage.storage_size {
         total = total.min(MAX_TIER_BUFFER).min(storage) / workload.sides.pairs();
     }

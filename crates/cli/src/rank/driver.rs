@@ -158,15 +158,16 @@ impl Driver {
 }
 
 /// Runs each armed driver on a thread of its own. All start together, and not before `start`.
-/// Their ticks go to `report` on the calling thread, so that none of them waits for it.
+/// Their ticks go to `report` on the calling thread, so that none of them waits for it. That thread
+/// also calls `listen` for as long as it returns true.
 pub(super) fn run_phase<'a>(
     drivers: impl Iterator<Item = (&'a mut Driver, &'a Ring)>,
     job: &Job,
     start: u64,
     numa: &Numa,
-    timeout: Duration,
-    watchdog: &Watchdog,
+    (watchdog, timeout): (&Watchdog, Duration),
     report: &dyn Fn(Tally),
+    listen: &mut dyn FnMut() -> bool,
 ) -> Result<Vec<Tally>> {
     // Unlike a barrier, this also opens if a thread could not be started.
     let gate = RwLock::new(());
@@ -190,6 +191,9 @@ pub(super) fn run_phase<'a>(
         let ready = drivers.filter_map(|(driver, ring)| Some((driver.armed.take()?, driver, ring)));
         let threads: Vec<_> = ready.map(spawn).collect();
         drop((closed, sender));
+        while threads.iter().flatten().any(|thread| !thread.is_finished()) && listen() {
+            parts.try_iter().for_each(report);
+        }
         parts.into_iter().for_each(report);
         threads
             .into_iter()

@@ -2,9 +2,10 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, ensure};
-use lanebench_engine::{Buffer, DeviceInfo, Location, Op, Topology, host_cache_bytes};
+use anyhow::{Context, Result};
+use lanebench_engine::{Buffer, DeviceInfo, Op, Topology, host_cache_bytes};
 
+use super::devices::{find_devices, locations};
 use super::driver::{Driver, run_phase};
 use super::loaded::Loaded;
 use super::numa::Numa;
@@ -13,7 +14,7 @@ use super::{Greeted, Host, Network, Node, Phase, Started};
 use crate::measure::{Counter, Job, Tally, Watch, Watchdog, poison};
 use crate::plan::{RankPlan, Regions, Slices, Stream};
 use crate::result::FileIo;
-use crate::settings::{Settings, format_size_roughly};
+use crate::settings::Settings;
 use crate::worker::{self, Described, Worker};
 
 // Fields drop in order: lanes before their worker.
@@ -197,13 +198,26 @@ impl Member {
         watchdog: &Watchdog,
         report: &dyn Fn(Tally),
     ) -> Result<Vec<Tally>> {
+        let is_listening = self.is_listening();
         let loaded = self.loaded.as_ref().context(NO_JOB)?;
         let drivers = self.drivers.iter_mut().map(|driver| {
             let ring = loaded.ring(&driver.stream);
             (driver, ring)
         });
         let (job, timeout) = (&loaded.job, self.settings.workload().timeout);
-        self.stores.count(|| run_phase(drivers, job, start, &self.numa, timeout, watchdog, report))
+        // Its peers may post to it meanwhile.
+        let (worker, counter, buffers) = (&mut self.worker, &mut self.counter, &self.buffers);
+        let mut listen = || {
+            is_listening && {
+                let watch = watchdog.watch("receiving notifications", timeout);
+                let received =
+                    receive(&mut **worker, counter.as_mut().zip(Some(loaded)), buffers, &watch);
+                received.inspect_err(|failure| watchdog.report(failure)).is_ok()
+            }
+        };
+        let watched = (watchdog, timeout);
+        self.stores
+            .count(|| run_phase(drivers, job, start, &self.numa, watched, report, &mut listen))
     }
 
     pub(super) fn is_listening(&self) -> bool {
@@ -212,21 +226,8 @@ impl Member {
 
     /// Counts the notifications that have arrived. After a failure the rank listens no more.
     pub(super) fn listen(&mut self, watch: &Watch) -> Result<()> {
-        let mut idle = true;
-        let received = self.worker.receive(&mut |payload| {
-            idle = false;
-            if let (Some(counter), Some(loaded)) = (&mut self.counter, &self.loaded)
-                && let Some((id, sequence)) = counter.count(payload)
-                && loaded.job.inspect_on_notify
-                && let Some(wrong) = loaded.inspect(&self.buffers, id, sequence, watch)
-            {
-                counter.blame(format!("notification {sequence} came before its data: {wrong}"));
-            }
-        });
-        watch.pulse();
-        if idle {
-            std::thread::yield_now();
-        }
+        let expected = self.counter.as_mut().zip(self.loaded.as_ref());
+        let received = receive(&mut *self.worker, expected, &self.buffers, watch);
         received.inspect_err(|_| (self.counter, self.is_polled) = (None, false))
     }
 
@@ -268,26 +269,26 @@ impl Member {
     }
 }
 
-fn locations(rank: &RankPlan, devices: &[DeviceInfo]) -> Vec<Location> {
-    let location = |index| {
-        devices.get(index).map_or(Location::Host, |gpu: &DeviceInfo| Location::Device(gpu.id))
-    };
-    (0..rank.buffers.len()).map(location).collect()
-}
-
-/// The device of each buffer, or none if the rank's memory is DRAM.
-fn find_devices(settings: &Settings, rank: &RankPlan) -> Result<Vec<DeviceInfo>> {
-    let devices = rank.gpus(settings).zip(&rank.buffers).map(|(gpu, buffer)| {
-        let device = gpu.resolve(settings.local().vram_provider)?.info()?;
-        let (size, capacity) = (buffer.size as u64, device.memory_bytes.unwrap_or(u64::MAX));
-        ensure!(
-            size <= capacity,
-            "the buffer needs {}, but {} has {}; lower --total_buffer_size or the sizes",
-            format_size_roughly(size),
-            device.id,
-            format_size_roughly(capacity)
-        );
-        Ok(device.clone())
+fn receive(
+    worker: &mut dyn Worker,
+    mut expected: Option<(&mut Counter, &Loaded)>,
+    buffers: &[Buffer],
+    watch: &Watch,
+) -> Result<()> {
+    let mut idle = true;
+    let received = worker.receive(&mut |payload| {
+        idle = false;
+        if let Some((counter, loaded)) = &mut expected
+            && let Some((id, sequence)) = counter.count(payload)
+            && loaded.job.inspect_on_notify
+            && let Some(wrong) = loaded.inspect(buffers, id, sequence, watch)
+        {
+            counter.blame(format!("notification {sequence} came before its data: {wrong}"));
+        }
     });
-    devices.collect()
+    watch.pulse();
+    if idle {
+        std::thread::yield_now();
+    }
+    received
 }

@@ -1,6 +1,7 @@
 //! A child process that does what its supervisor says. Only ranks load vendor libraries, so a
 //! crash or a hang in one is a message and not the end of the results.
 
+mod devices;
 mod driver;
 mod host;
 mod loaded;

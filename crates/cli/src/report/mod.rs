@@ -16,6 +16,7 @@ mod live;
 mod number;
 mod outline;
 mod output;
+mod pairs;
 mod progress;
 mod recording;
 mod saved;

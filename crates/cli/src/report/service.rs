@@ -33,6 +33,11 @@ pub(super) fn remarks(row: &Row) -> Vec<(&'static str, String)> {
         }
         remarks.push(("Overloaded", text));
     }
+    if let Some((forward, reverse)) = service.forward.zip(service.reverse) {
+        let [forward, reverse] = [forward, reverse].map(|it| figure(it.bandwidth_gb_s));
+        let words = format!("{forward} GB/s posted by initiators, and {reverse} by targets");
+        remarks.push(("Both ways", words));
+    }
     remarks.extend(service.beside_compute.map(|cost| ("Beside compute", cost.words())));
     remarks.extend(service.over_budget.clone().map(|why| ("Over budget", why)));
     if let (true, Some(true), Some(rate)) =

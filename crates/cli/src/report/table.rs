@@ -1,9 +1,11 @@
 //! The table that people read, rendered a row at a time.
 
-use super::text::{paragraph, printable};
-use super::{figure, p99_or_count, service, share_of_limit, storage};
-use crate::result::{Environment, Link, Pair, Route, Row};
-use crate::settings::{Addresses, Sides, Workload, format_size, format_size_roughly, name_of};
+use super::text::paragraph;
+use super::{figure, p99_or_count, pairs, service, share_of_limit, storage};
+use crate::result::{Environment, Link, Route, Row};
+use crate::settings::{
+    Addresses, Scheme, Sides, Workload, format_size, format_size_roughly, name_of,
+};
 
 struct Column {
     heading: &'static str,
@@ -87,11 +89,14 @@ pub(super) fn heading(workload: &Workload, environment: &Environment) -> String 
         },
     ];
     what.extend((workload.regions() > 1).then(|| format!("{} regions", workload.regions())));
-    if workload.sides.pairs() > 1 {
-        let Sides { scheme, mode, num_initiator_dev: from, num_target_dev: to } = workload.sides;
+    let Sides { scheme, mode, num_initiator_dev: from, num_target_dev: to, .. } = workload.sides;
+    if scheme == Scheme::AllToAll {
+        what.push(format!("alltoall among {} ranks", workload.sides.ranks()));
+    } else if workload.sides.couples() > 1 {
         what.push(format!("{} {from} to {to} ({})", name_of(scheme), name_of(mode)));
     }
     let options = [
+        (workload.sides.bidirectional, "both ways at once"),
         (workload.addresses == Addresses::Fixed, "fixed addresses"),
         (workload.notify, "notifications"),
         (workload.recreate_xfer, "requests rebuilt"),
@@ -137,9 +142,7 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
         text += &line(&|column| column.heading.into());
     }
     text += &line(&|column| (column.cell)(row));
-    if row.pairs.len() > 1 {
-        text.extend(row.pairs.iter().map(|pair| pair_line(row, pair)));
-    }
+    text += &pairs::lines(row);
     if row.links.len() > 1 {
         text.extend(row.links.iter().map(link));
     }
@@ -162,15 +165,6 @@ pub(super) fn legend(rows: &[Row]) -> String {
 fn route(Route { name, staged, reason }: &Route) -> String {
     let staged = if *staged { ", staged through host memory" } else { "" };
     paragraph(&format!("Route: {name}{staged} ({reason})"))
-}
-
-/// Puts a pair's speed below the row's.
-fn pair_line(row: &Row, pair: &Pair) -> String {
-    let mut remarks = Vec::from_iter(pair.slow.then_some(Pair::SLOW));
-    remarks.extend((pair.route != row.route.name).then_some(&pair.route[..]));
-    let name = pair.name();
-    let line = format!("{name:>17} {:>8}  {}", figure(pair.bandwidth_gb_s), remarks.join(", "));
-    printable(line.trim_end()) + "\n"
 }
 
 fn link(Link { initiator, target, bytes, .. }: &Link) -> String {

@@ -44,6 +44,9 @@ pub(crate) fn row(block_size: usize, batch_size: usize, speed: f64) -> Row {
         service: Service::default(),
         labels: Labels::default(),
         pairs: vec![Pair {
+            initiator_host: "node1".into(),
+            target_host: "node2".into(),
+            reversed: false,
             initiator: 0,
             target: 0,
             bytes,
@@ -244,7 +247,7 @@ fn each_pair_has_a_line_that_points_out_a_slow_one_and_its_route() {
     });
     row.route.name = "ipc/memcpy and tcp".into();
     let table = render_table("--scheme manytoone --num_initiator_dev 2", vec![row]);
-    let lines = "      pair 0 to 0     8.00  ipc/memcpy\n      \
+    let lines = "      pair 0 to 0     8.00  node1 to node2, ipc/memcpy\n      \
                  pair 1 to 0     1.00  much slower than the other pairs, \\ntcp\n";
     assert!(table.ends_with(lines), "{table}");
 }

@@ -108,9 +108,14 @@ pub(crate) struct Service {
     pub(crate) read: Option<Direction>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) write: Option<Direction>,
+    /// With `--bidirectional`, what the initiators posted and what the targets did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) forward: Option<Direction>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) reverse: Option<Direction>,
 }
 
-/// The reads or the writes of a mix.
+/// The reads or the writes of a mix, or what one side posted.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Direction {
     pub(crate) requests: u64,
@@ -223,12 +228,17 @@ pub(crate) struct Route {
     pub(crate) reason: String,
 }
 
-/// The share of one initiator and one target, each counted from zero within its side.
+/// The share of one initiator and one target, each counted from zero within its side. Where any
+/// rank may post to any other, they are ranks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Pair {
     pub(crate) initiator: usize,
     pub(crate) target: usize,
+    pub(crate) initiator_host: String,
+    pub(crate) target_host: String,
+    /// Whether the target posted, as in the second direction of `--bidirectional`.
+    pub(crate) reversed: bool,
     pub(crate) bytes: u64,
     /// Over the time that the pair itself took.
     pub(crate) bandwidth_gb_s: Option<f64>,
@@ -244,7 +254,16 @@ impl Pair {
     pub(crate) const SLOW: &str = "much slower than the other pairs";
 
     pub(crate) fn name(&self) -> String {
-        format!("pair {} to {}", self.initiator, self.target)
+        let way = if self.reversed { "from" } else { "to" };
+        format!("pair {} {way} {}", self.initiator, self.target)
+    }
+
+    /// Such as `node1 to node2`, starting with the one that posts. Older files name none.
+    pub(crate) fn hosts(&self) -> Option<String> {
+        let (one, other) = (&self.initiator_host, &self.target_host);
+        let (from, to) = if self.reversed { (other, one) } else { (one, other) };
+        (!from.is_empty())
+            .then(|| if from == to { format!("on {from}") } else { format!("{from} to {to}") })
     }
 }
 

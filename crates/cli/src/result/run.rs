@@ -133,6 +133,12 @@ impl Document for RunResult {
         ("write_bandwidth_gb_s", |row| row.service.write.and_then(|it| it.bandwidth_gb_s).into()),
         ("write_latency_us_p50", |row| latency_of(row.service.write).map(|it| it.p50).into()),
         ("write_latency_us_p99", |row| latency_of(row.service.write).map(|it| it.p99).into()),
+        ("forward_bandwidth_gb_s", |row| {
+            row.service.forward.and_then(|it| it.bandwidth_gb_s).into()
+        }),
+        ("reverse_bandwidth_gb_s", |row| {
+            row.service.reverse.and_then(|it| it.bandwidth_gb_s).into()
+        }),
     ];
 
     const PART_HEADINGS: &[&str] = &[

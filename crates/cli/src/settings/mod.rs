@@ -57,7 +57,7 @@ pub(crate) use quantity::{
     format_size, format_size_roughly, parse_link_rate, parse_size, parse_time,
 };
 pub(crate) use series::{Series, SeriesFlags};
-pub(crate) use sides::{Mode, Sides};
+pub(crate) use sides::{Mode, Scheme, Sides};
 pub(crate) use storage::{Medium, Randomize};
 use sweep::Sweep;
 pub(crate) use sweep::{SHORTHANDS, Shape};

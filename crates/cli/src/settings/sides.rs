@@ -11,7 +11,7 @@ const MAX_DEVICES: usize = 1024;
 
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sides {
-    /// Which devices of the two sides form pairs
+    /// Which devices of the two sides form pairs; in alltoall, each of either side posts to all others
     #[arg(long, help_heading = PROCESSES, default_value = "pairwise")]
     pub(crate) scheme: Scheme,
 
@@ -28,6 +28,11 @@ pub(crate) struct Sides {
     #[arg(long, help_heading = PROCESSES, value_name = "N", default_value = "1")]
     #[arg(value_parser = parse_count::<usize>)]
     pub(crate) num_target_dev: usize,
+
+    /// Both ends of each pair post at once; the row is the sum, and each direction has its line
+    #[arg(long, help_heading = PROCESSES)]
+    #[serde(default)]
+    pub(crate) bidirectional: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -38,6 +43,7 @@ pub(crate) enum Scheme {
     ManyToOne,
     OneToMany,
     Tp,
+    AllToAll,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -49,9 +55,35 @@ pub(crate) enum Mode {
 }
 
 impl Sides {
-    /// Under every scheme, each device of the larger side has exactly one partner.
-    pub(crate) fn pairs(&self) -> usize {
+    /// Unless they form a mesh, each device of the larger side has exactly one partner.
+    pub(crate) fn couples(&self) -> usize {
         self.num_initiator_dev.max(self.num_target_dev)
+    }
+
+    /// Whether any rank may post to any other, so that pairs go by ranks and not by sides.
+    pub(crate) fn is_mesh(&self) -> bool {
+        self.scheme == Scheme::AllToAll
+    }
+
+    pub(crate) fn directions(&self) -> usize {
+        1 + usize::from(self.bidirectional)
+    }
+
+    /// Each direction counts as one.
+    pub(crate) fn pairs(&self) -> usize {
+        match self.scheme {
+            Scheme::AllToAll => self.ranks() * (self.ranks() - 1),
+            _ => self.couples() * self.directions(),
+        }
+    }
+
+    /// How many pairs have an end on each device of a side that has `devices`.
+    pub(crate) fn pairs_on_each_of(&self, devices: usize) -> usize {
+        if self.is_mesh() {
+            2 * self.pairs().div_ceil(self.ranks())
+        } else {
+            self.pairs() / devices
+        }
     }
 
     pub(crate) fn ranks(&self) -> usize {
@@ -64,7 +96,7 @@ impl Sides {
     /// How many pairs share the busiest process.
     pub(crate) fn pairs_in_a_process(&self) -> usize {
         match self.mode {
-            Mode::Sg => self.pairs() / self.num_initiator_dev.min(self.num_target_dev),
+            Mode::Sg => self.pairs_on_each_of(self.num_initiator_dev.min(self.num_target_dev)),
             Mode::Mg => self.pairs(),
         }
     }
@@ -82,10 +114,26 @@ impl Sides {
             Scheme::ManyToOne => (targets == 1, "one target"),
             Scheme::OneToMany => (initiators == 1, "one initiator"),
             Scheme::Tp => (
-                self.pairs().is_multiple_of(initiators.min(targets)),
+                self.couples().is_multiple_of(initiators.min(targets)),
                 "one count to divide the other",
             ),
+            Scheme::AllToAll => (true, ""),
         };
+        if self.is_mesh() {
+            ensure!(
+                self.mode == Mode::Sg,
+                "--scheme alltoall has a rank for each device; drop --mode"
+            );
+            ensure!(
+                !self.bidirectional,
+                "--scheme alltoall goes both ways already; drop --bidirectional"
+            );
+        }
+        ensure!(
+            !(self.bidirectional && on_storage),
+            "storage posts no requests; for reads beside writes, give --read_share in place of \
+             --bidirectional"
+        );
         ensure!(
             fits || on_storage,
             "--scheme {} needs {need}, but --num_initiator_dev is {initiators} and \

@@ -82,16 +82,17 @@ impl Trials {
         measurements: [Measurement; N],
     ) -> Result<Result<[Row; N], Setback>> {
         let peer = |to| format!("--target_seg_type VRAM --target_gpus {to}");
+        let total = 2 * BLOCKS * self.block_size;
+        let both_ways = format!(" --staging never --bidirectional --total_buffer_size {total}");
         let (target, manner) = match path {
             Path::Host => (String::new(), ""),
             Path::Peer(to) => (peer(to), ""),
-            Path::BothWays(to) => (peer(to) + " --staging never", "two-way "),
+            Path::BothWays(to) => (peer(to) + &both_ways, "two-way "),
             Path::Staged(to) => (peer(to) + " --staging always", "staged "),
         };
         let ends = format!("--initiator_seg_type VRAM --initiator_gpus {from} {target}");
         let settings = self.settings(&ends)?;
         let plan = Plan::new(settings.workload(), None);
-        let plan = if matches!(path, Path::BothWays(_)) { plan.both_ways() } else { plan };
         let mut bench = match Bench::start(&settings, plan) {
             Ok(bench) => bench,
             Err(error) => {

@@ -96,7 +96,7 @@ impl Change {
 
 /// Those that have less than the share `kept` of their old speed.
 fn fallen_pairs(old: &Sample, new: &Sample, kept: f64) -> Vec<String> {
-    let ends = |pair: &Pair| (pair.initiator, pair.target);
+    let ends = |pair: &Pair| (pair.initiator, pair.target, pair.reversed);
     let speeds: HashMap<_, _> = new.pairs.iter().map(|it| (ends(it), it.bandwidth_gb_s)).collect();
     let fall = |pair: &Pair| {
         let before = pair.bandwidth_gb_s?;

@@ -5,9 +5,9 @@ use maud::{Markup, html};
 use super::{Text, fact_list, tiles};
 use crate::report::grouping::grouped;
 use crate::report::saved::{Distinctions, SavedRun, flatten};
-use crate::report::{figure, p99_or_count, service, share_of_limit, storage};
+use crate::report::{figure, p99_or_count, pairs, service, share_of_limit, storage};
 use crate::result::{Environment, Finding, Pair, Row};
-use crate::settings::{format_size_roughly, name_of};
+use crate::settings::{REQUESTS_FOR_P99, format_size_roughly, name_of};
 
 /// Such as `WRITE from DRAM to VRAM`.
 pub(super) fn subject(run: &SavedRun) -> String {
@@ -109,7 +109,9 @@ fn table(run: &SavedRun) -> Markup {
                         td.words { (Text(&row.route())) }
                         td.words.remarks.failed[row.failed() || row.service.passed == Some(false)] { (Text(&remarks(row))) }
                     }
-                    @if row.pairs.len() > 1 { @for pair in &row.pairs { (pair_line(row, pair)) } }
+                    @let (pairs, remark) = pairs::shown(row);
+                    @for pair in pairs { (pair_line(row, pair)) }
+                    @if let Some(remark) = remark { tr.pair { th.words colspan=(COLUMNS.len()) { (remark) } } }
                 }
             }
         }
@@ -120,9 +122,13 @@ fn table(run: &SavedRun) -> Markup {
 fn pair_line(row: &Row, pair: &Pair) -> Markup {
     html! {
         tr.pair {
-            th.words scope="row" { (pair.name()) }
+            th.words scope="row" { (pair.name()) @if let Some(hosts) = pair.hosts() { ", " (Text(&hosts)) } }
             td { (figure(pair.bandwidth_gb_s.filter(|_| !row.failed()))) }
-            td colspan=(COLUMNS.len() - 1) {}
+            td colspan="3" {}
+            td { (figure(pair.latency_us.map(|it| it.p50))) }
+            td { @if pair.requests >= REQUESTS_FOR_P99 { (figure(pair.latency_us.map(|it| it.p99))) } }
+            td { (figure(pair.latency_us.map(|it| it.max))) }
+            td {}
             td.words { (Text(&pair.route)) }
             td.words { @if pair.slow { (Pair::SLOW) } }
         }

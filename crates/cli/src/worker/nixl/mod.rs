@@ -71,7 +71,10 @@ impl NixlWorker {
         let streams = Plan::new(workload, None).streams;
         let threads = streams.iter().filter(|stream| stream.initiator.rank == rank.index).count();
         let name = format!("lanebench-{}", rank.index);
-        let agent = Agent::new(nixl, &name, workload.transport.enable_pt, threads > 1)?;
+        // The main thread serves the peers while the others post.
+        let serves = streams.iter().any(|it| it.target.rank == rank.index && !it.target.in_storage);
+        let is_shared = threads + usize::from(serves) > 1;
+        let agent = Agent::new(nixl, &name, workload.transport.enable_pt, is_shared)?;
         agent.add_backend(
             plugin,
             &settings.plugin_parameters(threads)?,

@@ -1,5 +1,6 @@
 //! Many ranks, and the ways in which they meet.
 
+mod both_ways;
 mod containers;
 pub(crate) mod etcd;
 mod hosts;
