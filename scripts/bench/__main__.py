@@ -6,10 +6,13 @@ Exits with 1 if a target is missed or a run fails. Use an otherwise idle machine
 import argparse
 import statistics
 import sys
+from collections.abc import Iterator
 
 import needs
+import python_class
 import targets
 from measures import Failed, Round
+from table import HEADER, Line, figure, show
 from targets import Target
 
 
@@ -25,31 +28,7 @@ def medians(target: Target, rounds: list[Round]) -> tuple[float, float]:
     return ours, theirs
 
 
-def judge(target: Target, ratio: float) -> tuple[str, bool]:
-    if target.least is not None:
-        return f"≥ {target.least:.3g}", ratio >= target.least
-    if target.most is not None:
-        return f"≤ {target.most:.3g}", ratio <= target.most
-    return "", True
-
-
-def figure(value: float) -> str:
-    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("names", nargs="*", help="targets, or their first letters; default all")
-    parser.add_argument("--lanebench", default="target/release/lanebench", metavar="PATH")
-    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N")
-    parser.add_argument("--duration", default="200ms", metavar="TIME")
-    options = parser.parse_args()
-    chosen = [t for t in targets.ALL if t.name.startswith(tuple(options.names) or "")]
-    if not chosen:
-        parser.error(f"the targets are {' '.join(sorted({t.name for t in targets.ALL}))}")
-
-    print("| Target | Case | lanebench | Against | Ratio | Goal |\n|---|---|---|---|---|---|")
-    all_met = True
+def of_the_program(chosen: list[Target], options: argparse.Namespace) -> Iterator[bool]:
     rounds: list[Round] = []
     for target in chosen:
         lacks = [why for need in target.needs if (why := needs.missing(need, options.lanebench))]
@@ -62,20 +41,45 @@ def main() -> int:
             ours, theirs = medians(target, rounds)
         except Failed as failure:
             print(f"failed {target.name}, {target.case}: {failure}", file=sys.stderr)
-            all_met = False
+            yield False
             continue
-        goal, met = judge(target, ours / theirs)
-        all_met &= met
-        cells = [
-            target.name,
-            target.case,
-            f"{figure(ours)} {target.ours.unit}",
-            f"{target.against} {figure(theirs)}",
-            f"{ours / theirs:.2f}",
-            goal if met else f"{goal}, **missed**",
-        ]
-        print(f"| {' | '.join(cells)} |", flush=True)
-    return 0 if all_met else 1
+        sides = f"{figure(ours)} {target.ours.unit}", f"{target.against} {figure(theirs)}"
+        yield show(target.name, Line(target.case, *sides, ours / theirs, target.least, target.most))
+
+
+def from_python(names: list[str]) -> Iterator[bool]:
+    for name in names:
+        measure, missing = python_class.ALL[name]
+        if why := missing():
+            print(f"skipped {name} from Python: {why}", file=sys.stderr)
+            continue
+        try:
+            for line in measure():
+                yield show(name, line._replace(case=f"Python, {line.case}"))
+        except Failed as failure:
+            print(f"failed {name} from Python: {failure}", file=sys.stderr)
+            yield False
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("names", nargs="*", help="targets, or their first letters; default all")
+    parser.add_argument("--only", choices=["program", "python"], help="default both")
+    parser.add_argument("--lanebench", default="target/release/lanebench", metavar="PATH")
+    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N")
+    parser.add_argument("--duration", default="200ms", metavar="TIME")
+    options = parser.parse_args()
+    prefixes = tuple(options.names) or ""
+    program = [t for t in targets.ALL if t.name.startswith(prefixes) and options.only != "python"]
+    python = [
+        it for it in python_class.ALL if it.startswith(prefixes) and options.only != "program"
+    ]
+    if not program and not python:
+        names = {*(t.name for t in targets.ALL), *python_class.ALL}
+        parser.error(f"the targets are {' '.join(sorted(names))}")
+
+    print(HEADER)
+    return 0 if all([*of_the_program(program, options), *from_python(python)]) else 1
 
 
 if __name__ == "__main__":
