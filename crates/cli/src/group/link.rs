@@ -7,12 +7,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use hmac::{Hmac, KeyInit, Mac};
-use rustix::rand::{GetRandomFlags, getrandom};
+use anyhow::{Context, Result, bail, ensure};
+use lanebench_handshake::Handshake;
+pub(super) use lanebench_handshake::{Nonce, nonce};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
 
 use crate::rank::{read_message, write_message};
 
@@ -20,8 +19,6 @@ pub(super) const SECRET: &str = "LANEBENCH_SECRET";
 
 /// Of each message until the run begins. Nobody has to be trusted with more.
 const MAX_INTRODUCTION_LEN: u64 = 256 << 10;
-
-pub(super) type Nonce = [u8; 16];
 
 /// The first message each way.
 #[derive(Serialize, Deserialize)]
@@ -44,25 +41,24 @@ impl std::error::Error for Refusal {}
 pub(super) struct Link(BufReader<Incoming>);
 
 impl Link {
-    /// The caller proves itself first, so a stranger gets nothing to test guesses against.
     pub(super) fn as_caller(socket: TcpStream, patience: Duration) -> Result<Self> {
         let (mut link, ours) = (Self::new(socket, patience)?, nonce()?);
         link.send(&Challenge { lanebench: ours })?;
-        let nonces = [ours, link.receive::<Challenge>()?.lanebench];
-        link.send(&proof("caller", nonces)?.finalize().into_bytes()[..])?;
-        let theirs: Option<Vec<u8>> = link.receive()?;
-        check(proof("listener", nonces)?, &theirs.unwrap_or_default())?;
+        let handshake = Handshake::new(&secret(), ours, link.receive::<Challenge>()?.lanebench)?;
+        link.send(&handshake.call())?;
+        let answer: Option<Vec<u8>> = link.receive()?;
+        ensure!(answer.is_some_and(|answer| handshake.accepts(&answer)), secrets_differ());
         Ok(link)
     }
 
     pub(super) fn as_listener(socket: TcpStream, patience: Duration) -> Result<Self> {
         let mut link = Self::new(socket, patience)?;
-        let nonces = [link.receive::<Challenge>()?.lanebench, nonce()?];
-        link.send(&Challenge { lanebench: nonces[1] })?;
-        let verdict = check(proof("caller", nonces)?, &link.receive::<Vec<u8>>()?);
-        let ours = proof("listener", nonces)?.finalize().into_bytes();
-        link.send(&verdict.is_ok().then_some(&ours[..]))?;
-        verdict.map(|()| link)
+        let (theirs, ours) = (link.receive::<Challenge>()?.lanebench, nonce()?);
+        link.send(&Challenge { lanebench: ours })?;
+        let answer = Handshake::new(&secret(), theirs, ours)?.answer(&link.receive::<Vec<u8>>()?);
+        link.send(&answer)?;
+        ensure!(answer.is_some(), secrets_differ());
+        Ok(link)
     }
 
     fn new(socket: TcpStream, patience: Duration) -> Result<Self> {
@@ -152,22 +148,11 @@ impl Drop for Outgoing {
     }
 }
 
-pub(super) fn nonce() -> Result<Nonce> {
-    let mut nonce = Nonce::default();
-    getrandom(&mut nonce, GetRandomFlags::empty()).context("cannot get random bytes")?;
-    Ok(nonce)
-}
-
 /// Empty if there is none.
 pub(super) fn secret() -> Vec<u8> {
     std::env::var_os(SECRET).unwrap_or_default().into_vec()
 }
 
-fn proof(role: &str, nonces: [Nonce; 2]) -> Result<Hmac<Sha256>> {
-    Ok(Hmac::new_from_slice(&secret())?.chain_update(role).chain_update(nonces.as_flattened()))
-}
-
-fn check(expected: Hmac<Sha256>, found: &[u8]) -> Result<()> {
-    let differ = |_| Refusal(format!("the secrets differ; give {SECRET} one value on all hosts"));
-    Ok(expected.verify_slice(found).map_err(differ)?)
+fn secrets_differ() -> Refusal {
+    Refusal(format!("the secrets differ; give {SECRET} one value on all hosts"))
 }

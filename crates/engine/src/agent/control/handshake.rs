@@ -3,16 +3,15 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use hmac::{Hmac, KeyInit, Mac};
+use lanebench_handshake::{Handshake, Nonce};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
 
 use super::{Channel, ClientId, FrameReader, Message, Purpose};
-use crate::memory::{Context, Result, bail, error, random};
+use crate::memory::{Context, Result, bail, random};
 
-type Nonce = [u8; 16];
+const WRONG_KEY: &str = "it does not hold the metadata's key";
 
 /// The secret in an agent's metadata.
 #[derive(Clone, Serialize, Deserialize)]
@@ -23,20 +22,8 @@ impl Key {
         random().map(Self)
     }
 
-    /// The role keeps one side's proof from being replayed as the other's.
-    fn mac(&self, role: &str, lender: &Nonce, borrower: &Nonce) -> Result<Hmac<Sha256>> {
-        let mac =
-            Hmac::<Sha256>::new_from_slice(&self.0).map_err(|cause| error!(System, "{cause}"))?;
-        Ok(mac.chain_update(role).chain_update(lender).chain_update(borrower))
-    }
-
-    fn prove(&self, role: &str, lender: &Nonce, borrower: &Nonce) -> Result<Vec<u8>> {
-        Ok(self.mac(role, lender, borrower)?.finalize().into_bytes().to_vec())
-    }
-
-    fn verify(&self, role: &str, lender: &Nonce, borrower: &Nonce, proof: &[u8]) -> Result<()> {
-        let verified = self.mac(role, lender, borrower)?.verify_slice(proof);
-        verified.map_err(|_| error!(PeerLost, "it does not hold the metadata's key"))
+    fn handshake(&self, borrower: Nonce, lender: Nonce) -> Result<Handshake> {
+        Handshake::new(&self.0, borrower, lender).context("cannot use the key")
     }
 }
 
@@ -55,8 +42,10 @@ impl Challenge {
         let Message::Proof { purpose, nonce, mac } = answer else {
             bail!(PeerLost, "it did not answer the challenge");
         };
-        key.verify("borrower", &self.0, &nonce, &mac)?;
-        Ok((purpose, key.prove("lender", &self.0, &nonce)?))
+        let Some(ours) = key.handshake(nonce, self.0)?.answer(&mac) else {
+            bail!(PeerLost, "{WRONG_KEY}");
+        };
+        Ok((purpose, ours))
     }
 }
 
@@ -72,12 +61,14 @@ pub(crate) fn introduce(
         bail!(PeerLost, "it sent no challenge");
     };
     let nonce = random()?;
-    let mac = key.prove("borrower", &theirs, &nonce)?;
-    channel.send(&Message::Proof { purpose, nonce, mac }, None)?;
+    let handshake = key.handshake(nonce, theirs)?;
+    channel.send(&Message::Proof { purpose, nonce, mac: handshake.call() }, None)?;
     let Message::Welcome { mac, client } = receive()? else {
         bail!(PeerLost, "it sent no welcome")
     };
-    key.verify("lender", &theirs, &nonce, &mac)?;
+    if !handshake.accepts(&mac) {
+        bail!(PeerLost, "{WRONG_KEY}");
+    }
     Ok((reader, client))
 }
 
@@ -103,36 +94,15 @@ fn receive(reader: &mut FrameReader, socket: BorrowedFd<'_>, timeout: Duration) 
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
-    proptest! {
-        #![proptest_config(crate::seeded())]
-
-        #[test]
-        fn only_the_borrowers_whole_proof_for_both_nonces_is_accepted(
-            key: [u8; 32], ours: Nonce, nonce: Nonce, at: prop::sample::Index, flip in 1..=u8::MAX,
-        ) {
-            let accepts = |mac: Vec<u8>| {
-                let purpose = Purpose::Control(String::new());
-                Challenge(ours).judge(&Key(key), Message::Proof { purpose, nonce, mac }).is_ok()
-            };
-            let prove = |key, role, ours, nonce| Key(key).prove(role, &ours, &nonce).unwrap();
-            let proof = prove(key, "borrower", ours, nonce);
-            let mut damaged = proof.clone();
-            *at.get_mut(&mut damaged) ^= flip;
-            for wrong in [
-                damaged,
-                proof[..at.index(proof.len())].into(),
-                prove(key.map(|byte| byte ^ flip), "borrower", ours, nonce),
-                prove(key, "lender", ours, nonce),
-                prove(key, "borrower", ours.map(|byte| byte ^ flip), nonce),
-                prove(key, "borrower", ours, nonce.map(|byte| byte ^ flip)),
-            ] {
-                prop_assert!(!accepts(wrong));
-            }
-            prop_assert!(accepts(proof));
-        }
+    #[test]
+    fn a_lender_answers_only_a_proof_of_its_key_for_its_challenge() {
+        let accepts = |key, challenge| {
+            let (purpose, nonce) = (Purpose::Control(String::new()), [3; _]);
+            let mac = Key([key; _]).handshake(nonce, [challenge; _]).unwrap().call();
+            Challenge([2; _]).judge(&Key([1; _]), Message::Proof { purpose, nonce, mac }).is_ok()
+        };
+        assert_eq!([accepts(1, 2), accepts(0, 2), accepts(1, 0)], [true, false, false]);
     }
 }
