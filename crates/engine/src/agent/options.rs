@@ -8,13 +8,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{BackendKind, Settings};
+use crate::backend::{BackendKind, Settings, check_parameter};
 use crate::device::{CopyOptions, EngineSet, GpuCopy};
 use crate::memory::{Result, bail};
 
 const SOCKET_DIR: &str = "LANEBENCH_SOCKET_DIR";
-const PARAMETERS: [&str; 4] =
-    ["tcp_connections", "libfabric_provider", "posix_api_type", "posix_kernel_queue_size"];
 
 /// How to start an [`Agent`](crate::Agent).
 #[derive(Clone, Debug)]
@@ -64,14 +62,7 @@ impl AgentOptions {
         if timeout < Duration::from_millis(1) {
             bail!(InvalidInput, "the time-out must be 1ms or more, not {timeout:?}");
         }
-        let is_known = |key: &str| PARAMETERS.contains(&key) || key.starts_with("UCX_");
-        if let Some(key) = parameters.keys().find(|key| !is_known(key)) {
-            let known = PARAMETERS.join(", ");
-            bail!(
-                InvalidInput,
-                "no backend has the parameter {key:?}; they have {known} and UCX_*"
-            );
-        }
+        parameters.keys().try_for_each(|key| check_parameter(key))?;
         Ok(Settings { timeout, nics, parameters })
     }
 }

@@ -25,7 +25,31 @@ pub use kind::BackendKind;
 pub(crate) use region::{Loan, LoanId, LocalMemory, RemoteMemory};
 pub(crate) use settings::{LaneSettings, Settings};
 
-use crate::memory::Result;
+use crate::memory::{Result, bail};
+
+impl BackendKind {
+    /// Its keys in [`AgentOptions::backend_parameters`](crate::AgentOptions::backend_parameters). A
+    /// `*` at the end of one stands for any text.
+    pub fn parameters(self) -> &'static [&'static str] {
+        match self {
+            Self::Ipc => &[],
+            Self::Libfabric => libfabric::PARAMETERS,
+            Self::Ucx => ucx::PARAMETERS,
+            Self::Tcp => tcp::PARAMETERS,
+            Self::Posix => posix::PARAMETERS,
+        }
+    }
+}
+
+/// Fails unless some backend has a parameter of this name.
+pub(crate) fn check_parameter(key: &str) -> Result<()> {
+    let known = Vec::from_iter(BackendKind::ALL.iter().flat_map(|kind| kind.parameters()).copied());
+    let fits = |name: &&str| name.strip_suffix('*').map_or(*name == key, |it| key.starts_with(it));
+    if !known.iter().any(fits) {
+        bail!(InvalidInput, "no backend has the parameter {key:?}; they have {}", known.join(", "));
+    }
+    Ok(())
+}
 
 /// Starts a backend for one agent. This happens on first use, so an unused one costs nothing.
 pub(crate) fn start(kind: BackendKind, settings: &Settings) -> Result<Arc<dyn Backend>> {

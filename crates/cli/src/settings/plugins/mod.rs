@@ -11,7 +11,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use lanebench_engine::AgentOptions;
+use lanebench_engine::{AgentOptions, BackendKind};
 use serde::{Deserialize, Serialize};
 
 use self::flags::PluginFlags;
@@ -34,9 +34,6 @@ pub(super) const PLUGINS: [&str; 13] = [
     "AZURE_BLOB",
     "INFINIA",
 ];
-
-/// The native POSIX backend takes these flags too, under the same names.
-const NATIVE_POSIX: [&str; 2] = ["posix_api_type", "posix_kernel_queue_size"];
 
 /// A parameter whose key has one of these in it is a secret.
 const SECRET_WORDS: [&str; 8] =
@@ -69,8 +66,13 @@ impl Nixl {
         others.for_each(|(_, flag)| self.flags.reset(flag.name));
     }
 
+    /// The native POSIX backend has the names of the plugin's flags for its parameters.
     pub(crate) fn apply_native(&self, options: &mut AgentOptions) {
-        let given = NATIVE_POSIX.into_iter().filter(|name| self.flags.is_given(name));
+        let given = BackendKind::Posix
+            .parameters()
+            .iter()
+            .copied()
+            .filter(|name| self.flags.is_given(name));
         options
             .backend_parameters
             .extend(given.map(|name| (name.into(), self.flags.get(name).into())));
@@ -96,7 +98,7 @@ impl Nixl {
             ensure!(
                 !self.flags.is_given(flag.name)
                     || plugin == Some(owner)
-                    || (native_posix && NATIVE_POSIX.contains(&flag.name)),
+                    || (native_posix && BackendKind::Posix.parameters().contains(&flag.name)),
                 "--{} would have no effect; drop it, or use --worker_type nixl --backend {owner}",
                 flag.name
             );

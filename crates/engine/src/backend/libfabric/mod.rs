@@ -40,6 +40,9 @@ use super::target::Threads;
 use super::{Backend, BackendKind, Borrower, Connection, LaneSettings, Parcel, PeerLink, Settings};
 use crate::memory::Result;
 
+const PROVIDER: &str = "libfabric_provider";
+pub(super) const PARAMETERS: &[&str] = &[PROVIDER];
+
 pub(super) struct Libfabric {
     resources: Arc<Resources>,
     target: Target,

@@ -10,9 +10,6 @@ use crate::backend::{LocalMemory, Whereabouts};
 use crate::memory::{Location, Result, bail};
 use crate::topology::{Topology, numa_node_at};
 
-/// The key in the settings' parameters.
-const PROVIDER_PARAMETER: &str = "libfabric_provider";
-
 /// What one side of a lane may use.
 pub(super) struct Selector<'a> {
     resources: &'a Resources,
@@ -23,7 +20,7 @@ pub(super) struct Selector<'a> {
 
 impl<'a> Selector<'a> {
     pub(super) fn new(resources: &'a Resources, peer: Whereabouts) -> Self {
-        let provider = resources.settings.parameters.get(PROVIDER_PARAMETER).map(String::as_str);
+        let provider = resources.settings.parameters.get(super::PROVIDER).map(String::as_str);
         Self { resources, provider, nics: &resources.settings.nics, peer }
     }
 

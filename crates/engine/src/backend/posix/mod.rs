@@ -18,6 +18,7 @@ use kernel::KernelQueue;
 
 const API: &str = "posix_api_type";
 const QUEUE_SIZE: &str = "posix_kernel_queue_size";
+pub(super) const PARAMETERS: &[&str] = &[API, QUEUE_SIZE];
 /// What io_uring accepts.
 const MAX_QUEUE_SIZE: u32 = 32768;
 

@@ -23,6 +23,7 @@ use super::{Backend, BackendKind, Borrower, Connection, LaneSettings, Parcel, Pe
 use crate::memory::{Result, bail};
 
 const CONNECTIONS_KEY: &str = "tcp_connections";
+pub(super) const PARAMETERS: &[&str] = &[CONNECTIONS_KEY];
 const MAX_CONNECTIONS: usize = 64;
 
 pub(super) struct Tcp {

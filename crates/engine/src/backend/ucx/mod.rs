@@ -33,6 +33,8 @@ use super::{
 };
 use crate::memory::{Result, TryOnce, bail};
 
+pub(super) const PARAMETERS: &[&str] = &["UCX_*"];
+
 pub(super) struct Ucx {
     settings: Settings,
     threads: Arc<Threads>,
