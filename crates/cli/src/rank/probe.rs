@@ -4,6 +4,7 @@ use anyhow::Result;
 use lanebench_engine::{Agent, AgentOptions, BackendKind, LaneOptions, Topology};
 
 use super::{Probe, Reply};
+use crate::settings::agent_options;
 
 pub(super) fn answer(probe: Probe) -> Reply {
     match probe {
@@ -14,9 +15,9 @@ pub(super) fn answer(probe: Probe) -> Reply {
             };
             Reply::PeerAccess(pairs.into_iter().map(ask).collect())
         }
-        Probe::Backend(kind) => Reply::Verdict(
-            open_lane(kind, &AgentOptions::default()).err().map(|why| format!("{why:#}")),
-        ),
+        Probe::Backend(kind) => {
+            Reply::Verdict(open_lane(kind, &agent_options()).err().map(|why| format!("{why:#}")))
+        }
     }
 }
 

@@ -50,6 +50,7 @@ pub(crate) use load::{Arrivals, Budget, Load, RATES, REQUESTS_FOR_P99, Rate};
 pub(crate) use local::{Gpu, Local};
 pub(crate) use meeting::{Endpoint, Meeting, MeetingFlags, ServeFlags, Way};
 pub(crate) use model::KvCache;
+pub(crate) use nics::agent_options;
 pub(crate) use output::OutputOptions;
 pub(crate) use paging::Paging;
 pub(crate) use plugins::is_url_with_secret;

@@ -30,6 +30,14 @@ pub(crate) struct Nics {
     pub(super) socket_dir: Option<PathBuf>,
 }
 
+/// What every agent of the program starts from.
+pub(crate) fn agent_options() -> AgentOptions {
+    let mut options = AgentOptions::default();
+    // A rank ends with its peers anyway, and a server is another process.
+    options.backend_parameters.insert("ucx_over_tcp".into(), "allow".into());
+    options
+}
+
 impl Nics {
     /// Empty if the backend is to choose, which nixlbench spells `all`.
     pub(crate) fn names(&self) -> Vec<String> {

@@ -7,15 +7,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use lanebench_engine::{
-    Agent, AgentOptions, Buffer, Descriptor, LaneOptions, Location, Op, Peer, PlainCopy, Region,
-    RemoteRegion, Ticket, Traffic, Transfer,
+    Agent, Buffer, Descriptor, LaneOptions, Location, Op, Peer, PlainCopy, Region, RemoteRegion,
+    Ticket, Traffic, Transfer,
 };
 
 use super::cache::Cache;
 use super::{Described, Lane, Poster, Worker, memory};
 use crate::plan::{Piece, Slices, Stream};
 use crate::result::{Link, Route};
-use crate::settings::{Settings, Workload};
+use crate::settings::{Settings, Workload, agent_options};
 use crate::storage::DataFile;
 use crate::workload::Tensor;
 
@@ -32,7 +32,7 @@ pub(super) struct Native {
 impl Native {
     pub(super) fn start(settings: &Settings, name: &str) -> Result<Self> {
         let workload = settings.workload();
-        let mut options = AgentOptions::default();
+        let mut options = agent_options();
         options.timeout = workload.timeout;
         options.listen = settings.address();
         settings.local().nics.apply(&mut options);

@@ -86,6 +86,10 @@ impl PeerLink for Session {
         self.channel.check().is_err()
     }
 
+    fn is_gone(&self) -> bool {
+        self.channel.is_closed()
+    }
+
     fn pid(&self) -> Option<Pid> {
         self.channel.pid()
     }

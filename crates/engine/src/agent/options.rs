@@ -40,6 +40,7 @@ pub struct AgentOptions {
     /// | `libfabric_provider` | Such as `verbs` or `shm` |
     /// | `posix_api_type` | `AIO` (the default) or `URING` |
     /// | `posix_kernel_queue_size` | Operations in flight on a lane; the default is 256 |
+    /// | `ucx_over_tcp` | `refuse` (the default) or `allow`: there UCX can abort this process when a peer dies |
     /// | Any that starts with `UCX_` | As for UCX's environment variable of that name |
     pub backend_parameters: BTreeMap<String, String>,
 }

@@ -178,6 +178,9 @@ pub(crate) trait PeerLink: Send + Sync {
     /// Whether the peer is gone or silent.
     fn is_lost(&self) -> bool;
 
+    /// Whether the control channel has closed, which is final, and has ended our loans.
+    fn is_gone(&self) -> bool;
+
     /// The peer's process as this one numbers it, if it can be seen from here.
     fn pid(&self) -> Option<Pid>;
 

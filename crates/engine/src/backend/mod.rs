@@ -57,7 +57,7 @@ pub(crate) fn start(kind: BackendKind, settings: &Settings) -> Result<Arc<dyn Ba
     match kind {
         BackendKind::Ipc => Ok(Arc::new(ipc::Ipc)),
         BackendKind::Libfabric => Ok(Arc::new(libfabric::Libfabric::new(settings))),
-        BackendKind::Ucx => Ok(Arc::new(ucx::Ucx::new(settings))),
+        BackendKind::Ucx => Ok(Arc::new(ucx::Ucx::new(settings)?)),
         BackendKind::Tcp => Ok(Arc::new(tcp::Tcp::start(settings)?)),
         BackendKind::Posix => Ok(Arc::new(posix::Posix::new(settings)?)),
     }

@@ -1,7 +1,10 @@
 //! The UCX backend against the oldest and the newest real library, over shared memory and TCP.
 
+mod deaths;
+mod hosts;
+
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -9,15 +12,14 @@ use lanebench_engine::{
     Agent, AgentOptions, BackendKind, Buffer, Descriptor, Error, ErrorKind, Lane, LaneOptions,
     Location, MAX_NOTIFICATION_LEN, Op, Region, RemoteRegion, Transfer,
 };
-use lanebench_test_drivers::{Emulation, GpuConfig, Network, this_test};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
+use lanebench_test_drivers::{Emulation, GpuConfig, this_test};
 
 const SIZE: usize = 4 << 20;
 const WHOLE: Descriptor = Descriptor { local: 0, remote: 0, len: SIZE };
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Holds a target's metadata in a process that is to be its initiator.
 const TARGET: &str = "LANEBENCH_TEST_TARGET";
-const BE_TARGET: &str = "LANEBENCH_TEST_BE_TARGET";
+const OVER_TCP: &str = "ucx_over_tcp";
 
 /// Runs `body` in a process of its own for each version.
 fn each_version(body: impl Fn()) {
@@ -31,8 +33,18 @@ fn each_version_and_transport(body: impl Fn(&str)) {
     }
 }
 
+fn options() -> AgentOptions {
+    let mut options = AgentOptions::default();
+    options.backend_parameters.insert(OVER_TCP.into(), "allow".into());
+    options
+}
+
 fn target(location: Location) -> (Agent, Region) {
-    let agent = Agent::new("target").unwrap();
+    target_with(location, &options())
+}
+
+fn target_with(location: Location, options: &AgentOptions) -> (Agent, Region) {
+    let agent = Agent::with_options("target", options).unwrap();
     let region = agent.register(&Buffer::allocate(location, SIZE).unwrap()).unwrap();
     (agent, region)
 }
@@ -45,7 +57,10 @@ struct Initiator {
 
 impl Initiator {
     fn open(metadata: &[u8], location: Location, options: &AgentOptions) -> Result<Self, Error> {
-        let agent = Agent::with_options("initiator", options)?;
+        Self::of(&Agent::with_options("initiator", options)?, metadata, location)
+    }
+
+    fn of(agent: &Agent, metadata: &[u8], location: Location) -> Result<Self, Error> {
         let local = agent.register(&Buffer::allocate(location, SIZE)?)?;
         let peer = agent.connect(metadata)?;
         let mut options = LaneOptions::default();
@@ -86,16 +101,6 @@ impl Initiator {
         });
         write
     }
-}
-
-/// Runs the calling test in another process, which sees `variable`.
-fn spawn_peer(variable: &str, value: &str) -> Child {
-    this_test().env(variable, value).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap()
-}
-
-/// Returns only if the parent fails before it kills this process.
-fn wait_for_parent() {
-    std::io::stdin().lines().for_each(drop);
 }
 
 fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
@@ -200,38 +205,6 @@ fn a_complete_notification_arrives_although_its_lane_is_not_polled_again() {
 }
 
 #[test]
-fn a_target_frees_its_region_and_serves_others_after_an_initiator_is_killed() {
-    each_version_and_transport(|transport| {
-        if let Ok(metadata) = env::var(TARGET) {
-            let mut initiator = Initiator::to(metadata.as_bytes());
-            let transfer = initiator.prepare(Op::Write, &[WHOLE]);
-            let ticket = initiator.lane.notify(b"last words").unwrap();
-            initiator.lane.wait(ticket, PATIENCE).unwrap();
-            writeln!(std::io::stdout(), "\nwriting").unwrap();
-            // UCX aborts a target that has to answer over a TCP connection whose peer has died.
-            let lane = &mut initiator.lane;
-            while transport != "tcp"
-                && lane.post(&transfer).and_then(|post| lane.poll(post)).is_ok()
-            {}
-            return wait_for_parent();
-        }
-        let (target, region) = target(Location::Host);
-        let metadata = String::from_utf8(target.metadata()).unwrap();
-        let mut child = spawn_peer(TARGET, &metadata);
-        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-        assert!(lines.any(|line| line.unwrap() == "writing"));
-        child.kill().and(child.wait()).unwrap();
-        drop(region);
-        eventually("the dead peer's thread ends", || responders().is_empty());
-        let count = target.receive(PATIENCE, |last| assert_eq!(last.payload, b"last words"));
-        assert_eq!(count.unwrap(), 1);
-
-        let region = target.register(&Buffer::allocate(Location::Host, SIZE).unwrap()).unwrap();
-        Initiator::to(&target.metadata()).exchange(&region);
-    });
-}
-
-#[test]
 fn device_memory_that_ucx_cannot_reach_is_staged_and_the_route_says_why() {
     let body = || {
         let gpu = Location::Device("cuda:0".parse().unwrap());
@@ -246,33 +219,6 @@ fn device_memory_that_ucx_cannot_reach_is_staged_and_the_route_says_why() {
     for ucx in Emulation::each_ucx() {
         ucx.cuda(GpuConfig::default()).env("UCX_TLS", "tcp").run(|_| body());
     }
-}
-
-#[test]
-fn two_named_devices_both_carry_a_large_write() {
-    Network::run(|network| {
-        // Version 1.13 has no setting for it.
-        for ucx in Emulation::each_ucx().skip(1) {
-            ucx.env("UCX_TLS", "tcp").run(|_| {
-                let mut options = AgentOptions::default();
-                options.nics = vec!["link0".into(), "link1".into()];
-                network.wait_until_up();
-                network.show_in_sysfs();
-                network.far.enter();
-                options.listen = "10.0.0.2".parse().ok();
-                let target = Agent::with_options("target", &options).unwrap();
-                let region =
-                    target.register(&Buffer::allocate(Location::Host, SIZE).unwrap()).unwrap();
-                network.near.enter();
-                options.listen = None;
-                Initiator::open(&target.metadata(), Location::Host, &options)
-                    .unwrap()
-                    .exchange(&region);
-                let sent = [0, 1].map(|link| network.bytes_sent(link));
-                assert!(sent.iter().all(|&bytes| bytes > SIZE / 8), "{sent:?}");
-            });
-        }
-    });
 }
 
 #[test]
@@ -300,33 +246,25 @@ fn options_reach_ucx_and_wrong_ones_are_named() {
 }
 
 #[test]
-fn a_lane_to_a_killed_target_fails_and_lets_go_of_its_memory() {
-    each_version_and_transport(|_| {
-        if env::var_os(BE_TARGET).is_some() {
-            let (target, _region) = target(Location::Host);
-            let metadata = String::from_utf8(target.metadata()).unwrap();
-            writeln!(std::io::stdout(), "\n{metadata}").unwrap();
-            return wait_for_parent();
+fn a_target_refuses_tcp_unless_it_accepts_that_ucx_may_abort_it() {
+    each_version(|| {
+        let limited_to = |transports: &str| {
+            let mut options = AgentOptions::default();
+            options.backend_parameters.insert("UCX_TLS".into(), transports.into());
+            options
+        };
+        let (target, region) = target_with(Location::Host, &AgentOptions::default());
+        let (tcp_target, _region) = target_with(Location::Host, &limited_to("tcp"));
+        // The initiator cannot accept the risk for it.
+        let mut tcp = limited_to("tcp");
+        tcp.backend_parameters.extend(options().backend_parameters);
+        for (target, options) in [(&target, &tcp), (&tcp_target, &options())] {
+            let refusal =
+                Initiator::open(&target.metadata(), Location::Host, options).err().unwrap();
+            let names_the_remedy = refusal.to_string().contains("ucx_over_tcp to allow");
+            assert!(refusal.kind() == ErrorKind::Unavailable && names_the_remedy, "{refusal}");
         }
-        let mut child = spawn_peer(BE_TARGET, "");
-        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
-        let metadata = lines.find(|line| line.starts_with('{')).unwrap();
-        let mut initiator = Initiator::to(metadata.as_bytes());
-        let transfers = [Op::Read, Op::Write].map(|op| initiator.prepare(op, &[WHOLE]));
-        // Stopped first, so that the posts are sure to be unfinished when it dies.
-        kill_process(Pid::from_child(&child), Signal::STOP).unwrap();
-        waitpid(Some(Pid::from_child(&child)), WaitOptions::UNTRACED).unwrap();
-        let tickets = transfers.map(|transfer| initiator.lane.post(&transfer).unwrap());
-        child.kill().and(child.wait()).unwrap();
-
-        for ticket in tickets {
-            let failure = initiator.lane.wait(ticket, PATIENCE).unwrap_err();
-            assert_eq!(failure.kind(), ErrorKind::PeerLost, "{failure}");
-        }
-        let buffer = format!("{:x}-", initiator.local.buffer().address());
-        let is_mapped = || fs::read_to_string("/proc/self/maps").unwrap().contains(&buffer);
-        assert!(is_mapped());
-        drop(initiator);
-        eventually("the buffer is freed", || !is_mapped());
+        eventually("the refused lanes leave no thread", || responders().is_empty());
+        Initiator::to(&target.metadata()).exchange(&region);
     });
 }

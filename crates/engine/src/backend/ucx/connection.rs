@@ -89,7 +89,8 @@ impl UcxConnection {
         timeout: Duration,
     ) -> Result<Self> {
         let (outbox, worker) = (Outbox::new(), Worker::new(&registry.context)?);
-        let Opened { id, address, counters } = Call::Open.make(&*peer).context("at the peer")?;
+        let Opened { id, address, counters, over_tcp } =
+            Call::Open.make(&*peer).context("at the peer")?;
         let far_end = FarEnd { peer, id };
         let endpoint = Endpoint::connect(worker, &address)?;
         // SAFETY: this connection has one endpoint, and keeps the outbox for longer.
@@ -98,16 +99,17 @@ impl UcxConnection {
         // both sides. Version 1.13 aborts if a worker is destroyed before that.
         let connected = endpoint.wait(timeout, || notifications.refresh(&endpoint));
         connected.map_err(|cause| error!(Unavailable, "UCX cannot connect: {cause}"))?;
-        Ok(Self {
+        let connection = Self {
             requests: VecDeque::with_capacity(MAX_REQUESTS),
             keys: HashMap::new(),
             notifications,
-            transports: Transports::of(&endpoint),
+            transports: Transports::of(&endpoint)?,
             far_end,
             endpoint,
             _outbox: outbox,
             registry,
-        })
+        };
+        over_tcp.check(&connection.transports).map(|()| connection)
     }
 
     fn target(&mut self, loan: &Arc<Loan>) -> Result<Target> {
@@ -208,14 +210,18 @@ impl Connection for UcxConnection {
     }
 
     fn drain(&mut self, timeout: Duration) -> bool {
-        let Self { requests, notifications, endpoint, .. } = self;
+        let Self { requests, notifications, endpoint, far_end, .. } = self;
         let mut has_ended = || {
-            requests.retain(|(request, _)| matches!(endpoint.is_complete(request), Ok(false)));
+            requests.retain(|(request, _)| request.as_ref().is_some_and(Request::is_running));
             requests.is_empty()
         };
-        let outcome =
-            endpoint.wait(timeout, || Ok(has_ended() && notifications.has_arrived(endpoint)?));
-        // UCX has cancelled the operations of a broken connection.
-        has_ended() || outcome.is_err_and(|failure| failure.kind() == ErrorKind::PeerLost)
+        let is_gone = || far_end.peer.is_gone();
+        let outcome = endpoint
+            .wait(timeout, || Ok(is_gone() || has_ended() && notifications.has_arrived(endpoint)?));
+        // UCX may never notice a death: over shared memory it takes a zombie for alive.
+        if is_gone() || outcome.is_err_and(|failure| failure.kind() == ErrorKind::PeerLost) {
+            return endpoint.close();
+        }
+        has_ended()
     }
 }

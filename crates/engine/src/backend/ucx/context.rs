@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::config::{Config, Scope, tuning};
 use super::library::{OLDEST, Ucp};
+use super::request_pool;
 use super::sys::{self, Handle, MemoryType};
 use super::transports::Transports;
 use crate::backend::Settings;
@@ -31,8 +32,11 @@ impl Context {
 
     fn start(ucp: &'static Ucp, config: &Config) -> Result<Arc<Self>> {
         let params = sys::Params {
-            field_mask: sys::UCP_PARAM_FIELD_FEATURES | sys::UCP_PARAM_FIELD_MT_WORKERS_SHARED,
+            field_mask: sys::UCP_PARAM_FIELD_FEATURES
+                | sys::UCP_PARAM_FIELD_REQUEST_INIT
+                | sys::UCP_PARAM_FIELD_MT_WORKERS_SHARED,
             features: sys::UCP_FEATURE_RMA | sys::UCP_FEATURE_AM | sys::UCP_FEATURE_WAKEUP,
+            request_init: Some(request_pool::clear),
             mt_workers_shared: 1,
             ..Default::default()
         };
@@ -42,16 +46,22 @@ impl Context {
             (ucp.api.ucp_init_version)(OLDEST.0, OLDEST.1, &params, config.handle, &mut handle)
         };
         ucp.check(status, "start with these transports and devices")?;
-        Ok(Arc::new(Self { ucp, handle }))
+        let context = Self { ucp, handle };
+        request_pool::set_size(context.query(sys::UCP_ATTR_FIELD_REQUEST_SIZE).request_size);
+        Ok(Arc::new(context))
     }
 
     /// Whether this build of UCX has a module for the memory, and the module found its driver.
     pub(super) fn knows(&self, memory_type: MemoryType) -> bool {
-        let mut attr =
-            sys::ContextAttr { field_mask: sys::UCP_ATTR_FIELD_MEMORY_TYPES, ..Default::default() };
-        // SAFETY: the call fills the field that the mask names.
-        let status = unsafe { (self.ucp.api.ucp_context_query)(self.handle, &mut attr) };
-        status == sys::UCS_OK && attr.memory_types & (1 << memory_type) != 0
+        self.query(sys::UCP_ATTR_FIELD_MEMORY_TYPES).memory_types & (1 << memory_type) != 0
+    }
+
+    /// What UCX does not tell is zero.
+    fn query(&self, field_mask: u64) -> sys::ContextAttr {
+        let mut attr = sys::ContextAttr { field_mask, ..Default::default() };
+        // SAFETY: the call fills the fields that the mask names, all of which the struct has.
+        unsafe { (self.ucp.api.ucp_context_query)(self.handle, &mut attr) };
+        attr
     }
 }
 

@@ -17,7 +17,9 @@ const CLOSE_WAIT: Duration = Duration::from_secs(1);
 /// Its requests and keys must be dropped before it, on the thread that uses it.
 // Fields drop in order, so the error handler's argument outlives the worker.
 pub(super) struct Endpoint {
-    pub(super) handle: Handle,
+    /// `None` once it is closed.
+    handle: Option<Handle>,
+    closing: Option<Request>,
     pub(super) worker: Worker,
     health: Arc<AtomicI8>,
 }
@@ -66,14 +68,15 @@ impl Endpoint {
         // to send a real address.
         let status = unsafe { (ucp.api.ucp_ep_create)(worker.handle, &params, &mut handle) };
         ucp.check(status, "reach the peer with these transports and devices")?;
-        Ok(Self { handle, worker, health })
+        Ok(Self { handle: Some(handle), closing: None, worker, health })
     }
 
     pub(super) fn unpack(&self, packed: &PackedKey) -> Result<RemoteKey> {
         let (ucp, mut key) = (self.worker.ucp, Handle::default());
         // SAFETY: the peer is trusted to send a real key, and the call stores one handle.
-        let status =
-            unsafe { (ucp.api.ucp_ep_rkey_unpack)(self.handle, packed.bytes.as_ptr(), &mut key) };
+        let status = unsafe {
+            (ucp.api.ucp_ep_rkey_unpack)(self.handle()?, packed.bytes.as_ptr(), &mut key)
+        };
         ucp.check(status, "use the peer's remote key")?;
         Ok(RemoteKey { ucp, target: Target { address: packed.address, key } })
     }
@@ -97,7 +100,7 @@ impl Endpoint {
         };
         let address = remote.address.wrapping_add(offset as u64);
         // SAFETY: the caller vouches for the ranges and the key.
-        self.started(unsafe { start(self.handle, local, len, address, remote.key, param) })
+        self.started(unsafe { start(self.handle()?, local, len, address, remote.key, param) })
     }
 
     /// Starts an active message, which carries its bytes with it.
@@ -113,7 +116,7 @@ impl Endpoint {
         };
         let (send, data) = (self.worker.ucp.api.ucp_am_send_nbx, message.as_ptr());
         // SAFETY: the header is empty, and the caller vouches for the data.
-        self.started(unsafe { send(self.handle, id, data, 0, data, message.len(), &param) })
+        self.started(unsafe { send(self.handle()?, id, data, 0, data, message.len(), &param) })
     }
 
     /// Starts an operation that completes when all earlier puts are at their destination.
@@ -121,7 +124,7 @@ impl Endpoint {
     pub(super) fn flush(&self) -> Result<Option<Request>> {
         let flush = self.worker.ucp.api.ucp_ep_flush_nbx;
         // SAFETY: the endpoint is live, and only this thread uses it.
-        self.started(unsafe { flush(self.handle, &RequestParam::default()) })
+        self.started(unsafe { flush(self.handle()?, &RequestParam::default()) })
     }
 
     #[inline]
@@ -169,6 +172,35 @@ impl Endpoint {
         Ok(())
     }
 
+    /// Cancels all operations, and makes later ones fail. Returns whether they have ended here; what
+    /// was sent may still reach the peer.
+    pub(super) fn close(&mut self) -> bool {
+        let param = RequestParam {
+            op_attr_mask: sys::UCP_OP_ATTR_FIELD_FLAGS,
+            flags: sys::UCP_EP_CLOSE_FLAG_FORCE,
+            ..Default::default()
+        };
+        if let Some(handle) = self.handle.take() {
+            self.health.store(sys::UCS_ERR_CANCELED, Ordering::Relaxed);
+            // SAFETY: the handle is not used again.
+            let outcome = unsafe { (self.worker.ucp.api.ucp_ep_close_nbx)(handle, &param) };
+            self.closing = self.started(outcome).ok().flatten();
+        }
+        let mut backoff = Backoff::new(CLOSE_WAIT);
+        while self.closing.as_ref().is_some_and(Request::is_running) {
+            self.worker.progress();
+            if !backoff.pause() {
+                return false;
+            }
+        }
+        true
+    }
+
+    #[inline]
+    pub(super) fn handle(&self) -> Result<Handle> {
+        self.handle.ok_or_else(|| self.failure(sys::UCS_ERR_CANCELED))
+    }
+
     #[cold]
     fn failure(&self, status: Status) -> Error {
         // The handler may run a step later than the operation fails.
@@ -185,25 +217,17 @@ impl Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        let param = RequestParam {
-            op_attr_mask: sys::UCP_OP_ATTR_FIELD_FLAGS,
-            flags: sys::UCP_EP_CLOSE_FLAG_FORCE,
-            ..Default::default()
-        };
-        // SAFETY: the handle is not used again.
-        let outcome = unsafe { (self.worker.ucp.api.ucp_ep_close_nbx)(self.handle, &param) };
-        if let Ok(Some(closing)) = self.started(outcome) {
-            let mut backoff = Backoff::new(CLOSE_WAIT);
-            while closing.status() == sys::UCS_INPROGRESS && backoff.pause() {
-                self.worker.progress();
-            }
-        }
+        self.close();
     }
 }
 
 impl Request {
+    pub(super) fn is_running(&self) -> bool {
+        self.status() == sys::UCS_INPROGRESS
+    }
+
     #[inline]
-    pub(super) fn status(&self) -> Status {
+    fn status(&self) -> Status {
         // SAFETY: the request has not been freed, and its worker is live.
         unsafe { (self.ucp.api.ucp_request_check_status)(self.handle) }
     }

@@ -8,7 +8,9 @@ mod device_memory;
 mod endpoint;
 mod library;
 mod notifications;
+mod over_tcp;
 mod registry;
+mod request_pool;
 mod responder;
 mod skew;
 mod sys;
@@ -24,6 +26,7 @@ use self::config::{RDMA_DEVICES, Scope};
 use self::connection::UcxConnection;
 use self::context::Context;
 use self::library::Ucp;
+use self::over_tcp::OverTcp;
 use self::registry::Registry;
 use self::responder::ResponderId;
 use super::target::Threads;
@@ -33,10 +36,11 @@ use super::{
 };
 use crate::memory::{Result, TryOnce, bail};
 
-pub(super) const PARAMETERS: &[&str] = &["UCX_*"];
+pub(super) const PARAMETERS: &[&str] = &[over_tcp::PARAMETER, "UCX_*"];
 
 pub(super) struct Ucx {
     settings: Settings,
+    over_tcp: OverTcp,
     threads: Arc<Threads>,
     /// By [`Scope`].
     contexts: [TryOnce<Arc<Context>>; 2],
@@ -58,10 +62,15 @@ impl Call {
 }
 
 impl Ucx {
-    pub(super) fn new(settings: &Settings) -> Self {
+    pub(super) fn new(settings: &Settings) -> Result<Self> {
         let contexts = [const { TryOnce::new() }; _];
         let threads = Arc::new(Threads::new(BackendKind::Ucx, settings.timeout));
-        Self { settings: settings.clone(), threads, contexts }
+        Ok(Self {
+            settings: settings.clone(),
+            over_tcp: OverTcp::chosen_in(settings)?,
+            threads,
+            contexts,
+        })
     }
 
     fn registry(&self, peer: Whereabouts) -> Result<Registry> {
@@ -95,7 +104,9 @@ impl Backend for Ucx {
         let registry = self.registry(from.whereabouts())?;
         match request.open()?.0 {
             Call::Open => {
-                Parcel::new(&responder::open(&self.threads, &registry.context, &from)?, None)
+                let opened =
+                    responder::open(&self.threads, &registry.context, &from, self.over_tcp);
+                Parcel::new(&opened?, None)
             }
             Call::Key(loan) => Parcel::new(&registry.lend(&*from.loan(loan)?, &from)?, None),
             Call::Shareable(loan) => {

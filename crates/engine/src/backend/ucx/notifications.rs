@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use super::context::PackedKey;
 use super::endpoint::{Endpoint, RemoteKey, Request};
-use super::sys::{self, RequestParam};
+use super::sys::RequestParam;
 use crate::backend::MAX_NOTIFICATION_LEN;
 use crate::memory::{Op, Result, lock};
 
@@ -123,7 +123,7 @@ impl Sender {
 impl Drop for Sender {
     fn drop(&mut self) {
         // After a time-out a get may still use the key, which then has to stay.
-        if self.fetching.as_ref().is_none_or(|get| get.status() != sys::UCS_INPROGRESS) {
+        if self.fetching.as_ref().is_none_or(|get| !get.is_running()) {
             // SAFETY: the field is not used again.
             unsafe { ManuallyDrop::drop(&mut self.counters) };
         }

@@ -14,12 +14,13 @@ use serde::{Deserialize, Serialize};
 use super::arrivals::{Arrivals, Credit};
 use super::context::{Context, Mapping, PackedKey};
 use super::notifications::Counters;
+use super::over_tcp::OverTcp;
 use super::sys;
 use super::transports::Transports;
 use super::worker::Worker;
-use crate::backend::Borrower;
 use crate::backend::target::{Bell, Duty, DutyId, Threads, mailbox};
-use crate::memory::{Backoff, Result};
+use crate::backend::{Borrower, Whereabouts};
+use crate::memory::{Backoff, Result, bail};
 
 /// How long the thread polls after its last work. Waking it costs a request tens of microseconds.
 const LINGER: Duration = Duration::from_millis(1);
@@ -36,6 +37,8 @@ pub(super) struct Opened {
     pub(super) id: ResponderId,
     pub(super) address: Vec<u8>,
     pub(super) counters: PackedKey,
+    /// Only the initiator learns which transports UCX chooses.
+    pub(super) over_tcp: OverTcp,
 }
 
 /// What the thread owns. Fields drop in order, so the worker goes before what it refers to.
@@ -49,17 +52,28 @@ pub(super) fn open(
     threads: &Threads,
     context: &Arc<Context>,
     peer: &Arc<dyn Borrower>,
+    over_tcp: OverTcp,
 ) -> Result<Opened> {
+    // UCX would share memory with another network namespace of this kernel, but it wakes a worker
+    // through an abstract socket, which is not seen from there.
+    let network_only = peer.whereabouts() != Whereabouts::SameHost;
+    let offered = Transports::offered_by(context);
+    let offered = if network_only { offered.of_networks() } else { offered };
+    if network_only && offered.is_empty() {
+        bail!(Unavailable, "UCX has no network transport; check UCX_TLS and UCX_NET_DEVICES");
+    }
+    over_tcp.check(&offered)?;
+
     let (inlet, outlet) = mailbox::open();
     let responder = Responder::new(context, Arc::new(Arrivals::new(inlet)))?;
-    let (address, counters) = (responder.worker.address()?, responder.counters.pack_key()?);
+    let (address, counters) =
+        (responder.worker.address(network_only)?, responder.counters.pack_key()?);
     let credit = Credit(responder.arrivals.counters.clone());
-    let (nap, bell) =
-        ((!Transports::offered_by(context).have_events()).then_some(NAP), Bell::new()?);
+    let (nap, bell) = ((!offered.have_events()).then_some(NAP), Bell::new()?);
     threads.stop_at_exit();
     let id = threads.start(peer, bell.ringer(), move |duty| responder.run(duty, &bell, nap))?;
     peer.add_mailbox(outlet.with(credit));
-    Ok(Opened { id, address, counters })
+    Ok(Opened { id, address, counters, over_tcp })
 }
 
 impl Responder {

@@ -30,6 +30,7 @@ constants! {
     UCS_OK: Status = 0;
     UCS_INPROGRESS: Status = 1;
     UCS_ERR_NO_MEMORY: Status = -4;
+    UCS_ERR_CANCELED: Status = -16;
     UCS_ERR_LAST: Status = -100;
     UCS_THREAD_MODE_SERIALIZED: c_uint = 1;
     UCS_MEMORY_TYPE_HOST: MemoryType = 0;
@@ -37,10 +38,12 @@ constants! {
     UCS_MEMORY_TYPE_ROCM: MemoryType = 3;
 
     UCP_PARAM_FIELD_FEATURES: u64 = 1;
+    UCP_PARAM_FIELD_REQUEST_INIT: u64 = 1 << 2;
     UCP_PARAM_FIELD_MT_WORKERS_SHARED: u64 = 1 << 5;
     UCP_FEATURE_RMA: u64 = 1 << 1;
     UCP_FEATURE_WAKEUP: u64 = 1 << 4;
     UCP_FEATURE_AM: u64 = 1 << 6;
+    UCP_ATTR_FIELD_REQUEST_SIZE: u64 = 1;
     UCP_ATTR_FIELD_MEMORY_TYPES: u64 = 1 << 2;
 
     UCP_MEM_MAP_PARAM_FIELD_ADDRESS: u64 = 1;
@@ -48,6 +51,11 @@ constants! {
     UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE: u64 = 1 << 4;
 
     UCP_WORKER_PARAM_FIELD_THREAD_MODE: u64 = 1;
+    UCP_WORKER_PARAM_FIELD_FLAGS: u64 = 1 << 5;
+    UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK: u64 = 1;
+    UCP_WORKER_ATTR_FIELD_ADDRESS: u64 = 1 << 1;
+    UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS: u64 = 1 << 2;
+    UCP_WORKER_ADDRESS_FLAG_NET_ONLY: u32 = 1;
     UCP_AM_HANDLER_PARAM_FIELD_ID: u64 = 1;
     UCP_AM_HANDLER_PARAM_FIELD_FLAGS: u64 = 1 << 1;
     UCP_AM_HANDLER_PARAM_FIELD_CB: u64 = 1 << 2;
@@ -77,7 +85,9 @@ pub(super) const UCP_EP_ATTR_FIELD_TRANSPORTS: u64 = 1 << 3;
 pub(super) struct Params {
     pub(super) field_mask: u64,
     pub(super) features: u64,
-    pub(super) unused: [u64; 4],
+    pub(super) request_size: usize,
+    pub(super) request_init: Option<unsafe extern "C" fn(request: *mut u8)>,
+    pub(super) unused: [u64; 2],
     pub(super) mt_workers_shared: c_int,
 }
 
@@ -86,7 +96,8 @@ pub(super) struct Params {
 #[repr(C)]
 pub(super) struct ContextAttr {
     pub(super) field_mask: u64,
-    pub(super) unused: [u64; 2],
+    pub(super) request_size: usize,
+    pub(super) unused: u64,
     pub(super) memory_types: u64,
 }
 
@@ -105,6 +116,19 @@ pub(super) struct MemMapParams {
 pub(super) struct WorkerParams {
     pub(super) field_mask: u64,
     pub(super) thread_mode: c_uint,
+    pub(super) unused: [u64; 19],
+    pub(super) flags: u64,
+}
+
+/// `ucp_worker_attr_t`
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct WorkerAttr {
+    pub(super) field_mask: u64,
+    pub(super) unused: c_uint,
+    pub(super) address_flags: u32,
+    pub(super) address: *mut u8,
+    pub(super) address_length: usize,
 }
 
 /// `ucp_am_recv_callback_t`. The last argument points to a struct that starts with `recv_attr`.
@@ -199,9 +223,7 @@ c_table! {
                 context: Handle, params: *const WorkerParams, worker: *mut Handle,
             ) -> Status;
             fn ucp_worker_destroy(worker: Handle);
-            fn ucp_worker_get_address(
-                worker: Handle, address: *mut *mut u8, len: *mut usize,
-            ) -> Status;
+            fn ucp_worker_query(worker: Handle, attr: *mut WorkerAttr) -> Status;
             fn ucp_worker_release_address(worker: Handle, address: *mut u8);
             fn ucp_worker_set_am_recv_handler(worker: Handle, param: *const AmHandlerParam) -> Status;
             fn ucp_worker_progress(worker: Handle) -> c_uint;
@@ -259,10 +281,11 @@ mod tests {
             return;
         };
         let mut facts = Vec::from(offsets! {
-            Params = ucp_params_t { features, mt_workers_shared }
-            ContextAttr = ucp_context_attr_t { memory_types }
+            Params = ucp_params_t { features, request_init, mt_workers_shared }
+            ContextAttr = ucp_context_attr_t { request_size, memory_types }
             MemMapParams = ucp_mem_map_params_t { address, length, memory_type }
-            WorkerParams = ucp_worker_params_t { thread_mode }
+            WorkerParams = ucp_worker_params_t { thread_mode, flags }
+            WorkerAttr = ucp_worker_attr_t { address_flags, address, address_length }
             AmHandlerParam = ucp_am_handler_param_t { id, flags, cb, arg }
             EpParams = ucp_ep_params_t {
                 address, err_mode, err_handler = err_handler.cb, err_handler_arg = err_handler.arg

@@ -8,20 +8,22 @@ use std::sync::Mutex;
 use super::context::Context;
 use super::endpoint::Endpoint;
 use super::sys::{self, Handle};
-use crate::memory::lock;
+use crate::memory::{Result, lock};
 
 /// No version gives an endpoint more.
 const MAX_LANES: usize = 64;
+/// Those of them that carry messages.
+const SHARED_MEMORY: [&str; 3] = ["sysv", "posix", "xpmem"];
 
 /// Each is a transport and its device, such as `rc_mlx5/mlx5_0:1`.
 pub(super) struct Transports(Vec<String>);
 
 impl Transports {
-    pub(super) fn of(endpoint: &Endpoint) -> Self {
+    pub(super) fn of(endpoint: &Endpoint) -> Result<Self> {
+        let (ucp, handle) = (endpoint.worker.ucp, endpoint.handle()?);
         // SAFETY: the call is the one for endpoints, and only this thread uses this one.
-        let info =
-            || unsafe { printed(endpoint.worker.ucp.api.ucp_ep_print_info, endpoint.handle) };
-        Self::new(query(endpoint).unwrap_or_else(|| lanes_in(&info())))
+        let info = || unsafe { printed(ucp.api.ucp_ep_print_info, handle) };
+        Ok(Self::new(query(endpoint).unwrap_or_else(|| lanes_in(&info()))))
     }
 
     /// All that a context's workers may be reached by.
@@ -46,6 +48,23 @@ impl Transports {
     /// Whether a NIC reads and writes memory by itself.
     pub(super) fn has_rdma(&self) -> bool {
         self.names().any(|name| matches!(name.split('_').next(), Some("rc" | "dc" | "srd")))
+    }
+
+    /// Whether TCP is all that there is for messages.
+    pub(super) fn send_messages_by_tcp(&self) -> bool {
+        let is_better = |name: &str| SHARED_MEMORY.contains(&name) || name.starts_with("ud_");
+        self.has("tcp") && !self.has_rdma() && !self.names().any(is_better)
+    }
+
+    /// Those that leave a network namespace.
+    pub(super) fn of_networks(mut self) -> Self {
+        let is_network = |name: &str| matches!(name, "tcp" | "rc" | "dc" | "ud" | "srd" | "ugni");
+        self.0.retain(|lane| lane.split(['/', '_']).next().is_some_and(is_network));
+        self
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// Whether all traffic wakes an armed worker. EFA's transport has no events, and arming passes
@@ -97,7 +116,8 @@ fn query(endpoint: &Endpoint) -> Option<Vec<String>> {
         entry_size: size_of::<sys::TransportEntry>(),
     };
     // SAFETY: the call fills at most the entries that it is given.
-    let status = unsafe { (endpoint.worker.ucp.api.ucp_ep_query)(endpoint.handle, &mut attr) };
+    let status =
+        unsafe { (endpoint.worker.ucp.api.ucp_ep_query)(endpoint.handle().ok()?, &mut attr) };
     // SAFETY: the names are C strings that live as long as the endpoint.
     let text = |name: *const c_char| (!name.is_null()).then(|| unsafe { CStr::from_ptr(name) });
     let lanes = entries.iter().map_while(|entry| {
@@ -157,6 +177,20 @@ mod tests {
 
         let emulated = Transports::new(vec!["ud_verbs/mlx5_0:1".into(), "tcp/lo".into()]);
         assert!(!emulated.has_rdma());
+    }
+
+    #[test]
+    fn messages_take_tcp_where_nothing_better_carries_them() {
+        for (other, by_tcp) in [
+            ("cuda_ipc", true),
+            ("cma", true),
+            ("posix", false),
+            ("dc_mlx5", false),
+            ("ud_verbs", false),
+        ] {
+            let transports = Transports::new(vec!["tcp/lo".into(), format!("{other}/device")]);
+            assert_eq!(transports.send_messages_by_tcp(), by_tcp, "{other}");
+        }
     }
 
     #[test]

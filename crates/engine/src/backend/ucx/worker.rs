@@ -3,8 +3,8 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::os::fd::BorrowedFd;
+use std::slice;
 use std::sync::Arc;
-use std::{ptr, slice};
 
 use super::context::Context;
 use super::library::Ucp;
@@ -21,24 +21,32 @@ pub(super) struct Worker {
 impl Worker {
     pub(super) fn new(context: &Arc<Context>) -> Result<Self> {
         let params = sys::WorkerParams {
-            field_mask: sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE,
+            field_mask: sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE | sys::UCP_WORKER_PARAM_FIELD_FLAGS,
             thread_mode: sys::UCS_THREAD_MODE_SERIALIZED,
+            unused: [0; _],
+            // Or UCX prints a warning for each answer that a dead peer never took.
+            flags: sys::UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK,
         };
         let (ucp, mut handle) = (context.ucp, Handle::default());
-        // SAFETY: the mask names the field that is set, and the call stores one handle.
+        // SAFETY: the mask names the fields that are set, and the call stores one handle.
         let status = unsafe { (ucp.api.ucp_worker_create)(context.handle, &params, &mut handle) };
         ucp.check(status, "create a worker")?;
         Ok(Self { ucp, _context: context.clone(), handle, _one_thread_at_a_time: PhantomData })
     }
 
-    pub(super) fn address(&self) -> Result<Vec<u8>> {
-        let (api, mut address, mut len) = (&self.ucp.api, ptr::null_mut(), 0);
+    pub(super) fn address(&self, network_only: bool) -> Result<Vec<u8>> {
+        let mut attr = sys::WorkerAttr {
+            field_mask: sys::UCP_WORKER_ATTR_FIELD_ADDRESS
+                | sys::UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS,
+            address_flags: if network_only { sys::UCP_WORKER_ADDRESS_FLAG_NET_ONLY } else { 0 },
+            ..Default::default()
+        };
         // SAFETY: on success UCX has stored a buffer and its length, which is ours to release.
         unsafe {
-            let status = (api.ucp_worker_get_address)(self.handle, &mut address, &mut len);
+            let status = (self.ucp.api.ucp_worker_query)(self.handle, &mut attr);
             self.ucp.check(status, "tell a worker's address")?;
-            let bytes = slice::from_raw_parts(address, len).to_vec();
-            (api.ucp_worker_release_address)(self.handle, address);
+            let bytes = slice::from_raw_parts(attr.address, attr.address_length).to_vec();
+            (self.ucp.api.ucp_worker_release_address)(self.handle, attr.address);
             Ok(bytes)
         }
     }
