@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
+use super::leftovers::Maker;
 use super::link::SECRET;
 use crate::plan::RankPlan;
 use crate::rank;
@@ -58,6 +59,8 @@ impl Launch {
 pub(super) struct ChildRank {
     process: Child,
     socket: UnixStream,
+    /// Until it has ended.
+    maker: Option<Maker>,
 }
 
 impl ChildRank {
@@ -84,7 +87,8 @@ impl ChildRank {
             .stdout(std::io::stderr())
             .spawn()
             .with_context(|| format!("cannot start {program:?}"))?;
-        let child = Self { process, socket: ours };
+        let maker = Some(Maker::just_started(Pid::from_child(&process)));
+        let child = Self { process, socket: ours, maker };
         launch.first_command.iter().for_each(|command| child.tell(command));
         Ok((child, events))
     }
@@ -114,7 +118,12 @@ impl ChildRank {
         loop {
             match self.process.try_wait() {
                 Ok(None) if began.elapsed() < timeout => thread::sleep(Duration::from_millis(1)),
-                status => return status.ok().flatten(),
+                Ok(Some(status)) => {
+                    let maker = self.maker.take().filter(|_| !status.success());
+                    maker.into_iter().for_each(Maker::remove_leftovers);
+                    return Some(status);
+                }
+                Ok(None) | Err(_) => return None,
             }
         }
     }

@@ -4,6 +4,7 @@
 mod child;
 mod inbox;
 mod interrupt;
+mod leftovers;
 mod link;
 
 // Rank 0's supervisor commands all ranks: its own children, and remote ones.

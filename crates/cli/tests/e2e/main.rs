@@ -6,6 +6,7 @@ mod beside;
 mod cuda;
 mod devices;
 mod faults;
+mod leftovers;
 mod libfabric;
 mod load;
 mod regions;
