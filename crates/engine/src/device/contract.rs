@@ -37,6 +37,9 @@ impl Provider {
                 }
             }
         }
+        let ProviderInfo { library, problem, .. } = &provider.info;
+        let devices = provider.devices.len();
+        tracing::debug!(?library, devices, problem, "looked for a vendor's devices");
         provider
     }
 }

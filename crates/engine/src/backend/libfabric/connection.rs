@@ -106,6 +106,10 @@ impl FabricConnection {
         let any_will_do = !device_memory && !pairs.are_named;
         match self.bundle(pairs) {
             Err(refusal) if any_will_do && refusal.leaves_alternatives() => {
+                tracing::info!(
+                    peer = self.peer.name(),
+                    "the nearest NICs are passed over: {refusal}"
+                );
                 Ok((0, format!(", since the nearest NICs failed: {refusal}")))
             }
             nearest => Ok((nearest?, String::new())),

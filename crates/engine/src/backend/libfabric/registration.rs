@@ -64,12 +64,14 @@ impl Port {
         let attributes =
             sys::MrAttr { access, iface, device: device_number(id)?, ..Default::default() };
         // A kernel or NIC without dma-buf may still take the address, through a peer-memory module.
-        if quirks::takes_dma_buf(self.offer())
-            && id.info()?.dma_buf
-            && let Ok(dma_buf) = buffer.dma_buf()
-            && let Ok(registration) = self.register_range(buffer, attributes, Some(dma_buf))
-        {
-            return Ok(registration);
+        if quirks::takes_dma_buf(self.offer()) && id.info()?.dma_buf {
+            match buffer.dma_buf().and_then(|it| self.register_range(buffer, attributes, Some(it)))
+            {
+                Ok(registration) => return Ok(registration),
+                Err(why) => {
+                    tracing::info!(device = %id, "no dma-buf, so the address is tried: {why}")
+                }
+            }
         }
         buffer.check_exportable_by_address()?;
         self.register_range(buffer, attributes, None).map_err(|cause| {

@@ -13,7 +13,13 @@ struct Uring(IoUring);
 pub(super) fn open(size: u32) -> Result<Box<dyn KernelQueue>> {
     // From Linux 5.19, a completion can set a flag instead of interrupting the polling thread.
     let ring = IoUring::builder().setup_coop_taskrun().setup_taskrun_flag().build(size);
-    let ring = ring.or_else(|_| IoUring::new(size)).map_err(|cause| {
+    let ring = ring.or_else(|refusal| {
+        tracing::debug!(
+            "io_uring refused cooperative completions, and is tried without: {refusal}"
+        );
+        IoUring::new(size)
+    });
+    let ring = ring.map_err(|cause| {
         let why = match cause.raw_os_error() {
             Some(libc::EPERM | libc::EACCES) => {
                 "it is forbidden, by `sysctl kernel.io_uring_disabled` or a container's seccomp \

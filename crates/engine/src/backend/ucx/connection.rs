@@ -220,6 +220,7 @@ impl Connection for UcxConnection {
             .wait(timeout, || Ok(is_gone() || has_ended() && notifications.has_arrived(endpoint)?));
         // UCX may never notice a death: over shared memory it takes a zombie for alive.
         if is_gone() || outcome.is_err_and(|failure| failure.kind() == ErrorKind::PeerLost) {
+            tracing::debug!(peer = far_end.peer.name(), "UCX's work for a lost peer is cancelled");
             return endpoint.close();
         }
         has_ended()

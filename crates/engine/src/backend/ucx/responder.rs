@@ -70,6 +70,7 @@ pub(super) fn open(
         (responder.worker.address(network_only)?, responder.counters.pack_key()?);
     let credit = Credit(responder.arrivals.counters.clone());
     let (nap, bell) = ((!offered.have_events()).then_some(NAP), Bell::new()?);
+    tracing::debug!(?nap, "a peer's UCX lane is offered {offered}");
     threads.stop_at_exit();
     let id = threads.start(peer, bell.ringer(), move |duty| responder.run(duty, &bell, nap))?;
     peer.add_mailbox(outlet.with(credit));

@@ -48,7 +48,8 @@ impl VirtualMapping {
         // UCX before 1.22 maps the memory only by a fabric handle, which takes an IMEX channel.
         let has_fabric =
             gpu.attribute(sys::DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) == Some(1);
-        if !has_fabric || create(BY_FD | sys::MEM_HANDLE_TYPE_FABRIC).is_err() {
+        let report = |why: &_| tracing::debug!("virtual memory gets no fabric handle: {why}");
+        if !has_fabric || create(BY_FD | sys::MEM_HANDLE_TYPE_FABRIC).inspect_err(report).is_err() {
             create(BY_FD)?;
         }
         Self { gpu, pieces: vec![(physical, len)], reserved: 0..0, mapped: 0 }.map(current)

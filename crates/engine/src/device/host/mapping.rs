@@ -89,7 +89,11 @@ impl HostMapping {
         };
         match populated {
             // Kernels before 5.14 lack the advice, and fault the pages in on first use.
-            Ok(()) | Err(Errno::INVAL) => Ok(mapping),
+            Err(Errno::INVAL) => {
+                tracing::debug!(len, "shared memory is not populated, so its first use is slow");
+                Ok(mapping)
+            }
+            Ok(()) => Ok(mapping),
             Err(errno) => Err(errno),
         }
     }

@@ -23,7 +23,11 @@ const POLL_FOR: Duration = Duration::from_micros(500);
 pub(super) fn run(socket: OwnedFd, peer: &dyn Borrower, duty: &Duty) {
     let mut wire = Wire::new(socket, peer, duty);
     let (mut ranges, mut pieces) = (vec![[0; RANGE_LEN]; MAX_RANGES], Vec::new());
-    while serve_frame(&mut wire, &mut ranges, &mut pieces).is_ok() {}
+    loop {
+        if let Err(why) = serve_frame(&mut wire, &mut ranges, &mut pieces) {
+            return tracing::debug!("a peer's TCP connection has ended: {why}");
+        }
+    }
 }
 
 fn serve_frame(

@@ -115,6 +115,7 @@ impl Trials {
             return Ok(verdict.clone());
         }
         let verdict = Arc::new(judge(self.gpu, self.options, peers)?);
+        tracing::info!(device = %self.gpu, across_a_link = peers.is_some(), "{}", verdict.reason);
         held.push((kind, verdict.clone()));
         Ok(verdict)
     }
