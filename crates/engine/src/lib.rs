@@ -48,6 +48,9 @@
 //!
 //! Routes, fallbacks, peers and memory that is held back are reported as [`tracing`] events, never
 //! from a post or a poll that succeeds.
+//!
+//! An item that is marked **For the benchmark** is public because the `lanebench` program needs it
+//! for its yardsticks and reports. It is as stable as the rest, but no transfer calls for it.
 
 #![warn(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::exit)]
 

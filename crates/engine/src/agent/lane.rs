@@ -157,8 +157,9 @@ impl Lane {
         self.flight.rest(at_most)
     }
 
-    /// A plain copy between the very memory of two regions, as a yardstick for transfers between
-    /// them. `None` unless their route is direct and maps the remote region into this process.
+    /// **For the benchmark.** A plain copy between the very memory of two regions, as a yardstick
+    /// for transfers between them. `None` unless their route is direct and maps the remote region
+    /// into this process.
     ///
     /// The peer cannot free that region while the result exists.
     pub fn plain_copy(
@@ -179,7 +180,8 @@ impl Lane {
         self.flight.connection.traffic()
     }
 
-    /// Those of several links that have bytes in flight, in words: `the link from eth1 to eth1`.
+    /// **For the benchmark.** Those of several links that have bytes in flight, in words: `the link
+    /// from eth1 to eth1`.
     pub fn awaited_links(&self) -> Option<String> {
         let name = |it: &Traffic| format!("the link from {} to {}", it.local, it.remote);
         let traffic = self.traffic();

@@ -28,8 +28,9 @@ pub(crate) use settings::{LaneSettings, Settings};
 use crate::memory::{Result, bail};
 
 impl BackendKind {
-    /// Its keys in [`AgentOptions::backend_parameters`](crate::AgentOptions::backend_parameters). A
-    /// `*` at the end of one stands for any text.
+    /// **For the benchmark.** Its keys in
+    /// [`AgentOptions::backend_parameters`](crate::AgentOptions::backend_parameters). A `*` at the
+    /// end of one stands for any text.
     pub fn parameters(self) -> &'static [&'static str] {
         match self {
             Self::Ipc => &[],

@@ -66,8 +66,9 @@ impl Bridge {
     }
 }
 
-/// Copies between two buffers the way a simple program would: `memcpy`, or one driver call for each
-/// block and then a wait. No agent takes part, so its speed is a yardstick for transfers.
+/// **For the benchmark.** Copies between two buffers the way a simple program would: `memcpy`, or
+/// one driver call for each block and then a wait. No agent takes part, so its speed is a yardstick
+/// for transfers.
 pub struct PlainCopy {
     queue: Box<dyn Queue>,
     bridge: Bridge,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// Far beyond any generation. It only keeps a rate finite.
 const MAX_SPEED_GT_S: f64 = 10_000.0;
 
-/// The state of a PCIe link, written `16 GT/s x8`.
+/// **For the benchmark.** The state of a PCIe link, written `16 GT/s x8`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PcieLink {

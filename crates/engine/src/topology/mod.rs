@@ -20,7 +20,7 @@ use self::sysfs::Function;
 use crate::device::DeviceInfo;
 use crate::memory::{DeviceId, Result};
 
-/// A machine's PCIe and NUMA layout, read from sysfs anew for each question.
+/// **For the benchmark.** A machine's PCIe and NUMA layout, read from sysfs anew for each question.
 #[derive(Clone, Debug)]
 pub struct Topology {
     sysfs: PathBuf,

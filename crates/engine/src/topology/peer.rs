@@ -6,7 +6,8 @@ use super::{Iommu, Placement};
 use crate::device::{DeviceInfo, PeerAnswer};
 use crate::memory::Vendor;
 
-/// What a driver claims about one device's access to another's memory. Only a copy proves it.
+/// **For the benchmark.** What a driver claims about one device's access to another's memory. Only
+/// a copy proves it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PeerAccess {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::PcieLink;
 use super::sysfs::{Function, entries};
 
-/// Where a device sits in the machine. What sysfs does not tell is `None` or empty.
+/// **For the benchmark.** Where a device sits in the machine. What sysfs does not tell is `None` or
+/// empty.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -27,7 +28,7 @@ pub struct Placement {
     pub nearest_nic: Option<String>,
     /// The RDMA NICs that its transfers are spread over, unless others are named.
     pub nics: Vec<String>,
-    /// What the IOMMU does with its transfers.
+    /// **For the benchmark.** What the IOMMU does with its transfers.
     pub iommu: Option<Iommu>,
     /// Whether a bridge above it uses Access Control Services to send peer traffic up to the root.
     /// Only the superuser can read this.

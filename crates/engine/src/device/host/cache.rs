@@ -5,8 +5,8 @@ use std::fs::{read_dir, read_to_string};
 use std::path::Path;
 use std::sync::OnceLock;
 
-/// How much last-level cache `threads` threads can have between them, if sysfs tells it. Many
-/// processors have one such cache for each group of cores.
+/// **For the benchmark.** How much last-level cache `threads` threads can have between them, if
+/// sysfs tells it. Many processors have one such cache for each group of cores.
 pub fn host_cache_bytes(threads: usize) -> Option<u64> {
     static FOUND: OnceLock<Option<(u64, usize)>> = OnceLock::new();
     let (bytes, count) = (*FOUND.get_or_init(|| last_level(Path::new("/sys/devices/system/cpu"))))?;
