@@ -1,6 +1,6 @@
 //! Reads `ld.so.conf` the way `ldconfig` does.
 
-use std::ffi::{CStr, CString, OsStr};
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -40,18 +40,10 @@ fn before(separator: u8, text: &[u8]) -> &[u8] {
 }
 
 /// The sorted matches of a shell pattern.
-fn glob(pattern: &Path) -> Vec<PathBuf> {
-    let Ok(pattern) = CString::new(pattern.as_os_str().as_bytes()) else { return Vec::new() };
-    // SAFETY: a zeroed `glob_t` is empty. `glob` leaves `gl_pathc` strings in it, also when it
-    // fails, and they are copied before they are freed.
-    unsafe {
-        let mut found: libc::glob_t = std::mem::zeroed();
-        libc::glob(pattern.as_ptr(), 0, None, &mut found);
-        let names = (0..found.gl_pathc).map(|index| CStr::from_ptr(*found.gl_pathv.add(index)));
-        let paths = names.map(|name| OsStr::from_bytes(name.to_bytes()).into()).collect();
-        libc::globfree(&mut found);
-        paths
-    }
+fn glob(pattern: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let options =
+        glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    glob::glob_with(&pattern.to_string_lossy(), options).into_iter().flatten().flatten()
 }
 
 #[cfg(test)]
@@ -84,6 +76,7 @@ mod tests {
             ("conf.d/2.conf", "/two\ninclude ../ld.so.conf ../conf.d"),
             ("conf.d/1.conf", "/one\ninclude nested"),
             ("conf.d/3.conf.bak", "/backup"),
+            ("conf.d/.4.conf", "/hidden"),
             ("conf.d/nested", "/nested"),
             ("nodot", "/nodot"),
         ]);

@@ -1,11 +1,12 @@
 //! Reads a text file of the user's, however it was saved.
 
+use std::char::REPLACEMENT_CHARACTER;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
 
@@ -16,10 +17,18 @@ const WRITER_PATIENCE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 const MAX_JSON_CONTAINERS: usize = 1 << 19;
 const MAX_JSON_VALUES: usize = 1 << 22;
 
-/// Takes UTF-8 and UTF-16, with or without a byte-order mark. Every line of the result ends in `\n`.
+/// Takes UTF-8, and UTF-16 with its byte-order mark. Every line of the result ends in `\n`.
 pub(super) fn read_text(path: &Path, max_bytes: u64) -> Result<String> {
-    let text = decode(read_bytes(path, max_bytes, &WRITER_PATIENCE)?)?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    let bytes = read_bytes(path, max_bytes, &WRITER_PATIENCE)?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    if let Some(offset) =
+        text.find(|it| it == '\0' || (is_malformed && it == REPLACEMENT_CHARACTER))
+    {
+        let line = line_at(text.as_bytes(), offset);
+        bail!("line {line} is not UTF-8 text; save the file as UTF-8, and uncompressed");
+    }
+    Ok(text)
 }
 
 /// The same for JSON. Parsed, a file of tiny values could take a hundred times its size.
@@ -55,26 +64,6 @@ fn read_bytes(path: &Path, max_bytes: u64, patience: &Timespec) -> Result<Vec<u8
     Ok(bytes)
 }
 
-fn decode(bytes: Vec<u8>) -> Result<String> {
-    // TOML and JSON start with an ASCII character, whose zero byte gives UTF-16 away.
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(&bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(&bytes, u16::from_be_bytes),
-        [0x1f, 0x8b, ..] => bail!("it is compressed; unpack it with gunzip"),
-        _ if bytes.contains(&0) => None,
-        _ => Some(String::from_utf8(bytes).map_err(|error| {
-            let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
-            anyhow!("line {line} is not UTF-8; save the file as UTF-8")
-        })?),
-    };
-    text.filter(|text| !text.contains('\0')).context("it is not UTF-8 or UTF-16 text")
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (pairs, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<_, _>>().ok()
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::Write;
@@ -100,12 +89,12 @@ mod tests {
             mark in "\u{feff}?",
             line_end in "\r?\n|\r",
         ) {
-            let saved = mark + &text.replace('\n', &line_end);
+            let saved = text.replace('\n', &line_end);
             for unit in [u16::to_le_bytes, u16::to_be_bytes] {
-                let bytes = Vec::from_iter(saved.encode_utf16().flat_map(unit));
+                let bytes = Vec::from_iter(format!("\u{feff}{saved}").encode_utf16().flat_map(unit));
                 prop_assert_eq!(&read(&bytes).unwrap(), &text);
             }
-            prop_assert_eq!(read(saved.as_bytes()).unwrap(), text);
+            prop_assert_eq!(read((mark + &saved).as_bytes()).unwrap(), text);
         }
     }
 
@@ -114,10 +103,11 @@ mod tests {
         let at = |path: &str| read_text(Path::new(path), 1024);
         for (outcome, expected) in [
             (read(b"a = 1\r\n# caf\xe9"), "line 2 is not UTF-8"),
-            (read(b"\xff\xfea\0b"), "not UTF-8 or UTF-16"),
-            (read(b"\xff\xfe\0\0a\0\0\0"), "not UTF-8 or UTF-16"),
-            (read(b"\x7fELF\x02\0"), "not UTF-8 or UTF-16"),
-            (read(b"\x1f\x8b\x08\0"), "gunzip"),
+            (read(b"\xff\xfea\0b"), "line 1 is not UTF-8"),
+            (read(b"\xff\xfe\0\0a\0\0\0"), "line 1 is not UTF-8"),
+            (read(b"\x7fELF\x02\0"), "line 1 is not UTF-8"),
+            (read(b"a\0=\0"), "save the file as UTF-8"),
+            (read(b"\x1f\x8b\x08\0"), "uncompressed"),
             (read(&[b' '; 1001]), "larger than 1000 B"),
             (at("/dev/zero"), "larger than 1 KiB"),
             (at("/"), "it is a directory"),

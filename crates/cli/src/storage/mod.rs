@@ -5,6 +5,7 @@ mod data_file;
 mod objects;
 mod s3;
 mod shelf;
+mod tls;
 mod user_files;
 
 pub(crate) use cache::{Counters, describe};

@@ -49,6 +49,22 @@ fn the_real_posix_plugin_gives_verified_rows() {
 }
 
 #[test]
+fn more_blocks_than_the_posix_plugin_can_hold_are_named_as_the_cause() {
+    let Some(wheel) = prerequisite::file("nixl") else { return };
+    for (flags, size) in [
+        ("--batch_size 65537 --block_size 1", "65536 blocks"),
+        (
+            "--batch_size 60 --pipeline_depth 8 --block_size 64 --posix_ios_pool_size 100",
+            "100 blocks",
+        ),
+    ] {
+        let disk = Disk::new();
+        let mut command = run(&disk, &format!("--layout scattered {flags}"));
+        Ended::of(command.env("PYTHONPATH", &wheel)).failed(1, &[size, "threads x depth x batch"]);
+    }
+}
+
+#[test]
 fn each_plugin_gets_its_kind_of_storage() {
     let volumes = "GUSLI --device_list 11:F:a,7:K:b --num_threads 2 --overwrite";
     for (plugin, remote) in [
@@ -83,10 +99,15 @@ fn the_real_obj_plugin_is_verified_and_its_objects_are_removed() {
         return rerun_with_only_loopback();
     }
     let (server, disk, [access, secret]) = (Server::start(&weed), Disk::new(), KEYS);
-    let run = |flags: &str| {
-        let port = server.port + Server::S3;
+    let plain = format!("http://127.0.0.1:{}", server.port + Server::S3);
+    let encrypted = format!(
+        "https://127.0.0.1:{} --obj_scheme https --obj_ca_bundle {}",
+        server.port + Server::S3_WITH_TLS,
+        server.directory.path().join("cert.pem").display()
+    );
+    let run = |endpoint: &str, flags: &str| {
         let flags = format!(
-            "--backend OBJ --obj_endpoint_override http://127.0.0.1:{port} --obj_bucket_name bench \
+            "--backend OBJ --obj_endpoint_override {endpoint} --obj_bucket_name bench \
              --obj_access_key {access} --obj_secret_key {secret} --obj_req_checksum required \
              --total_buffer_size 64K {flags}"
         );
@@ -94,18 +115,28 @@ fn the_real_obj_plugin_is_verified_and_its_objects_are_removed() {
         assert!(!format!("{ended:?}").contains("s3cr3t"), "{ended:#?}");
         ended
     };
-    for op in ["WRITE", "READ"] {
+    for (endpoint, op) in [(&plain, "WRITE"), (&encrypted, "READ")] {
         let flags = format!("--op_type {op} --num_threads 2 --pipeline_depth 2 --max_batch_size 2");
-        let ended = run(&format!("{flags} --start_block_size 4K --max_block_size 8K"));
+        let ended = run(endpoint, &format!("{flags} --start_block_size 4K --max_block_size 8K"));
         assert!(!ended.stderr.contains("yourself"), "{}", ended.stderr);
         assert_eq!(ended.verified_rows().len(), 4);
-        // The last row writes every object. A smaller one is an earlier write that the S3 client gave
-        // up on and repeated, and that a busy server carried out after the run had removed it.
-        let left = server.objects();
-        let mut objects = left.as_array().into_iter().flatten();
-        assert!(objects.all(|object| object["FileSize"] == 4096), "{left:#}");
+        assert_eq!(server.objects(), Value::Null);
     }
-    run("--obj_secret_key s3cr3t-wrong").failed(1, &["check its address and keys", "403"]);
+    run(&plain, "--obj_secret_key s3cr3t-wrong").failed(1, &["check its address and keys", "403"]);
+    // Without the bundle, neither NIXL nor the removal may trust the server.
+    let (untrusted, _) = encrypted.split_once(" --obj_ca_bundle").unwrap();
+    let mut command =
+        self::run(&disk, &format!("--backend OBJ --obj_endpoint_override {untrusted}"));
+    command.args([
+        "--obj_bucket_name",
+        "bench",
+        "--obj_access_key",
+        access,
+        "--obj_secret_key",
+        secret,
+    ]);
+    command.env("PYTHONPATH", &wheel).env("AWS_MAX_ATTEMPTS", "1");
+    Ended::of(&mut command).failed(1, &["yourself", "certificate"]);
 }
 
 /// Runs the calling test again, where nothing but its own servers can be reached.
@@ -129,27 +160,34 @@ struct Server {
     process: Child,
     /// The first of its ports. They also name its sockets in /tmp, so no two servers may share them.
     port: u32,
-    _directory: TempDir,
+    directory: TempDir,
 }
 
 impl Server {
     const FILER: u32 = 2;
     const S3: u32 = 3;
+    const S3_WITH_TLS: u32 = 4;
 
     fn start(weed: &Path) -> Self {
-        let (directory, port) = (TempDir::new().unwrap(), 10_000 + std::process::id() % 2000 * 4);
+        let (directory, port) = (TempDir::new().unwrap(), 10_000 + std::process::id() % 2000 * 5);
         let keys = json!({"accessKey": KEYS[0], "secretKey": KEYS[1]});
         let users =
             json!({"identities": [{"name": "a", "credentials": [keys], "actions": ["Admin"]}]});
         fs::write(directory.path().join("s3.json"), users.to_string()).unwrap();
+        let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=s3 \
+                       -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem";
+        Ended::of(Command::new("openssl").args(request.split(' ')).current_dir(&directory))
+            .succeeded();
         let flags = "server -dir=. -ip=127.0.0.1 -s3 -s3.config=s3.json -s3.port.iceberg=0 \
+                     -s3.cert.file=cert.pem -s3.key.file=key.pem \
                      -master.electionTimeout=1s -master.volumeSizeLimitMB=64 -volume.minFreeSpace=0";
         let ports = ["master", "volume", "filer", "s3"].into_iter().zip(port..);
         let mut command = Command::new(weed);
         command.args(flags.split(' ')).args(ports.map(|(part, at)| format!("-{part}.port={at}")));
+        command.arg(format!("-s3.port.https={}", port + Self::S3_WITH_TLS));
         command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").current_dir(&directory);
         let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        let server = Self { process, port, _directory: directory };
+        let server = Self { process, port, directory };
 
         let deadline = Instant::now() + Duration::from_secs(120);
         while TcpStream::connect(format!("127.0.0.1:{}", port + Self::S3)).is_err() {
@@ -157,11 +195,11 @@ impl Server {
             std::thread::sleep(Duration::from_millis(100));
         }
         Self::client().post(server.bucket()).send_empty().unwrap();
-        // The first write creates the bucket's volumes. That can outlast the S3 client's patience,
-        // and a write that it gave up on may land after the run has removed its objects.
-        let first = server.bucket() + "first";
-        Self::client().put(&first).send(&[1; 8192]).unwrap();
-        Self::client().delete(&first).call().unwrap();
+        // Once it has a volume, a new master holds back writes for the rest of its first 15 s. The S3
+        // client would give up on one and repeat it, and the first could land after the removal. A
+        // second volume is made only when that time is over.
+        let grow = format!("http://127.0.0.1:{port}/vol/grow?collection=bench&count=2");
+        Self::client().get(grow).call().unwrap();
         server
     }
 

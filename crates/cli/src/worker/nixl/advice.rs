@@ -47,6 +47,41 @@ pub(super) fn plugin_not_started(plugin: &str, parameters: &BTreeMap<String, Str
     format!("NIXL's {plugin} plugin did not start; check its devices, and its parameters ({keys})")
 }
 
+/// The POSIX plugin takes each block in flight from one pool, and fails when that is empty.
+#[derive(Clone, Copy)]
+pub(super) struct Pool {
+    size: usize,
+    /// The most requests in flight, over all threads.
+    requests: usize,
+}
+
+impl Pool {
+    /// The plugin brings its parameter into this range, and takes the most for 0.
+    const SIZES: (usize, usize) = (64, 65_536);
+
+    pub(super) fn of(parameters: &BTreeMap<String, String>, requests: usize) -> Option<Self> {
+        let ((least, most), asked) = (Self::SIZES, parameters.get("ios_pool_size")?.parse().ok()?);
+        Some(Self {
+            size: if asked == 0 { most } else { usize::clamp(asked, least, most) },
+            requests,
+        })
+    }
+
+    /// Adds the cause to the failure of a post of `batch` blocks, if they can have emptied the pool.
+    #[cold]
+    pub(super) fn blame(pool: Option<Self>, batch: usize, failure: Error) -> Error {
+        let Some(Self { size, requests }) = pool.filter(|it| it.requests * batch > it.size) else {
+            return failure;
+        };
+        failure.context(format!(
+            "NIXL's POSIX plugin holds {size} blocks in flight (--posix_ios_pool_size, at most {}), \
+             and threads x depth x batch is {}; lower one of those, or use --worker_type native",
+            Self::SIZES.1,
+            requests * batch
+        ))
+    }
+}
+
 pub(super) fn storage_refused(plugin: &str) -> String {
     let identity = match plugin {
         "OBJ" => "; an instance's role needs AWS_EC2_METADATA_DISABLED=false",

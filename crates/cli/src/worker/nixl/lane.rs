@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use lanebench_engine::{Descriptor, Op, PlainCopy};
 
-use super::advice;
+use super::advice::{self, Pool};
 use super::agent::{Registration, Segment};
 use super::notifications::Outbox;
 use super::request::{Ends, Prepared, Request};
@@ -20,6 +20,7 @@ pub(super) struct Manner {
     pub(super) plugin: String,
     pub(super) route: Route,
     pub(super) prepares_lists: bool,
+    pub(super) pool: Option<Pool>,
 }
 
 pub(super) struct NixlLane {
@@ -132,7 +133,8 @@ impl Poster for NixlLane {
             ensure!(notification.is_none(), "NIXL cannot notify of an empty request");
             return Ok(true);
         };
-        request.post(self.outbox.options(notification)?)
+        let posted = request.post(self.outbox.options(notification)?);
+        posted.map_err(|why| Pool::blame(self.manner.pool, self.slots[slot].descriptors.len(), why))
     }
 
     fn poll(&mut self, slot: usize) -> Result<bool> {

@@ -53,6 +53,7 @@ impl Nixl {
 fn describe(function: &str, status: Status) -> anyhow::Error {
     let meaning = match status {
         -1 => "a parameter is invalid",
+        -2 => "the plugin failed",
         -3 => "the state is invalid",
         -4 => "an exception was thrown",
         -6 => "something was not found",

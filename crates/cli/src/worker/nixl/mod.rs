@@ -18,6 +18,7 @@ use anyhow::{Context, Result};
 use lanebench_engine::{Buffer, DeviceId, Location, Vendor};
 use serde::{Deserialize, Serialize};
 
+use self::advice::Pool;
 use self::agent::{Agent, Registration, Segment};
 pub(super) use self::cloud::cloud_variables;
 use self::lane::{Manner, NixlLane};
@@ -75,11 +76,9 @@ impl NixlWorker {
         let serves = streams.iter().any(|it| it.target.rank == rank.index && !it.target.in_storage);
         let is_shared = threads + usize::from(serves) > 1;
         let agent = Agent::new(nixl, &name, workload.transport.enable_pt, is_shared)?;
-        agent.add_backend(
-            plugin,
-            &settings.plugin_parameters(threads)?,
-            workload.medium().is_some(),
-        )?;
+        let parameters = settings.plugin_parameters(threads)?;
+        agent.add_backend(plugin, &parameters, workload.medium().is_some())?;
+        let pool = Pool::of(&parameters, threads * workload.pipeline_depth);
         Ok(Self {
             peers: HashMap::new(),
             inbox: Inbox::new(nixl)?,
@@ -87,13 +86,13 @@ impl NixlWorker {
             stores: Vec::new(),
             agent: Arc::new(agent),
             name: CString::new(name)?,
-            manner: manner(plugin, workload),
+            manner: manner(plugin, workload, pool),
             settings: settings.clone(),
         })
     }
 }
 
-fn manner(plugin: &str, workload: &Workload) -> Manner {
+fn manner(plugin: &str, workload: &Workload, pool: Option<Pool>) -> Manner {
     let mut reason = String::from("the plugin chooses its own way");
     if let ("UCX", Ok(nics)) = (plugin, std::env::var(confine::UCX_NICS)) {
         reason += &format!(", with UCX_NET_DEVICES={nics}");
@@ -105,7 +104,7 @@ fn manner(plugin: &str, workload: &Workload) -> Manner {
         reason += "; NIXL merges adjacent blocks of prepared lists";
     }
     let route = Route { name: format!("nixl-{}", plugin.to_lowercase()), staged: false, reason };
-    Manner { plugin: plugin.into(), route, prepares_lists: workload.prepared_xfer }
+    Manner { plugin: plugin.into(), route, prepares_lists: workload.prepared_xfer, pool }
 }
 
 impl Worker for NixlWorker {
