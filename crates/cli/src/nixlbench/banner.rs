@@ -4,7 +4,7 @@ use super::Benchmark;
 use super::options::Options;
 use super::table::WIDTH;
 use crate::report::printable;
-use crate::settings::{Settings, is_url_with_secret};
+use crate::settings::{Settings, holds_a_secret};
 
 /// A line's flag, its title, and the hint that follows the flag's name.
 type Line = (&'static str, &'static str, &'static str);
@@ -146,7 +146,7 @@ fn lines(options: &Options, lines: &[Line]) -> String {
 fn line(options: &Options, label: &str, name: &str) -> String {
     let value = match (name, options.text(name)) {
         (_, text) if SECRETS.contains(&name) && !text.is_empty() => "(hidden)",
-        (_, text) if is_url_with_secret(text) => "(hidden)",
+        (_, text) if holds_a_secret(text) => "(hidden)",
         ("etcd_endpoints", "") if options.medium.is_some() => "disabled (storage backend)",
         ("obj_crt_min_limit", "0") => "0 (CRT disabled)",
         ("obj_crt_min_limit", limit) => &format!("{limit} (CRT enabled)"),

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::printable;
+use crate::settings::without_secrets;
 
 pub(crate) fn complain(message: &str) {
     say("error", message);
@@ -13,7 +14,7 @@ pub(crate) fn warn(message: &str) {
 }
 
 fn say(kind: &str, message: &str) {
-    let lines: Vec<_> = message.lines().map(printable).collect();
+    let lines: Vec<_> = without_secrets(message).lines().map(printable).collect();
     // With stderr closed there is nobody left to tell.
     let _ = std::io::stderr().write_all(format!("{kind}: {}\n", lines.join("\n")).as_bytes());
 }

@@ -189,6 +189,7 @@ fn parse_etcd_url(text: &str) -> Result<Endpoint> {
         scheme.eq_ignore_ascii_case("http"),
         "only plain http:// reaches etcd; or use --rendezvous"
     );
+    ensure!(!rest.contains('@'), "lanebench does not log in to etcd; or use --rendezvous");
     let rest = rest.trim_end_matches('/');
     rest.parse().or_else(|error| format!("{rest}:2379").parse().map_err(|_| error))
 }

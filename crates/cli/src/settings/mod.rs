@@ -21,6 +21,7 @@ mod plugins;
 #[cfg(test)]
 mod properties;
 mod quantity;
+mod secrecy;
 mod series;
 mod sides;
 mod storage;
@@ -53,10 +54,10 @@ pub(crate) use model::KvCache;
 pub(crate) use nics::agent_options;
 pub(crate) use output::OutputOptions;
 pub(crate) use paging::Paging;
-pub(crate) use plugins::is_url_with_secret;
 pub(crate) use quantity::{
     format_size, format_size_roughly, parse_link_rate, parse_size, parse_time,
 };
+pub(crate) use secrecy::{holds_a_secret, without_secrets};
 pub(crate) use series::{Series, SeriesFlags};
 pub(crate) use sides::{Mode, Scheme, Sides};
 pub(crate) use storage::{Medium, Randomize};

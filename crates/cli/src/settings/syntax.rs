@@ -10,6 +10,7 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Command, Parser};
 
 use super::config;
+use super::secrecy::without_secrets;
 
 /// Parses a command line, program name first, together with the config file that it names.
 ///
@@ -18,7 +19,16 @@ use super::config;
 pub(crate) fn parse<C: Parser>(
     words: impl IntoIterator<Item = impl Into<OsString>>,
 ) -> Result<C, clap::Error> {
-    let mut words: Vec<OsString> = words.into_iter().map(Into::into).collect();
+    parse_words(words.into_iter().map(Into::into).collect()).map_err(|error| {
+        let text = error.to_string();
+        match without_secrets(&text) {
+            shown if shown == text || !error.use_stderr() => error,
+            shown => clap::Error::raw(error.kind(), shown.trim_start_matches("error: ")),
+        }
+    })
+}
+
+fn parse_words<C: Parser>(mut words: Vec<OsString>) -> Result<C, clap::Error> {
     words.iter_mut().take_while(|word| *word != "--").for_each(respell);
 
     let command = with_rules(C::command());

@@ -188,3 +188,23 @@ fn verbose_shows_the_events_of_ranks_on_stderr() {
         ended.verified_row();
     }
 }
+
+#[test]
+fn no_refusal_repeats_the_password_of_an_address() {
+    let directory = tempfile::tempdir().unwrap();
+    for (flag, value) in [
+        ("etcd_endpoints", "http://me:s3cr3t@localhost:1"),
+        ("peer", "me:s3cr3t@localhost:1"),
+        ("model", "https://localhost/config.json?token=s3cr3t"),
+        ("num_threads", "http://me:s3cr3t@localhost"),
+    ] {
+        std::fs::write(directory.path().join("a.toml"), format!("{flag} = {value:?}")).unwrap();
+        for (command, status) in [("run", 2), ("nixlbench --backend POSIX", 1)] {
+            for flags in ["--config_file a.toml".into(), format!("--{flag} {value}")] {
+                let mut command = lanebench(&format!("{command} {flags}"));
+                let ended = Ended::of(command.current_dir(&directory)).failed(status, &[]);
+                assert!(!format!("{ended:?}").contains("s3cr3t"), "{ended:#?}");
+            }
+        }
+    }
+}

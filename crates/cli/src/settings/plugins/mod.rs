@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use self::flags::PluginFlags;
 use self::secret::Secret;
 use super::NIXL;
+use super::secrecy::{holds_a_secret, names_a_secret};
 
 /// As their files spell them.
 pub(super) const PLUGINS: [&str; 13] = [
@@ -34,10 +35,6 @@ pub(super) const PLUGINS: [&str; 13] = [
     "AZURE_BLOB",
     "INFINIA",
 ];
-
-/// A parameter whose key has one of these in it is a secret.
-const SECRET_WORDS: [&str; 8] =
-    ["key", "secret", "token", "passw", "credential", "auth", "connection_string", "account_url"];
 
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Nixl {
@@ -120,7 +117,7 @@ enum Value {
 impl Value {
     fn parser(is_secret: bool) -> impl Fn(&str) -> io::Result<Self> + Clone {
         move |text| {
-            let is_secret = is_secret || is_url_with_secret(text);
+            let is_secret = is_secret || holds_a_secret(text);
             Ok(if is_secret { Self::Secret(Secret::new(text)?) } else { Self::Plain(text.into()) })
         }
     }
@@ -133,15 +130,9 @@ impl Value {
     }
 }
 
-/// A password comes before the host, and an access signature in the query.
-pub(crate) fn is_url_with_secret(text: &str) -> bool {
-    text.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '?']))
-}
-
 /// Malformed text gets an empty key and is refused later, since a parser's error would quote it.
 fn parse_parameter(text: &str) -> io::Result<(String, Value)> {
     let is_key = |key: &str| key.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
     let (key, value) = text.split_once('=').filter(|(key, _)| is_key(key)).unwrap_or_default();
-    let is_secret = SECRET_WORDS.iter().any(|word| key.to_lowercase().contains(word));
-    Ok((key.into(), Value::parser(is_secret)(value)?))
+    Ok((key.into(), Value::parser(names_a_secret(key))(value)?))
 }

@@ -102,6 +102,8 @@ fn secrets_cross_to_a_rank_without_being_written() {
         "--backend AZURE_BLOB --azure_blob_connection_string s3cr3t --azure_blob_account_url s3cr3t",
         "--backend_param sse_customer_Key=s3cr3t --backend_param password=s3cr3t",
         "--backend OBJ --obj_endpoint_override http://me:s3cr3t@host",
+        "--backend_param pwd=s3cr3t --backend_param db.Pass=s3cr3t --backend_param sas=s3cr3t",
+        "--backend_param options=user=me;pwd=s3cr3t --backend_param at=me:s3cr3t@host",
         "--backend_param url=https://host/a?sig=s3cr3t",
     ] {
         let sent = nixl(flags);
