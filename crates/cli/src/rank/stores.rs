@@ -27,6 +27,8 @@ impl Stores {
     pub(super) fn new(settings: &Settings, span: usize, watch: &Watch) -> Result<Self> {
         let Some(area) = Area::of(settings.workload(), span) else { return Ok(Self::default()) };
         let shelf = Shelf::new(settings, area, &|| watch.pulse())?;
+        // Filling may take long.
+        shelf.kept[0].check_sector(settings.workload())?;
         if !settings.reads_user_data() {
             fill(&shelf, watch)?;
         }
@@ -48,6 +50,7 @@ impl Stores {
             Some(shelf) => shelf.kept[index].clone(),
             None => Arc::new(DataFile::open(settings, index, size)?),
         };
+        file.check_sector(settings.workload())?;
         worker.attach(&file)?;
         Ok(self.files.push_mut(file).buffer.clone())
     }

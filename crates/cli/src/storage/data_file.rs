@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use lanebench_engine::Buffer;
-use rustix::fs::{self, Advice, FallocateFlags};
+use rustix::fs::{self, Advice, AtFlags, FallocateFlags, StatxFlags};
 use rustix::io::Errno;
 
 use super::user_files::inspect;
-use crate::settings::{Settings, format_size_roughly};
+use crate::settings::{Settings, Workload, format_size_roughly};
 
 const TMPFS: u32 = 0x0102_1994;
 const RAMFS: u32 = 0x8584_58f6;
@@ -96,6 +96,17 @@ impl DataFile {
         let free = disk.f_bavail.saturating_mul(disk.f_frsize);
         ensure!(bytes <= free || disk.f_blocks == 0, "only {} is free", format_size_roughly(free));
         Ok(())
+    }
+
+    /// Fails if direct I/O on it cannot move the workload's blocks. Not every library would say so.
+    pub(crate) fn check_sector(&self, workload: &Workload) -> Result<()> {
+        let told = fs::statx(&self.file, "", AtFlags::EMPTY_PATH, StatxFlags::DIOALIGN);
+        match told.map(|it| it.stx_dio_offset_align as usize) {
+            Ok(sector @ 1..) => {
+                workload.check_sector(sector).with_context(|| format!("in {}", self.name))
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn descriptor(&self) -> RawFd {

@@ -134,27 +134,32 @@ fn counts(workload: &Workload, named: usize) -> Result<()> {
 
 fn direct_io(workload: &Workload) -> Result<()> {
     let storage = &workload.storage;
-    if !storage.storage_enable_direct {
-        return Ok(());
-    }
-    let (blocks, flag) = match &workload.paging {
-        Some(paging) => (&paging.page_bytes[..], "--page_size"),
-        None => (&[workload.sweep.start_block_size][..], "--block_size"),
-    };
-    for &block in blocks {
-        ensure!(
-            block.is_multiple_of(SECTOR),
-            "--storage_enable_direct needs blocks that are a multiple of {SECTOR} bytes, not {}; \
-             change {flag}, or drop the flag",
-            format_size(block as u64)
-        );
-    }
+    workload.check_sector(SECTOR)?;
     ensure!(
-        storage.randomize_location_mode != Randomize::ByteAligned,
+        !storage.storage_enable_direct || storage.randomize_location_mode != Randomize::ByteAligned,
         "--storage_enable_direct needs aligned offsets; drop it, or set --randomize_location_mode \
          to blockaligned"
     );
     Ok(())
+}
+
+impl Workload {
+    /// Fails if it has direct I/O, and blocks that a device with such sectors cannot take.
+    pub(crate) fn check_sector(&self, sector: usize) -> Result<()> {
+        let (blocks, flag) = match &self.paging {
+            Some(paging) => (&paging.page_bytes[..], "--page_size"),
+            None => (&[self.sweep.start_block_size][..], "--block_size or --start_block_size"),
+        };
+        for &block in blocks {
+            ensure!(
+                !self.storage.storage_enable_direct || block.is_multiple_of(sector),
+                "--storage_enable_direct needs blocks that are a multiple of {sector} bytes, not \
+                 {}; change {flag}, or drop the flag",
+                format_size(block as u64)
+            );
+        }
+        Ok(())
+    }
 }
 
 #[cfg(test)]
@@ -196,6 +201,16 @@ mod tests {
             let message = Settings::parse(&format!("--backend POSIX {flags}")).expect_err(flags);
             assert!(message.to_string().contains(expected), "{flags}: {message}");
         }
+    }
+
+    #[test]
+    fn direct_blocks_must_be_whole_sectors_of_the_device() {
+        let check = |flags: &str| {
+            Settings::from_flags(&format!("--backend POSIX {flags}")).workload.check_sector(4096)
+        };
+        let refusal = check("--storage_enable_direct --start_block_size 512").unwrap_err();
+        assert!(refusal.to_string().contains("multiple of 4096 bytes, not 512 B"), "{refusal}");
+        assert!(check("--storage_enable_direct").and(check("--block_size 512")).is_ok());
     }
 
     #[test]
