@@ -304,3 +304,10 @@ fn a_corrected_count_is_announced() {
     assert!(warnings[0].contains("one pair in 4"), "{warnings:?}");
     assert!(benchmark("--mode MG --num_initiator_dev 2 --num_target_dev 2").warnings.is_empty());
 }
+
+#[test]
+fn the_largest_batches_that_kvbench_plans_are_taken() {
+    let sizes = "--start_block_size 72 --max_block_size 72 --total_buffer_size 8589934592";
+    let words = format!("{sizes} --start_batch_size 7520000 --max_batch_size 7520000");
+    assert_sets(&words, json!({"max_batch_size": 7_520_000}));
+}

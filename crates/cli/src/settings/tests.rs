@@ -124,8 +124,8 @@ fn gpus_are_indices_or_ids() {
 fn impossible_numbers_are_refused_with_the_numbers() {
     for (flags, expected) in [
         ("--block_size 0", "--start_block_size is 0"),
-        ("--batch_size 0", "--start_batch_size is 0; it must be from 1 to 4194304"),
-        ("--max_batch_size 8M", "--max_batch_size is 8388608"),
+        ("--batch_size 0", "--start_batch_size is 0; it must be from 1 to 268435456"),
+        ("--max_batch_size 512M", "--max_batch_size is 536870912"),
         ("--num_threads 0", "--num_threads is 0; it must be from 1 to 1024"),
         ("--num_threads -1", "not negative"),
         ("--pipeline_depth 4097", "is 4097; it must be from 1 to 4096"),
@@ -134,7 +134,7 @@ fn impossible_numbers_are_refused_with_the_numbers() {
         ("--total_buffer_size 1M", "is 1 MiB, but threads 1 x depth 1 x batch 1 x block 64 MiB"),
         ("--total_buffer_size 1G --num_threads 4 --pipeline_depth 8", "needs 2 GiB"),
         ("--block_size 4EiB --batch_size 4", "more than any buffer can hold"),
-        ("--block_size 1 --batch_size 4M --num_threads 32", "134217728 descriptors"),
+        ("--block_size 1 --batch_size 4M --num_threads 128", "536870912 descriptors"),
         ("--num_threads 1024 --num_initiator_dev 65 --scheme tp", "66560 threads; the limit is"),
         ("--total_buffer_size 2P --use_hugepages", "is 2 PiB; the limit is 1 PiB"),
         (&format!("--device_list {}a", "a,".repeat(1024)), "has 1025 entries"),

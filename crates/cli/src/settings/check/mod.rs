@@ -21,9 +21,9 @@ const MAX_THREADS: usize = 1024;
 /// Over all pairs. Each has an entry in the plan, which crosses to the ranks in one message.
 const MAX_STREAMS: usize = 1 << 16;
 pub(crate) const MAX_DEPTH: usize = 4096;
-pub(crate) const MAX_BATCH: usize = 1 << 22;
+pub(crate) const MAX_BATCH: usize = 1 << 28;
 /// Over all threads and pipeline slots. Each takes memory, however small its block is.
-const MAX_DESCRIPTORS: usize = 1 << 26;
+const MAX_DESCRIPTORS: usize = MAX_BATCH;
 /// In one process. What a host or a GPU really has is checked later.
 const MAX_BUFFER: usize = 1 << 50;
 const MAX_NICS: usize = 1024;

@@ -333,7 +333,7 @@ fn what_cannot_be_worked_out_is_refused_by_its_key() {
         let error = sized(&with(gqa(4, 32), more), flags(1, 1, 1, None)).unwrap_err().to_string();
         assert!(error.contains(words) && !error.contains("add "), "{error}");
     }
-    let error = sized(&gqa(4, 32), flags(1 << 30, 1, 16, None)).unwrap_err().to_string();
+    let error = sized(&gqa(4, 32), flags(1 << 31, 1, 16, None)).unwrap_err().to_string();
     assert!(error.contains("lower --tokens"), "{error}");
 }
 
