@@ -56,6 +56,7 @@ fn check(benchmark: &Benchmark) -> Result<(Translation, Output)> {
     benchmark.warnings.iter().for_each(|warning| warn(warning));
     let translation = benchmark.translate(0)?;
     let output = Output::open(&translation.output)?.sparing(&benchmark.inputs())?;
+    nixlbench::changes_to_user_data(&translation.settings).iter().for_each(|change| warn(change));
     Ok((translation, output))
 }
 

@@ -7,11 +7,38 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::group::check_interrupt;
-use crate::settings::{Settings, format_size};
+use crate::settings::{Medium, Settings, format_size};
 use crate::storage::DataFile;
 
 const FILLER: u8 = 0xAA;
 const CHUNK: u64 = 4 << 20;
+
+/// What the run will do to data that is there already. nixlbench does the same without a word.
+pub(crate) fn changes_to_user_data(settings: &Settings) -> Vec<String> {
+    let writes = !settings.reads_user_data();
+    let mut changes = Vec::new();
+    if writes && settings.workload().medium() == Some(Medium::Volumes) {
+        changes.push("the data on the volumes of --device_list will be overwritten".into());
+    }
+    for (path, size) in shares(settings) {
+        let Ok(found) = fs::metadata(path) else { continue };
+        if writes {
+            changes.push(format!("{path:?} exists, and its data will be overwritten"));
+        }
+        if found.is_file() && found.len() < size {
+            let [from, to] = [found.len(), size].map(format_size);
+            changes.push(format!("{path:?} will grow from {from} to {to} (--total_buffer_size)"));
+        }
+    }
+    changes
+}
+
+/// Each named file, with its share of the buffer.
+fn shares(settings: &Settings) -> impl Iterator<Item = (&Path, u64)> {
+    let paths = &settings.local().files.filenames;
+    let total = settings.workload().total_buffer_size.unwrap_or_default() as u64;
+    paths.iter().map(move |path| (path.as_path(), total / paths.len() as u64))
+}
 
 /// The files that were created or lengthened. Dropping this puts them back as they were.
 pub(crate) struct ProvidedFiles<'a>(Vec<Change<'a>>);
@@ -24,11 +51,8 @@ enum Change<'a> {
 impl<'a> ProvidedFiles<'a> {
     /// Makes each as long as its share of the buffer. What a file holds already stays.
     pub(crate) fn new(settings: &'a Settings) -> Result<Self> {
-        let paths = &settings.local().files.filenames;
-        let total = settings.workload().total_buffer_size.unwrap_or_default() as u64;
         let mut provided = Self(Vec::new());
-        for path in paths {
-            let size = total / paths.len() as u64;
+        for (path, size) in shares(settings) {
             provided.provide(path, size).with_context(|| {
                 let size = format_size(size);
                 format!("cannot make {path:?} hold {size} (--filenames, --total_buffer_size)")

@@ -24,7 +24,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub(crate) use self::banner::banner;
-pub(crate) use self::files::ProvidedFiles;
+pub(crate) use self::files::{ProvidedFiles, changes_to_user_data};
 use self::flags::Vocabulary;
 use self::options::Options;
 pub(crate) use self::signals::exit_on_second_signal;

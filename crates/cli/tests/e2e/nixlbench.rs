@@ -147,14 +147,19 @@ fn named_files_stay_for_a_later_read_and_scratch_files_do_not() {
 
     let [new, old] = ["new", "old"].map(|name| directory.path().join(name));
     fs::write(&old, "kept").unwrap();
-    run("--filenames new --check_consistency").succeeded();
+    let warnings = |flags: &str| run(flags).succeeded().stderr;
+    assert!(!warnings("--filenames new --check_consistency").contains("\"new\""));
     let written = fs::read(&new).unwrap();
-    run("--filenames new,old --num_files 2 --num_threads 2 --op_type READ").succeeded();
+    let said = warnings("--filenames new,old --num_files 2 --num_threads 2 --op_type READ");
+    assert!(said.contains("\"old\" will grow from 4 B to 512 KiB"), "{said}");
+    assert!(!said.contains("\"new\"") && !said.contains("overwritten"), "{said}");
     assert!(written.len() == 1 << 20 && fs::read(new).unwrap() == written);
     let checked_read = "--filenames old --op_type READ --check_consistency";
     run(checked_read).failed(1, &["--overwrite"]);
     assert!(fs::read(old).unwrap() == [&b"kept"[..], &[0xAA; (1 << 19) - 4]].concat());
-    run(&format!("{checked_read} --overwrite")).succeeded();
+    for flags in [&format!("{checked_read} --overwrite"), "--filenames old"] {
+        assert!(warnings(flags).contains("\"old\" exists, and its data will be overwritten"));
+    }
 }
 
 #[test]
