@@ -37,7 +37,7 @@ struct SurveyResult {
     #[serde(flatten)]
     run: RunResult,
     failures: Vec<Setback>,
-    /// The backends and vendors whose libraries or devices this machine lacks.
+    /// The backends and vendors whose libraries or devices this machine, or the peer, lacks.
     unavailable: Vec<String>,
     findings: Vec<Finding>,
 }

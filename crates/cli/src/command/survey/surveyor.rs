@@ -15,8 +15,8 @@ use crate::report::{Output, Progress, hosts};
 use crate::result::{BesideCompute, Row, RunResult, Setback, backend_of, path_of};
 use crate::settings::Workload;
 
-/// What a rank says when there is no such library, which is no failure.
-const NO_NIXL: &str = "NIXL was not found";
+/// What a rank says when its host lacks a library, which is no failure.
+const ABSENCES: [&str; 3] = ["NIXL was not found", "install UCX, or", "install libfabric, or"];
 
 pub(super) struct Surveyor<'a> {
     flags: &'a SurveyFlags,
@@ -73,7 +73,8 @@ impl<'a> Surveyor<'a> {
     fn attempt(&mut self, path: &Path, backend: Backend) -> Result<()> {
         let name = backend.name();
         let was_automatic = self.rows(path, path.ops[0]).any(|row| backend_of(row) == name);
-        if was_automatic || self.result.unavailable.iter().any(|missing| missing == name) {
+        let absence = self.absence(path, backend);
+        if was_automatic || self.result.unavailable.contains(&absence) {
             return Ok(());
         }
         let mut finished = 0;
@@ -82,8 +83,8 @@ impl<'a> Surveyor<'a> {
             Err(error) if error.is::<Interrupted>() => return Err(error),
             Err(error) => format!("{error:#}"),
         };
-        if backend == Backend::Nixl && !path.target.is_remote() && error.contains(NO_NIXL) {
-            self.result.unavailable.push(name.into());
+        if backend != Backend::Auto && ABSENCES.iter().any(|words| error.contains(words)) {
+            self.result.unavailable.push(absence);
             return Ok(());
         }
         // A failure after the last row goes with that row.
@@ -92,6 +93,14 @@ impl<'a> Surveyor<'a> {
             self.result.failures.push(Setback { path, backend, error });
         }
         Ok(())
+    }
+
+    /// Names a backend whose library is missing on a path. If this host has it, the peer does not.
+    fn absence(&self, path: &Path, backend: Backend) -> String {
+        let name = backend.name();
+        let is_here = backend != Backend::Nixl
+            || self.result.run.rows.iter().any(|row| backend_of(row) == name);
+        if is_here && path.target.is_remote() { format!("{name} on the peer") } else { name.into() }
     }
 
     /// `finished` counts the directions that have all their rows.

@@ -236,3 +236,22 @@ fn a_list_and_a_survey_each_call_the_server_anew() {
     drop(server);
     to_peer().failed(1, &["no backend works from host to peer host", &at]);
 }
+
+#[test]
+fn a_library_that_the_peer_lacks_is_no_failure_of_a_survey() {
+    let hiding = tempfile::tempdir().unwrap();
+    for library in ["libucp.so.0", "libfabric.so.1"] {
+        std::fs::write(hiding.path().join(library), "").unwrap();
+    }
+    let (_server, at) = Process::server(lanebench(SERVE).env("LD_LIBRARY_PATH", hiding.path()));
+    let mut command = survey(&format!("--peer {at} --only peer"));
+    command.envs([("UCX_NET_DEVICES", "lo"), ("FI_PROVIDER", "tcp"), ("FI_TCP_IFACE", "lo")]);
+    let result = Ended::of(&mut command).succeeded().json();
+    assert_eq!(texts(&result["failures"], "error"), [""; 0]);
+    let unavailable = result["unavailable"].as_array().unwrap();
+    for name in ["NIXL", "UCX", "LIBFABRIC"] {
+        // This host may lack them too.
+        let is_listed = |it: &str| it == name || it == format!("{name} on the peer");
+        assert!(unavailable.iter().any(|it| is_listed(it.as_str().unwrap())), "{unavailable:?}");
+    }
+}
