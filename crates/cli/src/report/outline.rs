@@ -1,6 +1,6 @@
 //! The plan that `--dry_run` prints.
 
-use super::{figure, indented};
+use super::{figure, indented, time_of};
 use crate::result::Outline;
 use crate::settings::{Workload, format_size_roughly, name_of};
 
@@ -38,6 +38,7 @@ pub(super) fn lines(plan: &Outline, workload: &Workload) -> String {
     lines.extend(
         plan.needed_gb_s.map(|needed| ("Rate", rate(needed, plan.pairs, workload.link_rate))),
     );
+    lines.extend(workload.link_rate.map(|link| ("Link", on_link(plan, workload, link))));
     let lines = lines.iter().map(|(label, text)| indented(&format!("  {label:<8} "), text));
     format!("\nThe plan, of which nothing was started:\n{}", lines.collect::<String>())
 }
@@ -50,4 +51,21 @@ fn rate(needed: f64, pairs: usize, link: Option<f64>) -> String {
     }
     text.extend(link.map(|link| format!("; a pair takes {:.0}% of a link", 100.0 * needed / link)));
     text
+}
+
+/// What arithmetic alone says about a link of so many GB/s.
+fn on_link(plan: &Outline, workload: &Workload, link: f64) -> String {
+    let (seconds, budget) = (plan.bytes_per_request as f64 / link / 1e9, workload.load.budget);
+    let misses = [
+        (plan.needed_gb_s > Some(link), "--rate"),
+        (budget.min_bandwidth > Some(link), "--min_bandwidth"),
+        (budget.max_latency.is_some_and(|most| most.as_secs_f64() < seconds), "--max_latency"),
+    ];
+    let misses = Vec::from_iter(misses.iter().filter(|miss| miss.0).map(|miss| miss.1));
+    let least = format!("that request takes at least {} on one", time_of(seconds * 1e6));
+    if misses.is_empty() {
+        least
+    } else {
+        format!("{least}, which cannot keep {}", misses.join(" or "))
+    }
 }

@@ -134,6 +134,9 @@ fn a_dry_run_starts_nothing_and_says_what_a_rate_needs() {
     {
         assert!(ended.stderr.contains(words), "{}", ended.stderr);
     }
+    assert!(ended.stderr.contains("takes at least 100 ms on one\n"), "{}", ended.stderr);
+    let hopeless = on_host(&format!("run --dry_run {flags} --rate 11 --max_latency 99ms"));
+    assert!(hopeless.succeeded().stdout.contains("cannot keep --rate or --max_latency"));
     let (plan, rows) = (&ended.json()["plan"], &ended.json()["rows"]);
     assert_eq!((number(&plan["bytes_per_request"]), &plan["regions"]), (1e12, &json!(1)));
     assert_eq!((&plan["rows"], rows), (&json!(2), &json!([])));
