@@ -159,6 +159,9 @@ impl<'a> Heat<'a> {
             Some(row) if row.service.overloaded && self.metric == Metric::Tail => {
                 "overloaded".into()
             }
+            Some(row) if row.has_few_samples() && self.metric == Metric::Tail => {
+                format!("{} (n={})", figure(self.metric.value(row)), row.requests)
+            }
             Some(row) => figure(self.metric.value(row)),
         }
     }

@@ -150,9 +150,8 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
         text += &paragraph(&format!("Verification failed: {failure}"));
     }
     text.extend(storage::directions(row).map(|words| format!("{:10}{words}\n", "")));
-    text += &service::remark_lines(row);
     text.extend(row.labels.kv_cache.map(|rate| rate.line()));
-    text
+    text + &service::remark_lines(row)
 }
 
 /// Explains the marks that `rows` used.

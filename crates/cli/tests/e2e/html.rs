@@ -119,6 +119,29 @@ fn rates_are_drawn_against_the_budget_and_intervals_over_time() {
 }
 
 #[test]
+fn each_load_on_a_model_has_its_own_line_and_few_requests_give_no_p99() {
+    let results = Results::new();
+    let derive = |rates: [(u64, bool); 2]| {
+        results.derive("run.json", |new| {
+            new["settings"]["model"] = json!("/models/llama/config.json");
+            let rows = [16, 64].into_iter().flat_map(|tokens| rates.map(|rate| (tokens, rate)));
+            let rows = rows.map(|(tokens, (rate, is_max))| {
+                let mut row = new["rows"][0].clone();
+                row["kv_cache"] = json!({"tokens": tokens, "ms_per_request": 1, "tokens_per_s": 1});
+                (row["rate_per_s"], row["rate_is_max"]) = (json!(rate), json!(is_max));
+                (row["requests"], row["passed"]) = (json!(12), json!(true));
+                row
+            });
+            new["rows"] = rows.collect();
+        });
+        page(&results, "new.json")
+    };
+    let lines = [">rate 1<", ">highest rate<", "KV cache of llama: WRITE", "tokens, slowest of 12"];
+    assert_has(&derive([(1, false), (5, true)]), &lines);
+    assert_has(&derive([(1, false), (5, false)]), &["p99 latency against", ">too few requests<"]);
+}
+
+#[test]
 fn files_and_thread_counts_get_a_line_each() {
     let results = Results::new();
     results.derive("run.json", |new| {

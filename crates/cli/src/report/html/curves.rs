@@ -1,5 +1,7 @@
 //! Bandwidth and latency against size, or against load.
 
+use std::collections::BTreeSet;
+
 use maud::{Markup, html};
 
 use super::Text;
@@ -88,6 +90,20 @@ struct Quantity {
     solid: Reading,
     dashed: Reading,
     dashed_name: &'static str,
+    /// Whether the solid line is a p99, which takes many requests.
+    is_tail: bool,
+}
+
+impl Quantity {
+    /// Why a row's marker is hollow, if it is.
+    fn doubt(&self, row: &Row) -> Option<&'static str> {
+        let doubts = [
+            (row.service.overloaded, "overloaded"),
+            (row.unstable, "unstable"),
+            (self.is_tail && row.has_few_samples(), "too few requests"),
+        ];
+        doubts.into_iter().find_map(|(applies, words)| applies.then_some(words))
+    }
 }
 
 const BANDWIDTH: Quantity = Quantity {
@@ -97,6 +113,7 @@ const BANDWIDTH: Quantity = Quantity {
     solid: Row::bandwidth,
     dashed: |row| row.limit_gb_s,
     dashed_name: "limit",
+    is_tail: false,
 };
 
 const MEDIAN: Quantity = Quantity {
@@ -106,6 +123,7 @@ const MEDIAN: Quantity = Quantity {
     solid: p50,
     dashed: |row| p99(row).filter(|_| !row.has_few_samples()),
     dashed_name: "99th percentile",
+    is_tail: false,
 };
 
 const REQUEST_TIME: Quantity = Quantity {
@@ -122,6 +140,7 @@ const TAIL: Quantity = Quantity {
     solid: |row| Some(p99(row)? / 1e3),
     dashed: REQUEST_TIME.solid,
     dashed_name: "median",
+    is_tail: true,
     ..REQUEST_TIME
 };
 
@@ -150,12 +169,12 @@ pub(super) fn charts(
         let budget = budget.zip(quantity.microseconds).map(|(budget, unit)| budget / unit);
         let plot = Plot { across: across(), up: upright(quantity, dashed, series, budget) };
         let mut legend = Vec::from_iter((0..).zip(series).map(|(index, it)| (sample(index), it.label.clone())));
-        let hollow = || html! { path.marker.hollow d={ "M12 0" (MARKERS[0]) } {} };
+        let doubts = BTreeSet::from_iter(points().filter_map(|(_, row)| quantity.doubt(row)));
+        let doubts = Vec::from_iter(doubts).join(" or ");
         let keys = [
             (points().any(|(_, row)| dashed(row).is_some()), html! { path.dashed d="M0 0h24" {} }, quantity.dashed_name),
             (budget.is_some(), html! { path.budget d="M0 0h24" {} }, "budget"),
-            (points().any(|(_, row)| row.unstable), hollow(), "unstable"),
-            (points().any(|(_, row)| row.service.overloaded), hollow(), "overloaded"),
+            (!doubts.is_empty(), html! { path.marker.hollow d={ "M12 0" (MARKERS[0]) } {} }, &doubts),
         ];
         legend.extend(keys.into_iter().filter(|key| key.0).map(|(_, sample, name)| (sample, name.into())));
         let body = html! {
@@ -208,7 +227,7 @@ fn curve(
             path.solid d=(line(plot, series, *solid)) {}
             @for &(across, row) in &series.points {
                 @if let Some(value) = solid(row) {
-                    path.marker.hollow[row.unstable || row.service.overloaded]
+                    path.marker.hollow[quantity.doubt(row).is_some()]
                         d={ "M" (plot.x(across)) " " (plot.y(value)) (marker) }
                     {
                         title {
@@ -216,6 +235,7 @@ fn curve(
                             @if let Some(rate) = row.rate() { ", " (rate) }
                             ": " (figure(value)) " " (unit)
                             " (" (dashed_name) " " (figure((quantity.dashed)(row))) ")"
+                            @if let Some(doubt) = quantity.doubt(row) { ", " (doubt) }
                         }
                     }
                 }

@@ -57,8 +57,10 @@ fn of_path(samples: &[Sample], names: &[String]) -> Vec<Chart> {
         return vec![ladder::chart(path, subtitle, &rungs.collect::<Vec<_>>())];
     };
 
+    let has_loads = swept != Swept::Rate && grouped(samples.iter(), |it| it.row.rate()).len() > 1;
     let label = |sample: &Sample| {
         let (mut words, row) = (words(sample), sample.row);
+        words.extend(row.rate().filter(|_| has_loads));
         match (swept, &varying[1..]) {
             (Swept::Tokens, _) => words.retain(|word| !word.ends_with(" tokens")),
             (_, [] | [Swept::Tokens, ..]) => {}

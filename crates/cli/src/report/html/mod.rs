@@ -90,7 +90,11 @@ pub(super) fn chart(results: &[Saved]) -> Option<Markup> {
 
 fn title(result: &Saved) -> String {
     match &result.content {
-        Content::Run(run) => format!("{} on {}", run::subject(run), run.environment.host_name),
+        Content::Run(run) => {
+            let model = run::model_name(run).map(|name| format!("KV cache of {name}: "));
+            let (subject, host) = (run::subject(run), &run.environment.host_name);
+            format!("{}{subject} on {host}", model.unwrap_or_default())
+        }
         Content::Reach(_) => "Peer-to-peer between GPUs".into(),
     }
 }

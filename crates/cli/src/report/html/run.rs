@@ -1,5 +1,7 @@
 //! The words and tables that go with the charts of a run or a survey.
 
+use std::path::Path;
+
 use maud::{Markup, html};
 
 use super::{Text, fact_list, tiles};
@@ -21,6 +23,13 @@ pub(super) fn subject(run: &SavedRun) -> String {
         }
         _ => "Run".into(),
     }
+}
+
+/// The name of a `--model`: that of its file, or of the directory of a `config.json`.
+pub(super) fn model_name(run: &SavedRun) -> Option<&str> {
+    let path = Path::new(run.settings["model"].as_str()?);
+    let directory = path.parent().filter(|_| path.ends_with("config.json"));
+    directory.and_then(Path::file_name).or(path.file_stem())?.to_str()
 }
 
 /// The kinds of accelerator that took part, or else the processor.
@@ -152,5 +161,5 @@ fn remarks(row: &Row) -> String {
     let sentences =
         service::remarks(row).into_iter().map(|(label, text)| format!("{label}: {text}"));
     let sentences = storage::directions(row).chain(sentences);
-    Vec::from_iter(sentences.chain(Some(marks).filter(|it| !it.is_empty()))).join(". ")
+    Vec::from_iter(Some(marks).filter(|it| !it.is_empty()).into_iter().chain(sentences)).join(". ")
 }

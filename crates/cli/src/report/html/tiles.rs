@@ -31,10 +31,9 @@ pub(super) fn of(run: &SavedRun) -> Markup {
             @for row in &prompts { (prompt(row)) }
             @if let Some(verdict) = budget(&run.rows) { (verdict) }
             @if let Some((rate, row)) = kept.and_then(|row| Some((row.service.rate_per_s?, row))) {
-                @let tail = format!("{}, p99 {}", row.shape(), time_of(row.latency_us.p99));
-                (tile("Highest rate in budget", &rate.to_string(), "a second", &tail))
+                (tile("Highest rate in budget", &rate.to_string(), "a second", &tail(row)))
             }
-            @if let Some(row) = best(&Row::bandwidth) {
+            @if let Some(row) = best(&Row::bandwidth).filter(|_| prompts.len() < 2 || kept.is_none()) {
                 (tile("Peak bandwidth", &figure(row.bandwidth()), "GB/s", &place(row)))
                 @if let Some(share) = share(row).strip_suffix('%').filter(|_| prompts.len() < 2) {
                     (tile("Peak against its limit", share, "%", &format!("of {} GB/s", figure(row.limit_gb_s))))
@@ -47,6 +46,16 @@ pub(super) fn of(run: &SavedRun) -> Markup {
             }
             (verification(&run.rows))
         }
+    }
+}
+
+/// Which request it is, and the latency that was held against the budget.
+fn tail(row: &Row) -> String {
+    let tokens = row.labels.kv_cache.and_then(|cache| cache.tokens);
+    let request = tokens.map_or(row.shape(), |tokens| format!("{tokens} tokens"));
+    match row.has_few_samples() {
+        true => format!("{request}, slowest of {}: {}", row.requests, time_of(row.latency_us.max)),
+        false => format!("{request}, p99 {}", time_of(row.latency_us.p99)),
     }
 }
 
