@@ -5,7 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::cache::{Cache, Content, Part, Span};
 use super::dtype::Dtype;
 use super::keys::{BY_HAND, Entry, Keys};
-use super::roles::Role;
+use super::known::Role;
 
 pub(super) fn caches(keys: Keys, role: Role, dtype: Dtype) -> Result<Vec<Cache>> {
     let cache = |span, content, heads, elements| Cache {

@@ -6,9 +6,21 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::roles::Role;
-
 pub(super) type Object = Map<String, Value>;
+
+/// What a layer does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Role {
+    Full,
+    Window,
+    /// Attends within fixed chunks of the prompt.
+    Chunk,
+    Recurrent,
+    /// Full attention beside a recurrent state.
+    Hybrid,
+    None,
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

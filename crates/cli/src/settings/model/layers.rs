@@ -5,8 +5,8 @@ use anyhow::{Result, ensure};
 use super::cache::Cache;
 use super::dtype::Dtype;
 use super::keys::{Config, Keys, Remarks};
-use super::known::{Known, Object};
-use super::roles::{Role, layer_count, roles};
+use super::known::{Known, Object, Role};
+use super::roles::{layer_count, roles};
 use super::{attention, recurrent};
 
 #[derive(Debug)]

@@ -1,26 +1,13 @@
 //! Tells what each layer of a model does, from whichever keys its family uses for that.
 
 use anyhow::{Result, bail, ensure};
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::keys::{BY_HAND, Entry, Keys};
+use super::known::Role;
 
 /// Far above any model's, and few enough to go through one by one.
 const MAX_LAYERS: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Role {
-    Full,
-    Window,
-    /// Attends within fixed chunks of the prompt.
-    Chunk,
-    Recurrent,
-    /// Full attention beside a recurrent state.
-    Hybrid,
-    None,
-}
 
 pub(super) fn layer_count(keys: Keys) -> Result<usize> {
     let listed = keys.stated("layer_names").map(|names| names_in(&names)).transpose()?;
