@@ -34,9 +34,12 @@ pub(crate) fn holds_a_secret(value: &str) -> bool {
         || value.rsplit_once('=').is_some_and(|(names, _)| names_a_secret(names))
 }
 
-/// A message may quote an address, with a password before the host or a signature in the query.
+/// A message may quote an address, with a password before the host or a signature in the query,
+/// or a stray parameter.
 pub(crate) fn without_secrets(message: &str) -> String {
-    let lines = message.split('\n').map(|line| without_queries(&without_passwords(line)));
+    let lines = message
+        .split('\n')
+        .map(|line| without_parameter(&without_queries(&without_passwords(line))));
     Vec::from_iter(lines).join("\n")
 }
 
@@ -54,6 +57,18 @@ fn without_passwords(line: &str) -> String {
         _ => return line.into(),
     };
     format!("{}{HIDDEN}@{host}", &before[..start])
+}
+
+/// The parser of flags quotes a word that it did not expect, as in `'pwd=...'`.
+fn without_parameter(line: &str) -> String {
+    let hidden = || {
+        let (before, quoted) = line.split_once(" '")?;
+        let (word, after) = quoted.rsplit_once('\'')?;
+        let (name, _) = word.split_once('=')?;
+        let is_secret = !name.contains(ends_a_word) && names_a_secret(name);
+        is_secret.then(|| format!("{before} '{name}={HIDDEN}'{after}"))
+    };
+    hidden().unwrap_or_else(|| line.into())
 }
 
 fn without_queries(line: &str) -> String {
@@ -76,6 +91,7 @@ mod tests {
             ("a is \"http://me:p w@/d@host:1\": no", "a is \"http://(hidden)@host:1\": no"),
             ("value 'me:pw@host:1' for\n--peer", "value '(hidden)@host:1' for\n--peer"),
             ("'https://host/a?sig=b' failed", "'https://host/a?(hidden)' failed"),
+            ("argument 'pwd=a 'b' found", "argument 'pwd=(hidden)' found"),
         ] {
             assert_eq!(without_secrets(message), shown);
         }
