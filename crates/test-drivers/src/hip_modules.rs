@@ -71,7 +71,7 @@ c_functions! {
             misuse!(InvalidValue, "{groups} groups of {threads} threads");
         }
         // SAFETY: the caller passes a pointer for each parameter.
-        let arguments = unsafe { crate::cuda::read_arguments(KERNEL.parameter_sizes(), arguments) };
+        let (arguments, _) = unsafe { crate::cuda::read_arguments(KERNEL.parameter_sizes(), arguments) };
         gpu.enqueue(stream, Box::new(move |gpu, card| {
             KERNEL.run((groups, threads), &arguments, &mut Bus { gpu, card, reached_peer: false })
         }))

@@ -10,6 +10,8 @@ use lanebench_test_drivers::{
 const KERNEL: &str = include_str!("../../engine/src/device/cuda/copy.ptx");
 const NOT_READY: u32 = 600;
 const ILLEGAL_ADDRESS: u32 = 700;
+/// Serves for the short list, and for saying that there is none.
+static NO_LIST: [usize; 64] = [0; _];
 const THREADS: usize = 64;
 const TILE: usize = 4096;
 
@@ -33,7 +35,8 @@ fn load(source: &str) -> usize {
 /// Launches a copy of one block, on one thread block.
 fn launch(kernel: usize, stream: usize, [from, to, len]: [usize; 3], flag: usize) {
     let values = [0, from, to, len, 0, 0, 0, flag, 1, len.div_ceil(TILE), len.div_ceil(TILE), 1];
-    let pointers = values.each_ref().map(std::ptr::from_ref);
+    let mut pointers = values.each_ref().map(std::ptr::from_ref).to_vec();
+    pointers.extend([&raw const NO_LIST[0]; 2]);
     cu!(cuLaunchKernel(kernel, 1, 1, 1, THREADS, 1, 1, 0, stream, pointers.as_ptr(), 0));
 }
 

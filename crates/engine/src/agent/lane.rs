@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::borrowing::Session;
 use super::flight::Flight;
-use super::request::{CheckedParts, Router, Run, runs_of_pages};
+use super::request::{CheckedPages, CheckedParts, Router, Run};
 use super::shared::Shared;
 use super::transfer::{LaneId, Prepared, Regions};
 use super::{LaneOptions, Pages, Part, Region, RemotePages, RemoteRegion, Ticket, Transfer};
@@ -75,8 +75,9 @@ impl Lane {
         remote_indices: &[u32],
     ) -> Result<Transfer> {
         self.check_owners(&local.0.owner, &remote.0.owner)?;
-        let (runs, regions) = runs_of_pages((local, local_indices), (remote, remote_indices))?;
-        self.prepare_runs(op, regions, &runs)
+        let (checked, regions) =
+            CheckedPages::of((local, local_indices), (remote, remote_indices))?;
+        self.prepare_runs(op, regions, &checked.runs())
     }
 
     /// Does now what the first transfer between each pair of regions would: maps, pins or registers

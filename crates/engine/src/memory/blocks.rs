@@ -7,7 +7,7 @@ use super::Descriptor;
 pub(crate) enum Blocks<'a> {
     Listed(&'a [Descriptor]),
     /// Left as indices, since a kernel's list is written from them several times faster.
-    Paged(Paged<'a>),
+    Paged(&'a Paged<'a>),
 }
 
 /// Pages of one length, from one row on each side. There is at least one.
@@ -59,7 +59,7 @@ impl<'a> Blocks<'a> {
     fn get(self, position: usize) -> Option<Descriptor> {
         match self {
             Self::Listed(descriptors) => descriptors.get(position).copied(),
-            Self::Paged(Paged { len, local, remote, .. }) => Some(Descriptor {
+            Self::Paged(&Paged { len, local, remote, .. }) => Some(Descriptor {
                 local: local.offset(position)?,
                 remote: remote.offset(position)?,
                 len,

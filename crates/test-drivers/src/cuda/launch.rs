@@ -9,7 +9,7 @@ use super::ptx::{Kernel, Launch};
 use crate::driver::count;
 use crate::gpu::{CONFIG, Failure, Halt, Handle, Out, Outcome, Stall, c_functions, misuse, refuse};
 
-const FEW_UNITS: c_uint = 4;
+const FEW_UNITS: c_uint = 6;
 
 /// Each module's card and its one kernel. The handle of the module serves for its function too.
 static MODULES: Mutex<BTreeMap<Handle, (usize, &Kernel)>> = Mutex::new(BTreeMap::new());
@@ -21,19 +21,26 @@ fn kernel_on(card: usize, handle: Handle) -> Outcome<&'static Kernel> {
     }
 }
 
+/// The parameters' values, and the words of the one that is an array.
+///
 /// # Safety
 /// `pointers` must point to one pointer for each of the kernel's parameters, each to its value.
 pub(crate) unsafe fn read_arguments(
     sizes: impl Iterator<Item = usize>,
     pointers: *const *const u8,
-) -> Vec<u64> {
-    let read = |(index, bytes)| {
-        let mut value = [0; 8];
-        // SAFETY: the caller vouches for the pointers, and no parameter is wider than `value`.
-        unsafe { value.as_mut_ptr().copy_from(*pointers.add(index), bytes) };
-        u64::from_le_bytes(value)
+) -> (Vec<u64>, Vec<u64>) {
+    let mut array = Vec::new();
+    let read = |(index, bytes): (usize, usize)| {
+        let mut words = vec![0u64; bytes.div_ceil(8)];
+        // SAFETY: the caller vouches for the pointers, and the words hold the parameter.
+        unsafe { words.as_mut_ptr().cast::<u8>().copy_from(*pointers.add(index), bytes) };
+        if let [word] = words[..] {
+            return word;
+        }
+        array = words;
+        0
     };
-    sizes.enumerate().map(read).collect()
+    (sizes.enumerate().map(read).collect(), array)
 }
 
 fn stall_of(launch: &Launch) -> Option<Stall> {
@@ -81,8 +88,8 @@ c_functions! {
             misuse!(InvalidValue, "only one dimension, and arguments by pointer, are emulated");
         }
         // SAFETY: the caller passes a pointer for each parameter.
-        let arguments = unsafe { read_arguments(kernel.parameter_sizes(), arguments) };
-        let launch = Launch { kernel, blocks, threads, arguments };
+        let (arguments, array) = unsafe { read_arguments(kernel.parameter_sizes(), arguments) };
+        let launch = Launch { kernel, blocks, threads, arguments, array };
         let Some(launch) = graphs::record(stream, launch) else { return Ok(()) };
         if blocks > FEW_UNITS {
             count("launch on many units");

@@ -9,7 +9,7 @@ mod routing;
 mod table;
 
 pub(super) use merge::{checked, merged};
-pub(super) use pages::runs_of_pages;
+pub(super) use pages::CheckedPages;
 pub use pages::{Pages, RemotePages};
 pub(super) use parts::CheckedParts;
 pub use parts::Part;
@@ -50,7 +50,9 @@ impl Router {
             }
             return self.legs(connection, stager, op, regions, runs);
         }
-        routed.sort_by_key(|(known, _)| known.class);
+        if !routed.is_sorted_by_key(|(known, _)| known.class) {
+            routed.sort_by_key(|(known, _)| known.class);
+        }
         let alike = routed.chunk_by(|one, next| one.0.class == next.0.class);
         alike.map(|runs| leg(connection, stager, op, runs)).collect()
     }

@@ -12,7 +12,7 @@ use crate::agent::shared::Shared;
 use crate::agent::transfer::Regions;
 use crate::agent::{Region, RemoteRegion};
 use crate::backend::{LocalMemory, RemoteMemory};
-use crate::memory::{Blocks, Context, Result, bail};
+use crate::memory::{Blocks, Context, Paged, Result, bail};
 
 /// The pages of a cache in this agent's regions, numbered from zero through its rows in turn.
 ///
@@ -117,19 +117,25 @@ impl<Owner, Memory> Cache<Owner, Memory> {
     }
 }
 
-pub(in crate::agent) fn runs_of_pages<'a>(
-    (Pages(local), local_indices): (&Pages, &'a [u32]),
-    (RemotePages(remote), remote_indices): (&RemotePages, &'a [u32]),
-) -> Result<(Vec<Run<'a>>, Regions)> {
-    let mut runs = Vec::with_capacity(local.regions.len().min(local_indices.len()));
-    table::split(
-        (&local.table, local_indices),
-        (&remote.table, remote_indices),
-        |local, remote, paged| {
-            runs.push(Run { local, remote, blocks: Blocks::Paged(paged) });
-        },
-    )?;
-    Ok((runs, Regions { local: local.regions.clone(), remote: remote.regions.clone() }))
+/// The runs of a request that stay within one row on each side, with the numbers of their regions.
+pub(in crate::agent) struct CheckedPages<'a>(Vec<(usize, usize, Paged<'a>)>);
+
+impl<'a> CheckedPages<'a> {
+    pub(in crate::agent) fn of(
+        (Pages(local), local_indices): (&Pages, &'a [u32]),
+        (RemotePages(remote), remote_indices): (&RemotePages, &'a [u32]),
+    ) -> Result<(Self, Regions)> {
+        let mut runs = Vec::with_capacity(local.regions.len().min(local_indices.len()));
+        let take = |local, remote, paged| runs.push((local, remote, paged));
+        table::split((&local.table, local_indices), (&remote.table, remote_indices), take)?;
+        Ok((Self(runs), Regions { local: local.regions.clone(), remote: remote.regions.clone() }))
+    }
+
+    pub(in crate::agent) fn runs(&self) -> Vec<Run<'_>> {
+        let runs = self.0.iter();
+        runs.map(|&(local, remote, ref paged)| Run { local, remote, blocks: Blocks::Paged(paged) })
+            .collect()
+    }
 }
 
 impl fmt::Debug for Pages {

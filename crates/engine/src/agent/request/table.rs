@@ -2,8 +2,8 @@
 
 use crate::memory::{Paged, Picked, Result, bail, check_range, vectorised};
 
-/// How many indices are looked at together, without a branch.
-const STRETCH: usize = 32;
+/// Of a cache, and of a transfer.
+const MAX_PAGES: usize = u32::MAX as usize;
 
 /// Equally long pages at equal distances within one region, such as one layer of a KV cache.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl Table {
         check_range(offset, last.saturating_mul(stride).saturating_add(len), size)?;
         let first = self.pages;
         let Ok(pages) = u32::try_from(first as usize + count) else {
-            bail!(InvalidInput, "there can be at most {} pages", u32::MAX);
+            bail!(InvalidInput, "there can be at most {MAX_PAGES} pages");
         };
         let origin = offset.wrapping_sub((first as usize).wrapping_mul(stride));
         self.rows.push(Row { first, count: pages - first, region, origin, stride, len });
@@ -85,6 +85,11 @@ impl Row {
     }
 
     #[inline(always)]
+    fn holds_all(&self, indices: &[u32]) -> bool {
+        indices.iter().fold(0, |most, index| index.wrapping_sub(self.first).max(most)) < self.count
+    }
+
+    #[inline(always)]
     fn picked<'a>(&self, indices: &'a [u32]) -> Picked<'a> {
         Picked { origin: self.origin, stride: self.stride, indices }
     }
@@ -104,10 +109,14 @@ pub(super) fn split<'a>(
             "a transfer needs as many local as remote pages, and at least one, not {count} and {other}"
         );
     }
+    if count > MAX_PAGES {
+        bail!(InvalidInput, "a transfer has at most {MAX_PAGES} pages, not {count}");
+    }
     vectorised(
         #[inline(always)]
         || {
-            let (mut at, mut last_rows) = (0, (usize::MAX, usize::MAX));
+            let (mut at, mut run, mut last_rows) = (0, 0, (usize::MAX, usize::MAX));
+            let has_steps = steps(local_indices, remote_indices) > 0;
             while at < count {
                 let (ours, theirs) = (&local_indices[at..], &remote_indices[at..]);
                 let Some(near) = local.row_of(ours[0], &mut last_rows.0) else {
@@ -124,8 +133,12 @@ pub(super) fn split<'a>(
                         "at position {at} the local page has {len} bytes, and the remote one {far}"
                     );
                 }
-                let (run, steps) = run_within(near, far, ours, theirs);
-                let joins = if near.stride == len && far.stride == len { steps } else { 0 };
+                // Layers mostly have as many pages each, and the first is found by bisection.
+                let guess =
+                    if at > 0 { run } else { ours.partition_point(|&index| near.holds(index)) };
+                run = run_within((near, ours), (far, theirs), guess);
+                let may_join = has_steps && near.stride == len && far.stride == len;
+                let joins = if may_join { steps(&ours[..run], &theirs[..run]) } else { 0 };
                 let (local, remote) = (near.picked(&ours[..run]), far.picked(&theirs[..run]));
                 take(near.region, far.region, Paged { len, local, remote, joins });
                 at += run;
@@ -135,36 +148,24 @@ pub(super) fn split<'a>(
     )
 }
 
-/// How many pairs of indices stay within the rows, as the first does, and at how many of those both
-/// indices have risen by one.
+/// How many pairs of indices stay within the rows, as the first does. If that is `guess` or more,
+/// so many are looked at without a branch.
 #[inline(always)]
-fn run_within(near: &Row, far: &Row, ours: &[u32], theirs: &[u32]) -> (usize, usize) {
-    let theirs = &theirs[..ours.len()];
-    let holds = |local, remote| near.holds(local) & far.holds(remote);
-    let follows = |before: u32, index: u32| before.wrapping_add(1) == index;
-    let (mut run, mut steps) = (1, 0);
-    // Each window starts at the last pair that is known to belong.
-    while let Some(ours) = ours[run - 1..].first_chunk::<{ STRETCH + 1 }>()
-        && let Some(theirs) = theirs[run - 1..].first_chunk::<{ STRETCH + 1 }>()
-        && holds(ours[STRETCH], theirs[STRETCH])
-    {
-        let (mut held, mut risen) = (0u32, 0u32);
-        for at in 1..=STRETCH {
-            held += u32::from(holds(ours[at], theirs[at]));
-            risen +=
-                u32::from(follows(ours[at - 1], ours[at]) & follows(theirs[at - 1], theirs[at]));
-        }
-        if held < STRETCH as u32 {
-            break;
-        }
-        (run, steps) = (run + STRETCH, steps + risen as usize);
-    }
-    while run < ours.len() && holds(ours[run], theirs[run]) {
-        steps +=
-            usize::from(follows(ours[run - 1], ours[run]) & follows(theirs[run - 1], theirs[run]));
-        run += 1;
-    }
-    (run, steps)
+fn run_within((near, ours): (&Row, &[u32]), (far, theirs): (&Row, &[u32]), guess: usize) -> usize {
+    let guess = guess.min(ours.len());
+    let known =
+        if near.holds_all(&ours[..guess]) && far.holds_all(&theirs[..guess]) { guess } else { 0 };
+    let rest = ours[known..].iter().zip(&theirs[known..]);
+    known + rest.take_while(|&(&local, &remote)| near.holds(local) && far.holds(remote)).count()
+}
+
+/// How often both indices rise by one.
+#[inline(always)]
+fn steps(ours: &[u32], theirs: &[u32]) -> usize {
+    let rises = |(before, index): (&u32, &u32)| before.wrapping_add(1) == *index;
+    let pairs = ours.iter().zip(&ours[1..]).zip(theirs.iter().zip(&theirs[1..]));
+    // A narrow sum makes the vectors twice as long.
+    pairs.map(|(ours, theirs)| u32::from(rises(ours) & rises(theirs))).sum::<u32>() as usize
 }
 
 #[cfg(test)]
@@ -206,8 +207,8 @@ mod tests {
             let (near, far) = (walk(0, ours.len()), walk(1, theirs.len()));
             let mut named = Vec::new();
             split((&local, &near), (&remote, &far), |local, remote, paged| {
-                let blocks: Vec<Descriptor> = Blocks::Paged(paged).iter().collect();
-                assert_eq!(blocks.len(), Blocks::Paged(paged).count());
+                let blocks: Vec<Descriptor> = Blocks::Paged(&paged).iter().collect();
+                assert_eq!(blocks.len(), Blocks::Paged(&paged).count());
                 assert!(blocks.windows(2).all(|pair| !pair[0].is_followed_by(&pair[1])));
                 for block in blocks {
                     let page = |at| ((local, block.local + at), (remote, block.remote + at));

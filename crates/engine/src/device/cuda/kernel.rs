@@ -5,7 +5,7 @@ use std::ptr;
 
 use super::driver::{Driver, call};
 use super::gpu::Current;
-use super::lists::List;
+use super::lists::{List, SHORT_WORDS};
 use super::sys::Handle;
 use crate::device::scatter::{Grid, Scatter};
 use crate::memory::{Context, Result};
@@ -56,7 +56,8 @@ impl CopyKernel {
     ) -> Result<()> {
         let KernelBatch { scatter, grid: Grid { groups, threads, paced } } = batch;
         let (list, keep) = scatter.list.as_ref().map_or((0, 0), List::source_and_keep);
-        let paced = u32::from(*paced);
+        let short = scatter.list.as_ref().and_then(List::as_short);
+        let [paced, is_short] = [*paced, short.is_some()].map(u32::from);
         fn parameter<T>(value: &T) -> *mut c_void {
             ptr::from_ref(value).cast_mut().cast()
         }
@@ -73,6 +74,8 @@ impl CopyKernel {
             parameter(&scatter.tiles_per_entry),
             parameter(&scatter.tiles),
             parameter(&paced),
+            parameter(&is_short),
+            parameter(short.unwrap_or(&[0; SHORT_WORDS])),
         ];
         let (grid, block) = (*groups, *threads);
         let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());

@@ -1,7 +1,8 @@
 //! Storage for the lists of blocks that the kernel reads.
 //!
 //! A list is written straight into pinned host memory, where its first launch reads it. That launch
-//! also saves it on the GPU for later ones, so a list never needs a driver call of its own.
+//! also saves it on the GPU for later ones, so a list never needs a driver call of its own. A short
+//! list travels with the launch instead, which spares it a microsecond on PCIe.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -10,6 +11,9 @@ use std::{ptr, slice};
 use super::gpu::Gpu;
 use super::scratch::{Addresses, Scratch};
 use crate::memory::{Result, lock};
+
+/// As `copy.ptx` has it. No list has less room.
+pub(super) const SHORT_WORDS: usize = 64;
 
 /// Pinning is slow, so small lists are cut from slabs of this size.
 const SLAB_BYTES: usize = 1 << 20;
@@ -40,7 +44,7 @@ impl ListPool {
     }
 
     pub(super) fn allocate(self: &Arc<Self>, words: usize) -> Result<List> {
-        let size_class = words.next_power_of_two().ilog2() as usize;
+        let size_class = words.max(SHORT_WORDS).next_power_of_two().ilog2() as usize;
         let place = self.take(size_class)?;
         Ok(List { pool: self.clone(), place, size_class, on_device: AtomicBool::new(false) })
     }
@@ -75,11 +79,17 @@ impl AsMut<[u64]> for List {
 impl List {
     /// Where the next launch reads the list, and where it must save it (zero for nowhere).
     pub(super) fn source_and_keep(&self) -> (usize, usize) {
-        if self.on_device.load(Ordering::Relaxed) {
+        if self.on_device.load(Ordering::Relaxed) || self.as_short().is_some() {
             (self.place.device, 0)
         } else {
             (self.place.mapped, self.place.device)
         }
+    }
+
+    pub(super) fn as_short(&self) -> Option<&[u64; SHORT_WORDS]> {
+        let start = ptr::with_exposed_provenance(self.place.host);
+        // SAFETY: the place is aligned and that large, and only `as_mut` writes to it.
+        (1 << self.size_class == SHORT_WORDS).then(|| unsafe { &*start })
     }
 
     pub(super) fn mark_launched(&self) {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 use super::driver::call;
 use super::engines::{self, EngineBatch};
@@ -18,8 +19,9 @@ use crate::memory::{Result, bail};
 
 /// Well below the depth at which the driver makes a launch block.
 const MAX_RUNNING: usize = 256;
-/// A failed kernel never raises its flag, so the driver is asked after this many looks in vain.
-const LOOKS_PER_QUERY: u32 = 256;
+/// A failed kernel never raises its flag, so the driver is asked this often. Asking takes longer
+/// than a small copy.
+const QUERY_INTERVAL: Duration = Duration::from_micros(150);
 
 pub(super) struct CudaQueue {
     gpu: &'static Gpu,
@@ -31,7 +33,8 @@ pub(super) struct CudaQueue {
     trials: Trials,
     running: VecDeque<Completion>,
     idle_events: Vec<Handle>,
-    vain_looks: u32,
+    /// Since when the oldest kernel has been awaited without asking the driver.
+    awaited_since: Option<Instant>,
 }
 
 struct Launcher {
@@ -111,7 +114,7 @@ impl CudaQueue {
             trials: Trials::new(gpu.location(), options),
             running: VecDeque::with_capacity(MAX_RUNNING),
             idle_events: Vec::with_capacity(MAX_RUNNING),
-            vain_looks: 0,
+            awaited_since: None,
         })
     }
 
@@ -148,10 +151,10 @@ impl CudaQueue {
                 if launcher.has_passed(sequence) {
                     return Ok(true);
                 }
-                self.vain_looks = self.vain_looks.wrapping_add(1);
-                if !self.vain_looks.is_multiple_of(LOOKS_PER_QUERY) {
+                if self.awaited_since.get_or_insert_with(Instant::now).elapsed() < QUERY_INTERVAL {
                     return Ok(false);
                 }
+                self.awaited_since = None;
                 let _current = self.gpu.enter()?;
                 // SAFETY: the stream lives as long as the queue.
                 driver.is_ready("cuStreamQuery", unsafe { (driver.api.cuStreamQuery)(self.stream) })
@@ -219,7 +222,7 @@ impl Queue for CudaQueue {
             if let Some(Completion::Event(event)) = self.running.pop_front() {
                 self.idle_events.push(event);
             }
-            self.vain_looks = 0;
+            self.awaited_since = None;
             finished += 1;
         }
         Ok(finished)

@@ -7,15 +7,20 @@ use crate::device::Link;
 
 /// A group of this many teams fills a compute unit.
 const TEAMS_PER_UNIT: usize = 32;
-/// Within a card, groups take one tile a team and leave, so the application's kernels get their turn.
+/// Within a card, groups leave after microseconds, so the application's kernels get their turn.
 const TEAMS_PER_BRIEF_GROUP: usize = 16;
+/// There a team takes up to four tiles, which hides the wait for their entries, once this many teams
+/// are left to keep every unit busy.
+const TEAMS_TO_FILL_A_CARD: usize = 8192;
 
 /// The bytes under way that keep a PCIe 5 link full. With more of them towards the host, stores
 /// queue up inside the GPU, where every other kernel's loads wait behind them.
-const WINDOW_FROM_HOST: usize = 512 << 10;
-const WINDOW_TO_HOST: usize = 288 << 10;
-/// One unit cannot fill a link. Only small blocks need more than the fewest.
-const UNITS_FOR_A_LINK: (usize, usize) = (4, 16);
+const WINDOW_FROM_HOST: usize = 576 << 10;
+const WINDOW_TO_HOST: usize = 192 << 10;
+/// Fewer units cannot fill a link while a model runs. Only small blocks need more.
+const UNITS_FROM_HOST: usize = 6;
+const UNITS_TO_HOST: usize = 4;
+const MOST_UNITS_FOR_A_LINK: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Grid {
@@ -23,7 +28,7 @@ pub(crate) struct Grid {
     pub(crate) groups: u32,
     /// Of each group: whole teams.
     pub(crate) threads: u32,
-    /// Whether a team waits for its tile to arrive before it takes the next, which holds the stores
+    /// Whether a team waits for its tile to arrive before it stores the next, which holds the stores
     /// to the speed of the link, whatever that is.
     pub(crate) paced: bool,
 }
@@ -33,14 +38,19 @@ impl Grid {
     pub(crate) fn of<L>(scatter: &Scatter<L>, link: Link, most_units: Option<NonZeroU32>) -> Self {
         let tiles = scatter.tiles as usize;
         let to_fill = |window: usize| window.div_ceil(scatter.shape.bytes.div_ceil(tiles));
-        let (fewest, most) = UNITS_FOR_A_LINK;
+        let most = MOST_UNITS_FOR_A_LINK;
         let cap = most_units.map_or(usize::MAX, |units| units.get() as usize);
         let (teams, groups) = match link {
-            Link::Within if most_units.is_none() => (tiles, tiles.div_ceil(TEAMS_PER_BRIEF_GROUP)),
-            Link::Within => (tiles, tiles.div_ceil(TEAMS_PER_BRIEF_GROUP).min(cap)),
+            Link::Within => {
+                let teams = tiles.div_ceil((tiles / TEAMS_TO_FILL_A_CARD).clamp(1, 4));
+                (teams, teams.div_ceil(TEAMS_PER_BRIEF_GROUP).min(cap))
+            }
             Link::Peer => (tiles, most.min(cap)),
             Link::FromHost | Link::ToHost => {
-                let window = if link == Link::ToHost { WINDOW_TO_HOST } else { WINDOW_FROM_HOST };
+                let (window, fewest) = match link {
+                    Link::ToHost => (WINDOW_TO_HOST, UNITS_TO_HOST),
+                    _ => (WINDOW_FROM_HOST, UNITS_FROM_HOST),
+                };
                 let teams = to_fill(window).min(tiles);
                 (teams, teams.div_ceil(TEAMS_PER_UNIT).clamp(fewest, most).min(cap))
             }
@@ -68,11 +78,11 @@ mod tests {
 
     #[test]
     fn only_a_copy_within_a_card_takes_more_than_a_few_units() {
-        assert_eq!(grid(16 << 10, 4096, Link::Within, 0), (1024, 512, false));
+        assert_eq!(grid(16 << 10, 4096, Link::Within, 0), (512, 512, false));
         assert_eq!(grid(16 << 10, 4096, Link::Peer, 0), (16, 1024, false));
-        assert_eq!(grid(16 << 10, 4096, Link::FromHost, 0), (4, 1024, false));
-        assert_eq!(grid(16 << 10, 4096, Link::ToHost, 0), (4, 576, true));
-        assert_eq!(grid(1 << 10, 4096, Link::ToHost, 0), (9, 1024, true));
+        assert_eq!(grid(16 << 10, 4096, Link::FromHost, 0), (6, 768, false));
+        assert_eq!(grid(16 << 10, 4096, Link::ToHost, 0), (4, 384, true));
+        assert_eq!(grid(1 << 10, 4096, Link::ToHost, 0), (6, 1024, true));
         assert_eq!(grid(64, 4096, Link::FromHost, 0), (16, 1024, false));
     }
 

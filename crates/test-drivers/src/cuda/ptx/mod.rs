@@ -50,6 +50,11 @@ enum Action {
         from: [Slot; 3],
     },
     Load(Transfer),
+    /// A word of the one parameter that is an array, which starts at address zero.
+    LoadFromArray {
+        to: Slot,
+        address: Address,
+    },
     Store(Transfer),
     /// A store at system scope, which tells the host that all others have been made.
     Publish(Transfer),

@@ -93,11 +93,19 @@ impl<'a> Parser<'a> {
     }
 
     fn declare_parameter(&mut self, text: &'a str) -> Parsed<()> {
-        let [".param", kind, name] = text.split_whitespace().collect::<Vec<_>>()[..] else {
-            return Err(format!("`{text}` is not a parameter"));
+        let (name, bytes) = match text
+            .split([' ', '[', ']'])
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()[..]
+        {
+            [".param", kind, name] => (name, bytes_of(kind)?),
+            [".param", ".align", "8", ".b8", name, len] => {
+                (name, len.parse().map_err(|_| "bad length")?)
+            }
+            _ => return Err(format!("`{text}` is not a parameter")),
         };
         let slot = self.declare(name);
-        self.kernel.parameters.push(Parameter { name: name.into(), bytes: bytes_of(kind)?, slot });
+        self.kernel.parameters.push(Parameter { name: name.into(), bytes, slot });
         Ok(())
     }
 
@@ -139,15 +147,14 @@ impl<'a> Parser<'a> {
     fn action(&mut self, opcode: &[&str], operands: &[&'a str]) -> Parsed<Action> {
         Ok(match (opcode, operands) {
             (
-                ["ld", "global", "nc" | "cs", shape @ ..]
+                ["ld", "global", "nc", shape @ ..]
                 | ["ld", "acquire", "sys", "global", shape @ ..]
                 | ["ld", "global", shape @ ..],
                 [words @ .., at],
             ) => Action::Load(self.transfer(shape, at, words)?),
-            (
-                ["st", "global", "cs", shape @ ..] | ["st", "global", shape @ ..],
-                [at, words @ ..],
-            ) => Action::Store(self.transfer(shape, at, words)?),
+            (["st", "global", shape @ ..], [at, words @ ..]) => {
+                Action::Store(self.transfer(shape, at, words)?)
+            }
             (["st", "relaxed", "sys", "global", shape @ ..], [at, words @ ..]) => {
                 Action::Publish(self.transfer(shape, at, words)?)
             }
@@ -156,6 +163,9 @@ impl<'a> Parser<'a> {
                 address: self.address(at)?,
                 limit: self.slot(limit)?,
             },
+            (["ld", "param", "u64"], [to, at]) if at.starts_with('%') => {
+                Action::LoadFromArray { to: self.slot(to)?, address: self.address(at)? }
+            }
             (["bra"], [label]) => Action::Branch(*self.labels.get(label).ok_or("unknown label")?),
             (["bar", "sync"], ["0"]) => Action::Barrier,
             (["fence", "acq_rel", "gpu" | "sys"], [""]) => Action::Fence,

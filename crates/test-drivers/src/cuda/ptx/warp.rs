@@ -19,6 +19,8 @@ pub(in crate::cuda) struct Launch {
     pub(in crate::cuda) blocks: u32,
     pub(in crate::cuda) threads: u32,
     pub(in crate::cuda) arguments: Vec<u64>,
+    /// The words of the parameter that is an array, if there is one.
+    pub(in crate::cuda) array: Vec<u64>,
 }
 
 impl Launch {
@@ -56,12 +58,18 @@ impl Launch {
             slots[slot] = [value; LANES];
         }
         let absent = (first_thread + Threads::BITS).saturating_sub(self.threads);
-        Warp { slots, threads: Threads::MAX >> absent, paths: Vec::new() }
+        Warp {
+            slots,
+            array: self.array.clone(),
+            threads: Threads::MAX >> absent,
+            paths: Vec::new(),
+        }
     }
 }
 
 struct Warp {
     slots: Vec<[u64; LANES]>,
+    array: Vec<u64>,
     threads: Threads,
     /// Groups of threads that have not returned, each with its next instruction.
     paths: Vec<(usize, Threads)>,
@@ -122,6 +130,14 @@ impl Warp {
                 }
             }
             Action::Load(ref transfer) => self.transfer::<false>(transfer, active, bus)?,
+            Action::LoadFromArray { to, address } => {
+                for lane in lanes(active) {
+                    let at = self.address(address, lane) as usize;
+                    let word = self.array.get(at / 8).filter(|_| at.is_multiple_of(8));
+                    self.slots[to][lane] =
+                        *word.ok_or(format!("a kernel's parameter has no word at {at}"))?;
+                }
+            }
             Action::Store(ref transfer) => self.transfer::<true>(transfer, active, bus)?,
             Action::Publish(ref transfer) => {
                 self.transfer::<true>(transfer, active, bus)?;

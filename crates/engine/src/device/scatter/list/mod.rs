@@ -167,7 +167,7 @@ impl Packing {
         self,
         op: Op,
         starts: (usize, usize),
-        Paged { len, local, remote, .. }: Paged<'_>,
+        &Paged { len, local, remote, .. }: &Paged<'_>,
         list: &mut [u64],
     ) -> (usize, usize) {
         let local = Picked { origin: local.origin.wrapping_add(starts.0), ..local };

@@ -77,15 +77,17 @@ proptest! {
         op in prop::sample::select(&[Op::Read, Op::Write]),
     ) {
         let indices: Vec<Vec<_>> = rows.iter().map(|row| picks.iter().map(|pick| row.2 + pick).collect()).collect();
-        let spans: Vec<_> = rows.iter().zip(&indices).map(|((local, remote, first, pages), indices)| {
+        let paged: Vec<_> = rows.iter().zip(&indices).map(|((_, _, first, pages), indices)| {
             let stride = 3 * page;
             let origin = page.wrapping_sub(*first as usize * stride);
-            let paged = Paged {
+            Paged {
                 len: pages * page,
                 local: Picked { origin, stride, indices },
                 remote: Picked { origin: 0, stride: 5 * page, indices: &picks },
                 joins: 0,
-            };
+            }
+        }).collect();
+        let spans: Vec<_> = rows.iter().zip(&paged).map(|((local, remote, ..), paged)| {
             Span { local: local.clone(), remote: remote.clone(), blocks: Blocks::Paged(paged) }
         }).collect();
         prop_assert_eq!(moved(&scatter(op, &spans)), joined(Copies { op, link: Link::Within, spans: &spans }.iter()));
