@@ -68,14 +68,15 @@ mod backend;
 mod agent;
 
 pub use agent::{
-    Agent, AgentOptions, Lane, LaneOptions, Notification, PageRow, Pages, Part, Peer, Region,
-    RegionId, RemotePages, RemoteRegion, Route, Staging, Ticket, Transfer,
+    Agent, AgentOptions, Closed, Ending, Lane, LaneOptions, MAX_NOTIFICATION_LEN, Notification,
+    PageRow, Pages, Part, Peer, PeerEvent, PeerEvents, PeerId, PeerState, Region, RegionId,
+    RemotePages, RemoteRegion, Route, Staging, Ticket, Transfer,
 };
-pub use backend::{BackendKind, MAX_NOTIFICATION_LEN, Traffic};
+pub use backend::{BackendKind, Traffic};
 
 pub use device::{
-    AllocOptions, Buffer, DeviceInfo, GpuCopy, GpuEngine, HostMemory, PlainCopy, ProviderInfo,
-    host_cache_bytes,
+    AllocOptions, Buffer, DeviceInfo, GpuCopy, GpuEngine, GpuMark, GpuStream, HostMemory,
+    PlainCopy, ProviderInfo, host_cache_bytes,
 };
 pub use loader::prepare_process;
 pub use memory::{Descriptor, DeviceId, Error, ErrorKind, Location, Op, Result, Vendor};

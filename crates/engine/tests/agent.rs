@@ -99,7 +99,7 @@ fn a_slow_receiver_holds_back_the_sender_but_not_the_region_and_loses_nothing() 
     let mut initiator = Initiator::to(&target);
     let transfer = initiator.prepare();
     let lane = &mut initiator.lane;
-    let payload = |index: usize| vec![index as u8; MAX_NOTIFICATION_LEN - index];
+    let payload = |index: usize| vec![index as u8; 4095 - index];
     let tickets: Vec<_> =
         (0..100).map(|index| lane.post_and_notify(&transfer, &payload(index)).unwrap()).collect();
 

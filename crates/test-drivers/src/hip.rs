@@ -188,6 +188,10 @@ c_functions! {
         gpu.synchronize(stream)
     }
 
+    fn hipStreamWaitEvent(gpu, stream: Handle, event: Handle, flags: c_uint) {
+        gpu.wait_for_event(stream, event, flags)
+    }
+
     fn hipEventCreateWithFlags(gpu, event: Out<Handle>, _flags: c_uint) {
         let card = current(gpu)?;
         event.set(gpu.create_event(card))

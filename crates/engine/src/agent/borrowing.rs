@@ -1,7 +1,4 @@
 //! The borrower's side: the regions on loan from one peer, and how they are given back.
-//!
-//! When a peer revokes a loan, no new work may use the region, and it goes back once the work that
-//! began earlier has finished. Lanes only publish two counters for this, and share no lock.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
@@ -12,12 +9,15 @@ use std::sync::{Arc, Mutex, Weak};
 use rustix::process::Pid;
 
 use super::control::{self, Channel, ClientId, Key, Message, Purpose, Request};
+use super::roster::PeerId;
 use super::shared::Shared;
+use super::usage::{Revocation, Usages};
 use crate::backend::{BackendKind, Loan, LoanId, Parcel, PeerLink, RemoteMemory, Whereabouts};
 use crate::memory::{Context, Result, lock};
 
 /// A connection to a lender. It lasts as long as any peer, lane or mapping that came from it.
 pub(super) struct Session {
+    pub(super) id: PeerId,
     pub(super) shared: Arc<Shared>,
     pub(super) channel: Arc<Channel>,
     /// The lender's key, and its number for us.
@@ -25,7 +25,7 @@ pub(super) struct Session {
     client: ClientId,
     next_loan: AtomicU64,
     loans: Mutex<HashMap<LoanId, Weak<Loan>>>,
-    lanes: Mutex<Vec<Weak<Activity>>>,
+    lanes: Mutex<Vec<Weak<Usages>>>,
 }
 
 impl Session {
@@ -38,6 +38,7 @@ impl Session {
         shared.sessions.fetch_add(1, Ordering::Relaxed);
         let next_loan = AtomicU64::new(0);
         Arc::new(Self {
+            id: shared.roster.join(channel.name(), false),
             shared,
             channel,
             key,
@@ -52,6 +53,7 @@ impl Session {
         self: &Arc<Self>,
         request: impl FnOnce(LoanId) -> Request,
     ) -> Result<Arc<RemoteMemory>> {
+        self.shared.birthplace.check()?;
         // The loan exists before it is asked for, since its revocation may overtake the answer.
         let id = self.next_loan.fetch_add(1, Ordering::Relaxed);
         let loan = Arc::new(Loan::new(id, Arc::new(Receipt { session: self.clone(), id })));
@@ -60,20 +62,18 @@ impl Session {
         Ok(Arc::new(RemoteMemory { info, near, loan }))
     }
 
-    pub(super) fn add_lane(&self) -> Arc<Activity> {
-        let (activity, mut lanes) = (Arc::default(), lock(&self.lanes));
+    pub(super) fn add_lane(&self) -> Arc<Usages> {
+        let (usages, mut lanes) = (Arc::default(), lock(&self.lanes));
         lanes.retain(|lane| lane.strong_count() > 0);
-        lanes.push(Arc::downgrade(&activity));
-        activity
+        lanes.push(Arc::downgrade(&usages));
+        usages
     }
 
     /// `None` if the region is on its way back already.
     pub(super) fn revoke(&self, id: LoanId) -> Option<Revocation> {
         let loan = lock(&self.loans).get(&id)?.upgrade()?;
-        loan.revoke();
-        let lanes = lock(&self.lanes).iter().filter_map(Weak::upgrade).collect::<Vec<_>>();
-        let lanes = lanes.into_iter().map(|lane| (lane.started.load(Ordering::SeqCst), lane));
-        Some(Revocation { lanes: lanes.collect(), loan })
+        let lanes = || lock(&self.lanes).iter().filter_map(Weak::upgrade).collect();
+        Some(Revocation::start(loan, lanes))
     }
 }
 
@@ -123,6 +123,9 @@ impl PeerLink for Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        if !self.shared.birthplace.is_here() {
+            return;
+        }
         self.channel.close("the connection was dropped");
         self.channel.hang_up();
         self.shared.sessions.fetch_sub(1, Ordering::Relaxed);
@@ -139,46 +142,5 @@ impl Drop for Receipt {
     fn drop(&mut self) {
         lock(&self.session.loans).remove(&self.id);
         self.session.channel.tell(&Message::Release(self.id));
-    }
-}
-
-/// How far one lane has come. Only that lane writes to it.
-#[derive(Default)]
-#[repr(align(128))]
-pub(super) struct Activity {
-    started: AtomicU64,
-    finished: AtomicU64,
-}
-
-impl Activity {
-    /// Must come before [`Loan::check`], and be taken back if the work does not start.
-    #[inline]
-    pub(super) fn announce(&self, started: u64) {
-        self.started.store(started, Ordering::SeqCst);
-    }
-
-    /// The first `finished` pieces of work touch no memory any more.
-    #[inline]
-    pub(super) fn retire(&self, finished: u64) {
-        self.finished.store(finished, Ordering::Release);
-    }
-
-    fn has_finished(&self, started: u64) -> bool {
-        self.finished.load(Ordering::Acquire) >= started.min(self.started.load(Ordering::Acquire))
-    }
-}
-
-/// A revoked loan, with the work that each lane had started by then.
-pub(super) struct Revocation {
-    loan: Arc<Loan>,
-    lanes: Vec<(u64, Arc<Activity>)>,
-}
-
-impl Revocation {
-    /// Gives the region back if that is safe by now.
-    pub(super) fn try_finish(&mut self) -> bool {
-        self.lanes.retain(|(started, lane)| !lane.has_finished(*started));
-        // SAFETY: the loan was revoked before the lanes were read, and their work has finished.
-        self.lanes.is_empty() && unsafe { self.loan.try_give_back() }
     }
 }

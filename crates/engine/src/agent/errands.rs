@@ -7,12 +7,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use super::borrowing::Revocation;
-use super::control::{Message, Request};
+use super::control::Request;
 use super::lending::Client;
 use super::shared::Shared;
-use super::staging::OrderCopier;
-use crate::backend::{LoanId, Parcel};
+use super::usage::Revocation;
+use crate::backend::{BackendKind, LoanId, Parcel};
 use crate::memory::{Context, Result};
 
 /// How often lanes are looked at while a revoked region waits for their work.
@@ -34,18 +33,13 @@ pub(super) enum Errand {
 
 struct Errands {
     shared: Arc<Shared>,
-    copier: OrderCopier,
     revocations: Vec<Revocation>,
 }
 
 /// The thread ends when the sender is dropped.
 pub(super) fn spawn(shared: Arc<Shared>) -> Result<(mpsc::Sender<Errand>, JoinHandle<()>)> {
     let (sender, queue) = mpsc::channel();
-    let errands = Errands {
-        copier: OrderCopier::new(shared.settings.timeout),
-        shared,
-        revocations: Vec::new(),
-    };
+    let errands = Errands { shared, revocations: Vec::new() };
     let thread = std::thread::Builder::new().name("lane-errands".into());
     let thread = thread.spawn(move || errands.run(&queue));
     Ok((sender, thread.context("cannot start the errand thread")?))
@@ -67,41 +61,26 @@ impl Errands {
     fn do_errand(&mut self, errand: Errand) {
         match errand {
             Errand::Serve { client, id, request, fd } => {
-                let (result, fd) = match self.serve(&client, request, fd) {
-                    Ok(Parcel { body, fd }) => (Ok(body), fd),
-                    Err(refusal) => (Err(refusal), None),
-                };
-                // This fails only if the peer has gone.
-                let _ = client.channel.send(&Message::Reply { id, result }, fd);
+                client.channel.reply(id, self.serve(&client, request, fd));
             }
             Errand::HandOver(client, request, socket) => {
                 drop(self.serve(&client, request, Some(socket)))
             }
-            Errand::Release(client, loan) => {
-                self.copier.forget_pool(&client, Some(loan));
-                client.release(loan);
-                self.shared.waker.wake();
-            }
-            Errand::Depart(client) => {
-                self.copier.forget_pool(&client, None);
-                client.release_all();
-                self.shared.waker.wake();
-            }
+            Errand::Release(client, loan) => client.release(loan),
+            Errand::Depart(client) => client.release_all(),
             Errand::GiveBack(revocation) => self.revocations.push(revocation),
         }
     }
 
-    fn serve(
-        &mut self,
-        client: &Arc<Client>,
-        request: Request,
-        fd: Option<OwnedFd>,
-    ) -> Result<Parcel> {
+    fn serve(&self, client: &Arc<Client>, request: Request, fd: Option<OwnedFd>) -> Result<Parcel> {
         match request {
             Request::Borrow { loan, region } => client.lend_region(loan, region),
             Request::BorrowPool { loan, region } => client.lend_pool(loan, region),
-            Request::Stage(order) => self.copier.copy(client, &order).and(Parcel::new(&(), None)),
+            Request::Collect => Parcel::new(&self.shared.inbox.collect(client.id), None),
             Request::Backend { kind, body } => {
+                if kind != BackendKind::Tcp {
+                    client.grant_own_access()?;
+                }
                 self.shared.backend(kind)?.serve(Parcel { body, fd }, client.clone())
             }
         }

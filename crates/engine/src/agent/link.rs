@@ -7,6 +7,7 @@ use super::borrowing::Session;
 use super::control::{Challenge, Channel, FrameReader, Message, Purpose, Request};
 use super::errands::Errand;
 use super::lending::Client;
+use super::roster::{PeerId, PeerState};
 use super::shared::Shared;
 use crate::backend::Parcel;
 use crate::memory::{Result, bail, lock};
@@ -30,7 +31,7 @@ pub(super) struct Link {
 pub(super) enum Role {
     Stranger(Challenge),
     Borrower(Arc<Client>),
-    Lender(Weak<Session>),
+    Lender(PeerId, Weak<Session>),
     /// The socket belongs to a backend now, and must not be read again.
     HandedOver,
 }
@@ -44,13 +45,31 @@ impl Link {
         matches!(self.role, Role::Stranger(_))
     }
 
-    pub(super) fn beat(&mut self) {
+    pub(super) fn beat(&mut self, shared: &Shared) {
         self.quiet_beats = self.quiet_beats.saturating_add(1);
         match (&self.role, self.quiet_beats > BEATS_PER_TIMEOUT) {
             (Role::Stranger(_), true) => self.channel.close("it never proved itself"),
             (Role::Stranger(_), false) | (Role::HandedOver, _) => {}
-            (_, true) => self.channel.set_silent(true),
+            (_, true) => self.set_silent(shared, true),
             (_, false) => self.channel.tell(&Message::Ping),
+        }
+    }
+
+    fn set_silent(&self, shared: &Shared, is_silent: bool) {
+        if self.channel.is_silent() != is_silent {
+            self.channel.set_silent(is_silent);
+            match is_silent {
+                true => self.report(shared, PeerState::Silent, "it does not answer"),
+                false => self.report(shared, PeerState::Connected, "it answers again"),
+            }
+        }
+    }
+
+    pub(super) fn report(&self, shared: &Shared, state: PeerState, why: &str) {
+        match &self.role {
+            Role::Borrower(client) => shared.roster.report(client.id, state, why),
+            Role::Lender(id, _) => shared.roster.report(*id, state, why),
+            Role::Stranger(_) | Role::HandedOver => {}
         }
     }
 
@@ -66,7 +85,7 @@ impl Link {
             }
             while let Some((message, fd)) = self.reader.next()? {
                 self.quiet_beats = 0;
-                self.channel.set_silent(false);
+                self.set_silent(shared, false);
                 if let Some(errand) = self.handle(shared, message, fd)? {
                     let _ = errands.send(errand);
                 }
@@ -92,7 +111,7 @@ impl Link {
                 self.channel.close_when_cut()?;
                 let client = Client::admit(shared, name, self.channel.clone());
                 self.role = Role::Borrower(client.clone());
-                (client.id, None)
+                (client.id.number, None)
             }
             Purpose::Backend { client: id, kind, body } => {
                 let Some(client) = lock(&shared.ledger).client(id) else {
@@ -122,13 +141,17 @@ impl Link {
             (Role::Borrower(client), Message::Request { id, request }) => {
                 return Ok(Some(Errand::Serve { client: client.clone(), id, request, fd }));
             }
+            (Role::Borrower(client), Message::Stage { id, order }) => {
+                client.stage(id, order).unwrap_or_else(|why| self.channel.reply(id, Err(why)));
+            }
             (Role::Borrower(client), Message::Release(loan)) => {
                 return Ok(Some(Errand::Release(client.clone(), loan)));
             }
-            (Role::Lender(_), Message::Reply { id, result }) => {
+            (Role::Lender(..), Message::Reply { id, result }) => {
                 self.channel.deliver(id, result.map(|body| Parcel { body, fd }));
             }
-            (Role::Lender(session), Message::Revoke(loan)) => {
+            (Role::Lender(..), Message::Evicted) => bail!(PeerLost, "it has evicted this agent"),
+            (Role::Lender(_, session), Message::Revoke(loan)) => {
                 let revocation = session.upgrade().and_then(|session| session.revoke(loan));
                 return Ok(revocation.map(Errand::GiveBack));
             }
@@ -143,8 +166,9 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::agent::control::{Listeners, Waker, introduce};
+    use crate::agent::control::{Listeners, introduce};
     use crate::agent::metadata::Metadata;
+    use crate::memory::Waker;
     use crate::{Agent, Buffer, Location};
 
     #[test]

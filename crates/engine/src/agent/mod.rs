@@ -2,12 +2,13 @@
 //!
 //! An agent *lends* its regions to the peers that load its metadata, and *borrows* those of the
 //! peers whose metadata it loads. Two threads serve it: [`service`] moves control messages and
-//! keeps the heartbeat, and [`errands`] does whatever may take long inside a driver.
+//! keeps the heartbeat, and [`errands`] does whatever may take long inside a driver. A third,
+//! [`progress`], is optional.
 
 mod borrowing;
 mod control;
 mod errands;
-mod flight;
+mod exit;
 mod handle;
 mod inbox;
 mod lane;
@@ -16,17 +17,20 @@ mod link;
 mod metadata;
 mod options;
 mod peer;
+mod progress;
 mod request;
+mod roster;
 mod service;
 mod shared;
 mod staging;
 mod transfer;
-mod window;
+mod usage;
 
 pub use handle::{Agent, Region, RegionId};
-pub use inbox::Notification;
-pub use lane::Lane;
+pub use inbox::{MAX_NOTIFICATION_LEN, Notification};
+pub use lane::{Closed, Ending, Lane};
 pub use options::{AgentOptions, LaneOptions, Staging};
 pub use peer::{Peer, RemoteRegion};
 pub use request::{PageRow, Pages, Part, RemotePages};
+pub use roster::{PeerEvent, PeerEvents, PeerId, PeerState};
 pub use transfer::{Route, Ticket, Transfer};

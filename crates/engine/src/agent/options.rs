@@ -43,6 +43,11 @@ pub struct AgentOptions {
     /// | `ucx_over_tcp` | `refuse` (the default) or `allow`: there UCX can abort this process when a peer dies |
     /// | Any that starts with `UCX_` | As for UCX's environment variable of that name |
     pub backend_parameters: BTreeMap<String, String>,
+    /// Whether a thread of the agent advances its lanes, so that a caller may post and walk away.
+    /// Completions and notifications can then be awaited through file descriptors, and
+    /// [`Agent::receive`](crate::Agent::receive) sleeps. The thread runs only while posts are in
+    /// flight. The default is none.
+    pub progress_thread: bool,
 }
 
 impl Default for AgentOptions {
@@ -53,6 +58,7 @@ impl Default for AgentOptions {
             socket_dir: std::env::var_os(SOCKET_DIR).filter(|it| !it.is_empty()).map(PathBuf::from),
             nics: Vec::new(),
             backend_parameters: BTreeMap::new(),
+            progress_thread: false,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::borrowing::Session;
 use super::control::Request;
-use super::{Lane, LaneOptions, RegionId};
+use super::{Lane, LaneOptions, PeerId, RegionId};
 use crate::backend::RemoteMemory;
 use crate::memory::Result;
 
@@ -25,6 +25,11 @@ impl Peer {
     /// The name that the peer gave itself.
     pub fn name(&self) -> &str {
         self.session.channel.name()
+    }
+
+    /// What [`PeerEvent`](crate::PeerEvent)s call this connection.
+    pub fn id(&self) -> PeerId {
+        self.session.id
     }
 
     /// The regions in the peer's metadata, in the order of their registration.

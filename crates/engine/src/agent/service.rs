@@ -1,17 +1,17 @@
 //! The thread that reads every control channel and keeps the heartbeat. It never calls a driver.
 
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Weak, mpsc};
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::borrowing::Session;
 use super::control::{Challenge, Channel, FrameReader, Socket};
 use super::errands::{self, Errand};
 use super::link::{BEATS_PER_TIMEOUT, Link, Role};
+use super::roster::PeerState;
 use super::shared::Shared;
 use crate::memory::{Context, Result, lock};
 
@@ -24,7 +24,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(10);
 pub(super) struct Introduced {
     pub(super) channel: Arc<Channel>,
     pub(super) reader: FrameReader,
-    pub(super) session: Weak<Session>,
+    pub(super) role: Role,
 }
 
 // Fields drop in order, so `shared` is let go before the errand thread is told to end.
@@ -61,14 +61,14 @@ impl Service {
             self.serve_ready((!self.links.is_empty()).then_some(until_beat));
             if last_beat.elapsed() >= interval {
                 last_beat = Instant::now();
-                self.links.iter_mut().for_each(Link::beat);
+                self.links.iter_mut().for_each(|link| link.beat(&self.shared));
             }
         }
     }
 
     fn adopt_introductions(&mut self) {
-        while let Ok(Introduced { channel, reader, session }) = self.introductions.try_recv() {
-            let mut link = Link::new(channel, reader, Role::Lender(session));
+        while let Ok(Introduced { channel, reader, role }) = self.introductions.try_recv() {
+            let mut link = Link::new(channel, reader, role);
             link.read(&self.shared, &self.errands);
             self.links.push(link);
         }
@@ -76,9 +76,9 @@ impl Service {
 
     fn remove_closed(&mut self, closing: bool) {
         let done_lending = closing && !lock(&self.shared.ledger).has_loans();
-        self.links.retain(|Link { channel, role, has_ended, .. }| match role {
+        let stays = |Link { channel, role, has_ended, .. }: &Link| match role {
             Role::HandedOver => false,
-            Role::Lender(_) => !channel.is_closed(),
+            Role::Lender(..) => !channel.is_closed(),
             Role::Stranger(_) => !channel.is_closed() && !done_lending,
             Role::Borrower(client) => {
                 if done_lending {
@@ -88,13 +88,16 @@ impl Service {
                     channel.hang_up();
                 }
                 // If the failure was ours, the borrower may still be copying. It hangs up after that.
-                let has_gone = *has_ended || done_lending;
-                if has_gone {
-                    let _ = self.errands.send(Errand::Depart(client.clone()));
-                }
-                !has_gone
+                !(*has_ended || done_lending || client.is_cut_off())
             }
-        });
+        };
+        for link in self.links.extract_if(.., |link| !stays(link)) {
+            let why = link.channel.why_closed().unwrap_or_default();
+            link.report(&self.shared, PeerState::Gone, why);
+            if let Role::Borrower(client) = link.role {
+                let _ = self.errands.send(Errand::Depart(client));
+            }
+        }
     }
 
     /// Sleeps until there is work or `timeout` has passed, and does the work.

@@ -3,11 +3,13 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
-use super::control::{Key, Listeners, Waker};
+use super::control::{Key, Listeners};
 use super::inbox::Inbox;
 use super::lending::Ledger;
-use crate::backend::{self, Backend, BackendKind, Settings};
-use crate::memory::{Result, TryOnce};
+use super::progress::Progress;
+use super::roster::Roster;
+use crate::backend::{self, Backend, BackendKind, Doorbell, Settings};
+use crate::memory::{Birthplace, Result, TryOnce, Waker};
 
 pub(super) struct Shared {
     pub(super) name: String,
@@ -17,6 +19,9 @@ pub(super) struct Shared {
     pub(super) waker: Arc<Waker>,
     pub(super) ledger: Mutex<Ledger>,
     pub(super) inbox: Inbox,
+    pub(super) roster: Roster,
+    pub(super) progress: Option<Progress>,
+    pub(super) birthplace: Birthplace,
     /// Set when the `Agent` is dropped. The threads stay until nothing is lent or borrowed.
     pub(super) closing: AtomicBool,
     /// The connections that this agent made, and that are still in use.
@@ -25,7 +30,12 @@ pub(super) struct Shared {
 }
 
 impl Shared {
-    pub(super) fn new(name: &str, settings: Settings, listeners: Listeners) -> Result<Arc<Self>> {
+    pub(super) fn new(
+        name: &str,
+        settings: Settings,
+        listeners: Listeners,
+        progress_thread: bool,
+    ) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
             name: name.into(),
             key: Key::generate()?,
@@ -33,7 +43,10 @@ impl Shared {
             listeners,
             waker: Arc::new(Waker::new()?),
             ledger: Mutex::default(),
-            inbox: Inbox::default(),
+            inbox: Inbox::new(progress_thread.then(Doorbell::new).transpose()?),
+            roster: Roster::default(),
+            progress: progress_thread.then(Progress::start).transpose()?,
+            birthplace: Birthplace::here(),
             closing: AtomicBool::new(false),
             sessions: AtomicUsize::new(0),
             backends: [const { TryOnce::new() }; _],

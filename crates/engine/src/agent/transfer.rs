@@ -6,9 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::staging::StagedBatch;
-use crate::backend::{BackendKind, LocalMemory, RemoteMemory};
+use super::usage::Usage;
+use crate::backend::{BackendKind, LoanId, LocalMemory, RemoteMemory};
 use crate::device::Batch;
-use crate::memory::Result;
+use crate::memory::{Homebound, Op};
 
 /// Checked and merged descriptors, ready to be posted any number of times on the [`Lane`] that
 /// prepared them. It keeps its local buffers alive, and may be dropped while it is in flight.
@@ -19,8 +20,10 @@ pub struct Transfer(pub(super) Arc<Prepared>);
 // Fields drop in order, so the work goes before the memory that it names.
 pub(super) struct Prepared {
     pub(super) lane: LaneId,
-    pub(super) legs: Vec<Leg>,
-    pub(super) regions: Regions,
+    pub(super) op: Op,
+    pub(super) legs: Homebound<Vec<Leg>>,
+    pub(super) _local: Arc<[Arc<LocalMemory>]>,
+    pub(super) usage: Arc<Usage>,
     pub(super) descriptors: usize,
     pub(super) backend: BackendKind,
 }
@@ -44,15 +47,14 @@ pub(super) enum Work {
     Staged(Arc<StagedBatch>),
 }
 
-impl Regions {
-    /// Fails if the peer has deregistered any of its regions.
-    #[inline]
-    pub(super) fn check_loans(&self) -> Result<()> {
-        self.remote.iter().try_for_each(|remote| remote.loan.check())
-    }
-}
-
 impl Leg {
+    pub(super) fn remote_pool(&self) -> Option<LoanId> {
+        match &self.work {
+            Work::Direct(_) => None,
+            Work::Staged(batch) => batch.remote_pool(),
+        }
+    }
+
     fn method(&self) -> String {
         match &self.work {
             Work::Direct(batch) => batch.method().into(),
@@ -105,7 +107,7 @@ pub struct Route {
 }
 
 /// Stands for one post, until it is seen to be complete.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use = "a post is only known to be complete once its ticket was polled or waited for"]
 pub struct Ticket {
     pub(super) lane: LaneId,

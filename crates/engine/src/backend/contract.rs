@@ -6,19 +6,19 @@
 use std::any::Any;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use rustix::process::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::{BackendKind, LaneSettings, LoanId, LocalMemory, RemoteMemory};
-use crate::device::{Batch, Buffer, Submitted, Token};
+use super::{BackendKind, Claim, Doorbell, LaneSettings, LoanId, LocalMemory, RemoteMemory};
+use crate::device::{Batch, Buffer, GpuStream, Submitted, Token};
 use crate::memory::{Blocks, Op, Result, bail, error};
 
-/// The longest payload of a notification, in bytes.
-pub const MAX_NOTIFICATION_LEN: usize = 4096;
+/// The longest notification that a backend carries. The agent cuts longer ones into such pieces.
+pub(crate) const MAX_PIECE_LEN: usize = 4096;
 
 /// What one network connection, or pair of NICs, of a [`Lane`](crate::Lane) has carried.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,6 +69,11 @@ pub(crate) trait Connection: Send {
     /// `batch` must come from this connection. It and its regions must stay alive, and the
     /// remote ones on loan, until `token` is reported or `drain` succeeds, also if this call fails.
     unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted>;
+
+    /// The GPU stream on which a batch of this connection runs, from start to end.
+    fn stream_of(&self, _batch: &dyn Batch) -> Option<GpuStream> {
+        None
+    }
 
     /// Appends the tokens of `Queued` batches whose bytes are at the destination, in any order.
     /// Never blocks.
@@ -218,7 +223,19 @@ pub(crate) trait Borrower: Send + Sync {
 
     /// Makes notifications from it reach the application.
     fn add_mailbox(&self, mailbox: Box<dyn Mailbox>);
+
+    /// What those mailboxes must ring, if the application may sleep on them.
+    fn doorbell(&self) -> Option<&Arc<Doorbell>>;
+
+    /// Held by whatever may touch memory on its behalf. Evicting it waits for all of these.
+    fn presence(&self) -> Claim;
+
+    /// Has `wake` called once it has gone, and its loans have ended.
+    fn wake_at_departure(&self, wake: Weak<Wake>);
 }
+
+/// Cuts a thread's sleep short.
+pub(crate) type Wake = dyn Fn() + Send + Sync;
 
 /// A message on the control channel. The descriptor can only travel within one host.
 pub(crate) struct Parcel {

@@ -1,6 +1,7 @@
 //! Transports: one folder for each, behind the traits of [`contract`].
 
 mod contract;
+mod doorbell;
 mod kind;
 mod meter;
 mod region;
@@ -17,12 +18,14 @@ mod ucx;
 
 use std::sync::Arc;
 
+pub use contract::Traffic;
 pub(crate) use contract::{
-    Backend, Borrower, Connection, Mailbox, Parcel, Part, Path, PeerLink, Whereabouts,
+    Backend, Borrower, Connection, MAX_PIECE_LEN, Mailbox, Parcel, Part, Path, PeerLink, Wake,
+    Whereabouts,
 };
-pub use contract::{MAX_NOTIFICATION_LEN, Traffic};
+pub(crate) use doorbell::Doorbell;
 pub use kind::BackendKind;
-pub(crate) use region::{Loan, LoanId, LocalMemory, RemoteMemory};
+pub(crate) use region::{Claim, Loan, LoanId, LocalMemory, RemoteMemory};
 pub(crate) use settings::{LaneSettings, Settings};
 
 use crate::memory::{Result, bail};

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, TryLockError};
 
 use crate::device::Buffer;
-use crate::memory::{Location, MemoryInfo, Result, bail, lock};
+use crate::memory::{Homebound, Location, MemoryInfo, Result, bail, lock};
 
 /// A region of this agent. It outlives its deregistration for as long as work or a peer uses it.
 // Fields drop in order, so registrations end before the memory goes.
 pub(crate) struct LocalMemory {
-    attachments: Mutex<Attachments>,
+    attachments: Homebound<Mutex<Attachments>>,
     pub(crate) buffer: Buffer,
     /// What a NIC should be near: the buffer, or for a staging pool the memory that it serves.
     pub(crate) near: Location,
@@ -22,7 +22,7 @@ impl LocalMemory {
     }
 
     pub(crate) fn serving(near: Location, buffer: Buffer) -> Arc<Self> {
-        Arc::new(Self { attachments: Mutex::default(), buffer, near })
+        Arc::new(Self { attachments: Homebound::default(), buffer, near })
     }
 
     /// Finds what a backend attached earlier (a registration with a NIC), or makes and attaches it.
@@ -75,7 +75,7 @@ pub(crate) struct Loan {
     pub(crate) id: LoanId,
     revoked: AtomicBool,
     /// `None` once the region has been given back.
-    held: Mutex<Option<Held>>,
+    held: Homebound<Mutex<Option<Held>>>,
 }
 
 // Fields drop in order, so the peer hears of the return only after the mappings are gone.
@@ -87,7 +87,7 @@ struct Held {
 impl Loan {
     pub(crate) fn new(id: LoanId, claim: Claim) -> Self {
         let held = Mutex::new(Some(Held { attachments: Attachments::default(), claim }));
-        Self { id, revoked: AtomicBool::new(false), held }
+        Self { id, revoked: AtomicBool::new(false), held: held.into() }
     }
 
     /// Finds what a backend attached earlier (a mapping, a key), or makes and attaches it. It lives

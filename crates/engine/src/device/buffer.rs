@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use super::file::FileMemory;
 use super::{AllocOptions, Device, Export, Memory, Reach, device_at};
-use crate::memory::{Context, Location, MemoryInfo, Result, Uuid, bail, check_range, lock};
+use crate::memory::{
+    Context, Homebound, Location, MemoryInfo, Result, Uuid, bail, check_range, lock,
+};
 
 /// Host or device memory, or a file. Clones share it, and it is freed when the last clone, region
 /// and transfer that uses it is gone.
@@ -16,7 +18,7 @@ use crate::memory::{Context, Location, MemoryInfo, Result, Uuid, bail, check_ran
 /// bytes are copied in and out. A range that is accessed while something else writes to it holds
 /// an unspecified mix of old and new bytes.
 #[derive(Clone)]
-pub struct Buffer(Arc<Inner>);
+pub struct Buffer(Arc<Homebound<Inner>>);
 
 // Fields drop in order: access ends, the memory goes, and then its owner is told.
 struct Inner {
@@ -53,7 +55,8 @@ impl Buffer {
     /// # Safety
     /// `len` bytes at `address` must be readable and writable memory at `location` until `owner`
     /// is dropped. No `&mut` may point to bytes while the engine or a peer may access them, and no
-    /// `&` while either may write them.
+    /// `&` while either may write them. Host memory that the caller has pinned for a GPU must stay
+    /// pinned for as long, since the engine then relies on that pin.
     pub unsafe fn from_raw(
         location: Location,
         address: usize,
@@ -107,13 +110,8 @@ impl Buffer {
         owner: Option<Box<dyn Send + Sync>>,
     ) -> Self {
         let info = MemoryInfo { location, uuid, address: memory.address(), len };
-        Self(Arc::new(Inner {
-            reached_by: Mutex::default(),
-            memory,
-            _owner: owner,
-            info,
-            exportable,
-        }))
+        let inner = Inner { reached_by: Mutex::default(), memory, _owner: owner, info, exportable };
+        Self(Arc::new(inner.into()))
     }
 
     /// The size in bytes, which is never zero.
@@ -215,7 +213,7 @@ impl Buffer {
 }
 
 /// Names a buffer without keeping it alive.
-pub(crate) struct WeakBuffer(Weak<Inner>);
+pub(crate) struct WeakBuffer(Weak<Homebound<Inner>>);
 
 impl WeakBuffer {
     pub(crate) fn upgrade(&self) -> Option<Buffer> {

@@ -8,7 +8,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
-use super::{AllocOptions, Buffer, CopyOptions, DeviceInfo, ProviderInfo};
+use super::{AllocOptions, Buffer, CopyOptions, DeviceInfo, GpuStream, ProviderInfo, Streams};
 use crate::memory::{Blocks, Location, Op, Result, bail, check_range};
 
 /// The outcome of opening a vendor's library. It is made once and lives as long as the process.
@@ -105,6 +105,10 @@ pub(crate) trait Device: Send + Sync {
     fn with_context(&self, work: &mut dyn FnMut()) -> Result<()> {
         work();
         Ok(())
+    }
+
+    fn streams(&'static self) -> Option<&'static dyn Streams> {
+        None
     }
 
     /// Opens a queue for one thread.
@@ -209,6 +213,11 @@ pub(crate) trait Queue: Send {
     /// Holds a trial of the ways to copy to `remote`, if it needs one, and says what came of it.
     fn try_out(&mut self, _link: Link, _remote: &Buffer) -> Result<Option<String>> {
         Ok(None)
+    }
+
+    /// The one stream on which all its batches run. It must not be kept beyond the queue.
+    fn stream(&self) -> Option<GpuStream> {
+        None
     }
 
     /// Does all the work that can be done before submission. `copies` may be empty.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::{Buffer, Copies, Device, GpuCopy, Link, Queue, Span, device_at};
-use crate::memory::{Blocks, Descriptor, Location, Op, Result, bail, check_range};
+use crate::memory::{Blocks, Descriptor, Homebound, Location, Op, Result, bail, check_range};
 
 /// The device that copies between two buffers, and their addresses as it sees them. The addresses
 /// are valid as long as the buffers.
@@ -70,7 +70,7 @@ impl Bridge {
 /// one driver call for each block and then a wait. No agent takes part, so its speed is a yardstick
 /// for transfers.
 pub struct PlainCopy {
-    queue: Box<dyn Queue>,
+    queue: Homebound<Box<dyn Queue>>,
     bridge: Bridge,
     local: Buffer,
     remote: Buffer,
@@ -80,7 +80,7 @@ impl PlainCopy {
     /// Prepares to copy between `local` and `remote`, which may be the same buffer.
     pub fn between(local: &Buffer, remote: &Buffer) -> Result<Self> {
         let bridge = Bridge::between(local, remote)?;
-        let queue = bridge.device.queue(GpuCopy::Engine.into())?;
+        let queue = bridge.device.queue(GpuCopy::Engine.into())?.into();
         Ok(Self { queue, bridge, local: local.clone(), remote: remote.clone() })
     }
 

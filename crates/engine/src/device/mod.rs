@@ -8,6 +8,7 @@ mod options;
 mod pins;
 mod registry;
 mod scatter;
+mod streams;
 mod tracked;
 
 mod cuda;
@@ -35,4 +36,6 @@ pub use info::{DeviceInfo, GpuEngine, ProviderInfo};
 pub use options::{AllocOptions, GpuCopy, HostMemory};
 pub(crate) use options::{CopyOptions, EngineSet};
 pub(crate) use registry::{device_at, device_with_uuid};
+pub(crate) use streams::Streams;
+pub use streams::{GpuMark, GpuStream};
 pub(crate) use tracked::{Queues, Token};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Batch, Buffer, Copies, CopyOptions, Device, Link, Queue, Submitted};
+use super::{Batch, Buffer, Copies, CopyOptions, Device, GpuStream, Link, Queue, Submitted};
 use crate::memory::{Backoff, Location, Result};
 
 /// Names a submission, for whoever made it.
@@ -83,6 +83,10 @@ impl Queues {
     #[inline]
     pub(crate) fn at(&mut self, index: usize) -> &mut TrackedQueue {
         &mut self.queues[index]
+    }
+
+    pub(crate) fn stream(&self, index: usize) -> Option<GpuStream> {
+        self.queues[index].queue.stream()
     }
 
     /// Appends the tokens of the submissions that have finished.

@@ -25,6 +25,8 @@ pub enum ErrorKind {
     Revoked,
     /// The deadline passed. The work may still be running.
     TimedOut,
+    /// The post was cancelled, or its lane closed.
+    Cancelled,
 }
 
 /// A failure, with a message that names the cause and, where one is known, the remedy.

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Stdio;
 use std::time::Duration;
 
-use lanebench_engine::{Descriptor, ErrorKind, Location, MAX_NOTIFICATION_LEN, Op};
+use lanebench_engine::{Descriptor, ErrorKind, Location, Op};
 use lanebench_test_drivers::libfabric::{self, Libfabric};
 use lanebench_test_drivers::{Emulation, this_test};
 
@@ -69,7 +69,7 @@ fn bytes_arrive_on_several_lanes_whose_threads_sleep_when_idle_and_end_with_them
 fn notifications_wait_for_a_slow_receiver_and_outlast_their_lane_in_order() {
     const COUNT: usize = 700;
     let bytes = pattern(0);
-    let payload = |n: usize| bytes[n..][..[0, MAX_NOTIFICATION_LEN, n][n % 3]].to_vec();
+    let payload = |n: usize| bytes[n..][..[0, 4095, n][n % 3]].to_vec();
     on_all_providers(|_| {
         let ((initiator, target), mut got) = (hosts(), Vec::new());
         let payloads: Vec<_> = (0..COUNT).map(payload).collect();
@@ -113,7 +113,7 @@ fn a_complete_notification_arrives_although_its_lane_is_not_polled_again() {
         let (initiator, target) = hosts();
         let mut link = initiator.link_to(&target);
         let [small, large] = [1, SIZE].map(|len| link.prepare(Op::Write, &[prefix(len)]));
-        let first = link.lane.post_and_notify(&small, &[7; MAX_NOTIFICATION_LEN]).unwrap();
+        let first = link.lane.post_and_notify(&small, &[7; 4095]).unwrap();
         // More than a socket holds, for the message to queue behind.
         let _later = [(); 200].map(|()| link.lane.post(&large).unwrap());
         link.lane.wait(first, PATIENCE).unwrap();

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use lanebench_engine::{ErrorKind, MAX_NOTIFICATION_LEN};
+use lanebench_engine::ErrorKind;
 
 use super::*;
 
@@ -50,7 +50,7 @@ fn reads_and_writes_in_flight_together_do_not_block_each_other() {
 fn held_back_notifications_stop_no_data_and_outlive_their_lane() {
     let (initiator, target) = sides(&options(None, &[]));
     let mut pair = Pair::tcp(&initiator, &target);
-    let payload = |index: usize| vec![index as u8; MAX_NOTIFICATION_LEN - index];
+    let payload = |index: usize| vec![index as u8; 4095 - index];
     let tickets: Vec<_> =
         (0..1000).map(|index| pair.lane.notify(&payload(index)).unwrap()).collect();
     pair.check(&[WHOLE]);

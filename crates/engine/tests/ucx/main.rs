@@ -10,7 +10,7 @@ use std::{env, fs, thread};
 
 use lanebench_engine::{
     Agent, AgentOptions, BackendKind, Buffer, Descriptor, Error, ErrorKind, Lane, LaneOptions,
-    Location, MAX_NOTIFICATION_LEN, Op, Region, RemoteRegion, Transfer,
+    Location, Op, Region, RemoteRegion, Transfer,
 };
 use lanebench_test_drivers::{Emulation, GpuConfig, this_test};
 
@@ -161,7 +161,7 @@ fn shared_memory_is_the_default_on_one_host_and_no_signal_is_taken_over() {
 #[test]
 fn a_slow_receiver_holds_back_notifications_and_gets_all_in_order_after_their_sender_has_gone() {
     const COUNT: usize = 500;
-    let payload = |index: usize| vec![index as u8; index * 997 % (MAX_NOTIFICATION_LEN + 1)];
+    let payload = |index: usize| vec![index as u8; index * 997 % 4096];
     each_version_and_transport(|_| {
         let (target, _region) = target(Location::Host);
         let mut initiator = Initiator::to(&target.metadata());
@@ -196,7 +196,7 @@ fn a_complete_notification_arrives_although_its_lane_is_not_polled_again() {
         let [small, large] =
             [1, SIZE].map(|len| initiator.prepare(Op::Write, &[Descriptor { len, ..WHOLE }]));
         let lane = &mut initiator.lane;
-        let first = lane.post_and_notify(&small, &[7; MAX_NOTIFICATION_LEN]).unwrap();
+        let first = lane.post_and_notify(&small, &[7; 4095]).unwrap();
         // More than a socket holds, for the message to queue behind.
         let _later = [(); 20].map(|()| lane.post(&large).unwrap());
         lane.wait(first, PATIENCE).unwrap();

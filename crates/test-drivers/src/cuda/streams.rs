@@ -32,6 +32,10 @@ c_functions! {
         gpu.synchronize(stream)
     }
 
+    fn cuStreamWaitEvent(gpu, stream: Handle, event: Handle, flags: c_uint) {
+        gpu.wait_for_event(stream, event, flags)
+    }
+
     fn cuEventCreate(gpu, event: Out<Handle>, _flags: c_uint) {
         let card = gpu.current()?;
         event.set(gpu.create_event(card))

@@ -35,10 +35,16 @@ impl Halt {
 
 pub(super) struct Stream {
     pub(super) card: usize,
-    work: Deferred<Work>,
+    work: Deferred<Item>,
     /// How much of the work has completed.
     finished: u64,
     hung: bool,
+}
+
+enum Item {
+    Work(Work),
+    /// For a mark in a stream.
+    Wait(Handle, u64),
 }
 
 pub(super) struct Event {
@@ -79,7 +85,7 @@ impl Gpu {
     }
 
     pub(crate) fn enqueue(&mut self, stream: Handle, work: Work) -> Outcome {
-        self.stream(stream)?.work.push(work);
+        self.stream(stream)?.work.push(Item::Work(work));
         Ok(())
     }
 
@@ -107,8 +113,14 @@ impl Gpu {
             if stream.finished >= mark || stream.hung {
                 return Ok(stream.finished >= mark);
             }
-            let (card, work) = (stream.card, stream.work.take_before(mark).expect("queued work"));
-            let outcome = work(self, card);
+            let (card, item) = (stream.card, stream.work.take_before(mark).expect("queued work"));
+            let outcome = match item {
+                Item::Work(work) => work(self, card),
+                Item::Wait(other, _) if !self.streams.contains_key(&other) => Ok(()),
+                Item::Wait(other, mark) => {
+                    self.run_before(other, mark)?.then_some(()).ok_or(Halt::Hang)
+                }
+            };
             self.wedged |= outcome.is_err();
             match outcome {
                 Ok(()) => self.stream(handle)?.finished += 1,
@@ -150,6 +162,14 @@ impl Gpu {
             misuse!(InvalidHandle, "the event and the stream belong to different devices");
         }
         event.recorded = Some((handle, mark));
+        Ok(())
+    }
+
+    pub(crate) fn wait_for_event(&mut self, stream: Handle, event: Handle, flags: u32) -> Outcome {
+        let (Some((other, mark)), 0) = (self.event(event)?.recorded, flags) else {
+            misuse!(InvalidValue, "a wait needs an event that was recorded, and no flags");
+        };
+        self.stream(stream)?.work.push(Item::Wait(other, mark));
         Ok(())
     }
 

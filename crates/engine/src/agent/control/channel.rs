@@ -7,41 +7,15 @@ use std::sync::mpsc::{self, RecvTimeoutError, TryRecvError};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown};
 use rustix::process::Pid;
 
 use super::frame::Frame;
 use super::socket::{Socket, peer_pid};
-use super::{Message, Request, tcp};
+use super::{Message, Request, StageOrder, tcp};
 use crate::backend::{Parcel, Whereabouts};
-use crate::memory::{Context, Error, Result, bail, error, lock};
-
-/// Interrupts the service thread's wait.
-pub(crate) struct Waker(OwnedFd);
-
-impl Waker {
-    pub(crate) fn new() -> Result<Self> {
-        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
-        eventfd(0, flags).map(Self).context("cannot create an eventfd")
-    }
-
-    pub(crate) fn wake(&self) {
-        // It can only fail if it is about to overflow, and then the thread is awake.
-        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
-    }
-
-    pub(crate) fn reset(&self) {
-        let _ = rustix::io::read(&self.0, &mut [0; 8]);
-    }
-}
-
-impl AsFd for Waker {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
+use crate::memory::{Context, Error, Result, Waker, bail, error, lock};
 
 pub(crate) struct Channel {
     socket: OwnedFd,
@@ -49,6 +23,7 @@ pub(crate) struct Channel {
     /// The peer's name, where it is known.
     name: String,
     timeout: Duration,
+    /// The service thread's.
     waker: Arc<Waker>,
     /// Frames for which the socket had no room.
     backlog: Mutex<VecDeque<Frame>>,
@@ -115,11 +90,7 @@ impl Channel {
     /// Fails if the peer is gone or silent.
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
-        if self.is_closed() || self.silent.load(Ordering::Relaxed) {
-            Err(self.loss())
-        } else {
-            Ok(())
-        }
+        if self.is_closed() || self.is_silent() { Err(self.loss()) } else { Ok(()) }
     }
 
     #[cold]
@@ -133,6 +104,15 @@ impl Channel {
     #[inline]
     pub(crate) fn is_closed(&self) -> bool {
         self.closed.get().is_some()
+    }
+
+    pub(crate) fn why_closed(&self) -> Option<&str> {
+        self.closed.get().map(String::as_str)
+    }
+
+    #[inline]
+    pub(crate) fn is_silent(&self) -> bool {
+        self.silent.load(Ordering::Relaxed)
     }
 
     pub(crate) fn set_silent(&self, silent: bool) {
@@ -201,13 +181,34 @@ impl Channel {
         request: Request,
         fd: Option<OwnedFd>,
     ) -> Result<Pending> {
+        self.ask(|id| Message::Request { id, request }, fd)
+    }
+
+    pub(crate) fn order(self: &Arc<Self>, order: StageOrder) -> Result<Pending> {
+        self.ask(|id| Message::Stage { id, order }, None)
+    }
+
+    fn ask(
+        self: &Arc<Self>,
+        message: impl FnOnce(u64) -> Message,
+        fd: Option<OwnedFd>,
+    ) -> Result<Pending> {
         let id = self.next_request.fetch_add(1, Ordering::Relaxed);
         let (sender, answer) = mpsc::channel();
         lock(&self.waiting).insert(id, sender);
         let pending = Pending { channel: self.clone(), id, answer };
         self.check()?;
-        self.send(&Message::Request { id, request }, fd)?;
+        self.send(&message(id), fd)?;
         Ok(pending)
+    }
+
+    /// This fails only if the peer has gone.
+    pub(crate) fn reply(&self, id: u64, answer: Result<Parcel>) {
+        let (result, fd) = match answer {
+            Ok(Parcel { body, fd }) => (Ok(body), fd),
+            Err(refusal) => (Err(refusal), None),
+        };
+        let _ = self.send(&Message::Reply { id, result }, fd);
     }
 
     /// Hands an answer to whoever still waits for it.

@@ -34,6 +34,11 @@ pub(crate) enum Message {
         id: u64,
         request: Request,
     },
+    /// Answered like a request, once the copies are done.
+    Stage {
+        id: u64,
+        order: StageOrder,
+    },
     Reply {
         id: u64,
         result: Result<serde_json::Value, Error>,
@@ -43,6 +48,8 @@ pub(crate) enum Message {
     Revoke(LoanId),
     /// The borrower will never touch the region again.
     Release(LoanId),
+    /// The lender's last word.
+    Evicted,
 }
 
 /// A lender's number for a borrower.
@@ -70,8 +77,8 @@ pub(crate) enum Request {
         loan: LoanId,
         region: LoanId,
     },
-    /// Answered once the copies are done.
-    Stage(StageOrder),
+    /// Asks to make room for a long notification. Answered with whether asking again may help.
+    Collect,
     Backend {
         kind: BackendKind,
         body: serde_json::Value,

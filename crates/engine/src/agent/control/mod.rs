@@ -8,7 +8,7 @@ mod message;
 mod socket;
 pub(super) mod tcp;
 
-pub(super) use channel::{Channel, Pending, Waker};
+pub(super) use channel::{Channel, Pending};
 pub(super) use frame::FrameReader;
 pub(super) use handshake::{Challenge, Key, introduce};
 pub(super) use message::{ClientId, Message, Purpose, Request, StageOrder};

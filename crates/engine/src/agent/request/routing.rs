@@ -59,6 +59,7 @@ impl Router {
         options: &LaneOptions,
     ) -> Result<(Self, Box<dyn Connection>)> {
         let (backend, connection, passed_over) = super::backends::connect(session, options)?;
+        tracing::info!(peer = session.channel.name(), "a lane takes {backend}{passed_over}");
         let (staging, (known, classes)) = (options.staging, Default::default());
         Ok((Self { backend, passed_over, staging, known, classes, prune_at: 0 }, connection))
     }
@@ -83,8 +84,11 @@ impl Router {
         if self.find(local, remote).is_none() {
             let (way, reason) = self.choose(connection, stager, local, remote)?;
             let regions = (Arc::downgrade(local), Arc::downgrade(remote));
-            let (class, reason) =
+            let (class, reason): (_, Arc<str>) =
                 (self.classify(&way, local, remote), (reason + &self.passed_over).into());
+            let (from, to) = (local.buffer.location(), remote.info.location);
+            let is_staged = matches!(way, Way::Staged(_));
+            tracing::debug!(backend = %self.backend, %from, %to, is_staged, "route: {reason}");
             self.prune();
             self.known.insert(key(local, remote), Known { regions, way, class, reason });
         }

@@ -12,7 +12,7 @@ mod plan;
 
 use std::sync::Arc;
 
-pub(super) use orders::OrderCopier;
+pub(super) use orders::{Copier, Order};
 pub(super) use pipeline::Stager;
 pub(super) use plan::{Sides, StagedBatch, StagedPath};
 

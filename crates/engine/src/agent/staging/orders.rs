@@ -1,35 +1,66 @@
-//! The peer's part in staging: copies between its own region and the pool that it lent.
+//! The peer's part in staging: copies between its own regions and a pool that it lent.
+//!
+//! Each pool has a thread, so that one lane's copies hold up no other lane, and no request.
 
-use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use crate::agent::control::{ClientId, StageOrder};
-use crate::agent::lending::Client;
+use crate::agent::control::{Channel, StageOrder};
 use crate::agent::request::checked;
-use crate::backend::{Borrower, LoanId};
+use crate::backend::{LocalMemory, Parcel};
 use crate::device::{Bridge, Queues, Submitted};
-use crate::memory::{Backoff, Blocks, Result, bail};
+use crate::memory::{Backoff, Blocks, Context, Result, bail};
 
-pub(crate) struct OrderCopier {
-    timeout: Duration,
-    /// By the client and the pool's loan, so they last as long as the lane that orders.
-    queues: HashMap<(ClientId, LoanId), Queues>,
+/// An order, with the memory that it names.
+pub(crate) struct Order {
+    pub(crate) id: u64,
+    pub(crate) wanted: StageOrder,
+    pub(crate) pool: Arc<LocalMemory>,
+    /// One for each of its parts.
+    pub(crate) regions: Vec<Arc<LocalMemory>>,
 }
 
-impl OrderCopier {
-    pub(crate) fn new(timeout: Duration) -> Self {
-        Self { timeout, queues: HashMap::new() }
+/// Dropping it ends the thread, once that has done its orders.
+pub(crate) struct Copier(mpsc::Sender<Order>);
+
+impl Copier {
+    /// `held` is dropped when no copy can run any more, which after a failure is never.
+    pub(crate) fn start(channel: Arc<Channel>, held: impl Send + 'static) -> Result<Self> {
+        let (sender, orders) = mpsc::channel::<Order>();
+        let run = move || {
+            let (mut queues, mut is_stuck) = (None, false);
+            for order in orders {
+                let done = order.copy(&mut queues, channel.timeout(), &mut is_stuck);
+                channel.reply(order.id, done.and(Parcel::new(&(), None)));
+            }
+            drop(queues);
+            if is_stuck {
+                std::mem::forget(held);
+            }
+        };
+        let thread = std::thread::Builder::new().name("lane-staging".into());
+        thread.spawn(run).context("cannot start a thread for staging")?;
+        Ok(Self(sender))
     }
 
+    pub(crate) fn submit(&self, order: Order) {
+        // The thread outlives this sender.
+        let _ = self.0.send(order);
+    }
+}
+
+impl Order {
     /// Returns once the bytes have arrived.
-    pub(crate) fn copy(&mut self, client: &Client, order: &StageOrder) -> Result<()> {
-        let pool = client.loan(order.pool)?;
-        let (mut regions, mut parts) = (Vec::new(), Vec::new());
-        for (loan, descriptors) in &order.parts {
-            let region = client.loan(*loan)?;
-            let descriptors = checked(descriptors, region.buffer.size(), pool.buffer.size())?;
-            parts.push((Bridge::between(&region.buffer, &pool.buffer)?, descriptors));
-            regions.push(region);
+    fn copy(
+        &self,
+        open: &mut Option<Queues>,
+        timeout: Duration,
+        is_stuck: &mut bool,
+    ) -> Result<()> {
+        let (pool, mut parts) = (&self.pool.buffer, Vec::new());
+        for (region, (_, descriptors)) in self.regions.iter().zip(&self.wanted.parts) {
+            let descriptors = checked(descriptors, region.buffer.size(), pool.size())?;
+            parts.push((Bridge::between(&region.buffer, pool)?, descriptors));
         }
         let first = parts.first().map(|(bridge, _)| bridge);
         let Some(bridge) = first.filter(|first| parts.iter().all(|part| part.0.is_like(first)))
@@ -39,12 +70,11 @@ impl OrderCopier {
         let spans: Vec<_> =
             parts.iter().map(|(bridge, blocks)| bridge.span(Blocks::Listed(blocks))).collect();
 
-        let key = (client.id, order.pool);
-        let queues = self.queues.entry(key).or_insert_with(|| Queues::new(order.copy));
+        let queues = open.get_or_insert_with(|| Queues::new(self.wanted.copy));
         let queue = queues.open(bridge.device)?;
-        let batch = queues.at(queue).prepare(bridge.copies(order.op, &spans))?;
+        let batch = queues.at(queue).prepare(bridge.copies(self.wanted.op, &spans))?;
 
-        let mut backoff = Backoff::new(self.timeout);
+        let mut backoff = Backoff::new(timeout);
         let mut run = || {
             // SAFETY: this queue made the batch. It and all buffers are held until the copy has
             // finished, or else leaked below. The queue is idle, so it is not full.
@@ -54,22 +84,15 @@ impl OrderCopier {
                 queues.reap(&mut finished)?;
                 done = !finished.is_empty();
                 if !done && !backoff.pause() {
-                    bail!(
-                        TimedOut,
-                        "the peer's staging copy did not complete within {:?}",
-                        self.timeout
-                    );
+                    bail!(TimedOut, "the peer's staging copy did not complete within {timeout:?}");
                 }
             }
             Ok(())
         };
-        run().inspect_err(|_| std::mem::forget((self.queues.remove(&key), batch, regions, pool)))
-    }
-
-    /// Closes the queues of a pool that is being released, or of all the client's pools.
-    pub(crate) fn forget_pool(&mut self, client: &Client, pool: Option<LoanId>) {
-        self.queues.retain(|&(owner, loan), _| {
-            owner != client.id || pool.is_some_and(|pool| pool != loan)
-        });
+        run().inspect_err(|failure| {
+            tracing::warn!("memory is kept for good, since a copy may still run: {failure}");
+            std::mem::forget((open.take(), batch, self.regions.clone(), self.pool.clone()));
+            *is_stuck = true;
+        })
     }
 }

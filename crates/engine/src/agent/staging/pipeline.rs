@@ -1,16 +1,17 @@
 //! Runs the steps of staged transfers.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::SLOTS;
 use super::plan::{StagedBatch, Step};
 use crate::agent::borrowing::Session;
-use crate::agent::control::{Pending, Request};
+use crate::agent::control::Pending;
 use crate::backend::{Connection, LocalMemory, RemoteMemory};
 use crate::device::{CopyOptions, Queues, Submitted, Token};
-use crate::memory::{Result, TryOnce};
+use crate::memory::{Backoff, Result, TryOnce};
 
 /// Marks the token of a step, whose other bits are its slot. A lane's own tokens never get this high.
 const STEP_TOKEN: Token = 1 << 63;
@@ -138,9 +139,7 @@ impl Stager {
                     None => return Ok(()),
                 },
                 (State::Ready, Step::Remote(order)) => {
-                    let answer =
-                        self.session.channel.request(Request::Stage(order.clone()), None)?;
-                    occupant.state = State::Ordered(answer);
+                    occupant.state = State::Ordered(self.session.channel.order(order.clone())?);
                     return Ok(());
                 }
                 // SAFETY: the slot keeps the batch, and `self` the pools, until the step is reported
@@ -160,28 +159,50 @@ impl Stager {
             }
         }
         let Some(Occupant { token, batch, .. }) = self.slots[slot].take() else { return Ok(()) };
-        let is_the_same = |other: Token, its: &Arc<_>| other == token && Arc::ptr_eq(its, &batch);
-        let has_more = self.jobs.front().is_some_and(|job| is_the_same(job.token, &job.batch))
-            || self.slots.iter().flatten().any(|other| is_the_same(other.token, &other.batch));
+        let has_more = self.jobs.front().is_some_and(|job| job.is_of(token, &batch))
+            || self.slots.iter().flatten().any(|other| other.is_of(token, &batch));
         finished.extend((!has_more).then_some(token));
         Ok(())
     }
 
+    /// Forgets the chunks of some posts that have not started, and reports those that this ends.
+    pub(crate) fn cancel(&mut self, tokens: &Range<Token>, finished: &mut Vec<Token>) {
+        self.jobs.retain(|job| {
+            let is_cancelled = tokens.contains(&job.token);
+            let mut occupants = self.slots.iter().flatten();
+            if is_cancelled && !occupants.any(|it| it.is_of(job.token, &job.batch)) {
+                finished.push(job.token);
+            }
+            !is_cancelled
+        });
+    }
+
     /// Waits for the copies that have started. Only the local ones decide whether memory may be
-    /// freed, since the peer finishes its own before it sees a loan's release.
+    /// freed, since the peer holds its own while it copies.
     pub(crate) fn drain(&mut self, timeout: Duration) -> bool {
+        let mut backoff = Backoff::new(timeout);
         for occupant in self.slots.iter_mut().flatten() {
-            if let State::Ordered(answer) = std::mem::replace(&mut occupant.state, State::Running)
-                && self.session.channel.check().is_ok()
-            {
-                let _ = answer.wait();
+            if let State::Ordered(answer) = std::mem::replace(&mut occupant.state, State::Running) {
+                let is_awaited =
+                    || matches!(answer.poll(), Ok(None)) && self.session.channel.check().is_ok();
+                while is_awaited() && backoff.pause() {}
             }
         }
         self.queues.drain(timeout)
     }
 }
 
+impl Job {
+    fn is_of(&self, token: Token, batch: &Arc<StagedBatch>) -> bool {
+        self.token == token && Arc::ptr_eq(&self.batch, batch)
+    }
+}
+
 impl Occupant {
+    fn is_of(&self, token: Token, batch: &Arc<StagedBatch>) -> bool {
+        self.token == token && Arc::ptr_eq(&self.batch, batch)
+    }
+
     fn finish_step(&mut self) {
         self.step += 1;
         self.state = State::Ready;

@@ -54,6 +54,14 @@ pub(super) enum Step {
 }
 
 impl StagedBatch {
+    /// The peer's pool, if the bytes pass through it.
+    pub(crate) fn remote_pool(&self) -> Option<LoanId> {
+        self.chunks.first()?.steps.iter().find_map(|step| match step {
+            Step::Remote(order) => Some(order.pool),
+            Step::Local { .. } | Step::Wire(_) => None,
+        })
+    }
+
     /// The steps of the first chunk: `cuda-engine+memcpy+peer-copy`.
     pub(crate) fn method(&self) -> String {
         let Some(first) = self.chunks.first() else { return "staged".into() };
@@ -93,8 +101,8 @@ impl Stager {
         let remote = remote_pool.map(|pool| (region, pool.loan.id));
         if let Some((region, pool)) = remote {
             // An empty order makes the peer pin its pool and open its queue, or say why it cannot.
-            let trial = Request::Stage(self.order(pool, Op::Write, vec![(region, Vec::new())]));
-            self.session.channel.request(trial, None)?.wait()?;
+            let trial = self.order(pool, Op::Write, vec![(region, Vec::new())]);
+            self.session.channel.order(trial)?.wait()?;
         }
         Ok(StagedPath { sides, local, wire, remote })
     }

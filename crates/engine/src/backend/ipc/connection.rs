@@ -8,7 +8,9 @@ use super::{Request, mapping, ring};
 use crate::backend::{
     BackendKind, Connection, LocalMemory, Parcel, Part, Path, PeerLink, RemoteMemory,
 };
-use crate::device::{Batch, Bridge, Buffer, CopyOptions, Link, Queues, Submitted, Token};
+use crate::device::{
+    Batch, Bridge, Buffer, CopyOptions, GpuStream, Link, Queues, Submitted, Token,
+};
 use crate::memory::{ErrorKind, Location, Op, Result, bail};
 
 pub(super) struct IpcConnection {
@@ -53,8 +55,9 @@ impl Batch for IpcBatch {
 
 impl IpcConnection {
     pub(super) fn open(peer: Arc<dyn PeerLink>, copy: CopyOptions) -> Result<Self> {
-        let (notifications, file) = ring::Sender::create()?;
-        peer.call(BackendKind::Ipc, Parcel::new(&Request::Listen, Some(file))?)?;
+        let (mut notifications, file) = ring::Sender::create()?;
+        let answer = peer.call(BackendKind::Ipc, Parcel::new(&Request::Listen, Some(file))?)?;
+        notifications.waker = answer.fd.map(Into::into);
         Ok(Self { peer, queues: Queues::new(copy), notifications })
     }
 
@@ -137,6 +140,13 @@ impl Connection for IpcConnection {
                 IpcBatch::Mapped { batch, queue } => self.queues.at(*queue).submit(&**batch, token),
                 IpcBatch::CrossMemory(batch) => batch.copy().map(|()| Submitted::Done),
             }
+        }
+    }
+
+    fn stream_of(&self, batch: &dyn Batch) -> Option<GpuStream> {
+        match batch.downcast().ok()? {
+            IpcBatch::Mapped { queue, .. } => self.queues.stream(*queue),
+            IpcBatch::CrossMemory(_) => None,
         }
     }
 

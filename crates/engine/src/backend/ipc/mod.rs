@@ -10,13 +10,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Borrower, Connection, LaneSettings, LoanId, Parcel, PeerLink, Whereabouts};
-use crate::memory::{Location, Result, bail};
+use crate::memory::{Location, Result, bail, duplicate};
 
 pub(super) struct Ipc;
 
 #[derive(Serialize, Deserialize)]
 enum Request {
-    /// Comes with the file of a notification ring.
+    /// Comes with the file of a notification ring. The answer may bring a waker for it.
     Listen,
     /// Asks for the allocation that holds a byte of a region, to be used by the device at `user`.
     Export { loan: LoanId, offset: usize, user: Location },
@@ -40,8 +40,9 @@ impl Backend for Ipc {
         }
         match request.open()? {
             (Request::Listen, file) => {
-                from.add_mailbox(Box::new(ring::Receiver::open(file)?));
-                Parcel::new(&(), None)
+                let waker = from.doorbell().map(|it| duplicate(&it.waker)).transpose()?;
+                from.add_mailbox(Box::new(ring::Receiver::open(file, waker.is_some())?));
+                Parcel::new(&(), waker)
             }
             (Request::Export { loan, offset, user }, _) => {
                 mapping::export(&from.loan(loan)?.buffer, offset, user, from.pid())

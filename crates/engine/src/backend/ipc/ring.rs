@@ -1,18 +1,20 @@
 //! Notifications through shared memory: a ring with one writer and one reader.
 //!
 //! A record is a 32-bit length and then the payload, and may wrap. Each side publishes the number
-//! of bytes that it has passed, on a cache line of its own.
+//! of bytes that it has passed, on a cache line of its own. A reader that may sleep asks to be woken
+//! before it looks, and the writer looks for that wish after it has written.
 
 use std::os::fd::OwnedFd;
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::backend::{MAX_NOTIFICATION_LEN, Mailbox};
+use crate::backend::{MAX_PIECE_LEN, Mailbox};
 use crate::device::HostMapping;
-use crate::memory::{Result, bail, error};
+use crate::memory::{Result, Waker, bail, error};
 
 const WRITTEN_AT: usize = 0;
 const CLOSED_AT: usize = 8;
+const WAKE_AT: usize = 16;
 const READ_AT: usize = 128;
 const RECORDS_AT: usize = 256;
 const CAPACITY: usize = 64 << 10;
@@ -63,6 +65,8 @@ pub(super) struct Sender {
     written: u64,
     /// The reader's count when last looked at, which spares most sends its cache line.
     read: u64,
+    /// That of a reader that may sleep. Others spare the writer a fence.
+    pub(super) waker: Option<Waker>,
 }
 
 impl Sender {
@@ -70,10 +74,10 @@ impl Sender {
     pub(super) fn create() -> Result<(Self, OwnedFd)> {
         let mut mapping = HostMapping::shared(RECORDS_AT + CAPACITY, false)?;
         let file = mapping.take_file().ok_or_else(|| error!(System, "the ring has no file"))?;
-        Ok((Self { ring: Ring(mapping), written: 0, read: 0 }, file))
+        Ok((Self { ring: Ring(mapping), written: 0, read: 0, waker: None }, file))
     }
 
-    /// `payload` is at most [`MAX_NOTIFICATION_LEN`] long. Returns false if the ring is full.
+    /// `payload` is at most [`MAX_PIECE_LEN`] long. Returns false if the ring is full.
     pub(super) fn try_send(&mut self, payload: &[u8]) -> bool {
         let end = self.written + (LENGTH_BYTES + payload.len()) as u64;
         let fits = |read| end.wrapping_sub(read) <= CAPACITY as u64;
@@ -87,6 +91,11 @@ impl Sender {
         self.ring.put(&mut self.written, payload);
         // This also publishes the transfers that came before.
         self.ring.counter(WRITTEN_AT).store(self.written, Ordering::Release);
+        if let Some(waker) = &self.waker
+            && self.ring.counter(WAKE_AT).swap(0, Ordering::AcqRel) != 0
+        {
+            waker.wake();
+        }
         true
     }
 }
@@ -102,18 +111,23 @@ pub(super) struct Receiver {
     read: u64,
     /// Payloads are copied out, since the peer could change them in the ring.
     payload: Box<[u8]>,
+    may_sleep: bool,
 }
 
 impl Receiver {
-    pub(super) fn open(file: Option<OwnedFd>) -> Result<Self> {
+    pub(super) fn open(file: Option<OwnedFd>, may_sleep: bool) -> Result<Self> {
         let Some(file) = file else { bail!(PeerLost, "a notification ring came without its file") };
         let ring = Ring(HostMapping::open(file, RECORDS_AT + CAPACITY)?);
-        Ok(Self { ring, read: 0, payload: vec![0; MAX_NOTIFICATION_LEN].into() })
+        ring.counter(WAKE_AT).store(1, Ordering::Release);
+        Ok(Self { ring, read: 0, payload: vec![0; MAX_PIECE_LEN].into(), may_sleep })
     }
 }
 
 impl Mailbox for Receiver {
     fn drain(&mut self, deliver: &mut dyn FnMut(&[u8])) -> Result<()> {
+        if self.may_sleep {
+            self.ring.counter(WAKE_AT).swap(1, Ordering::AcqRel);
+        }
         let written = self.ring.counter(WRITTEN_AT).load(Ordering::Acquire);
         if written == self.read {
             return Ok(());
@@ -150,13 +164,13 @@ mod tests {
 
     fn pair() -> (Sender, Receiver) {
         let (sender, file) = Sender::create().unwrap();
-        (sender, Receiver::open(Some(file)).unwrap())
+        (sender, Receiver::open(Some(file), false).unwrap())
     }
 
     #[test]
     fn a_full_ring_refuses_and_nothing_is_lost_across_wraps() {
         let (mut sender, mut receiver) = pair();
-        let payload = |index: usize| vec![index as u8; index * 37 % (MAX_NOTIFICATION_LEN + 1)];
+        let payload = |index: usize| vec![index as u8; index * 37 % (MAX_PIECE_LEN + 1)];
         let (mut sent, mut received) = (0, 0);
         for _ in 0..20 {
             while sender.try_send(&payload(sent)) {

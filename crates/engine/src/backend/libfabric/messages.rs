@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use super::port::Port;
 use super::registry::{Keys, Ties};
 use super::sys::IoVec;
-use crate::backend::MAX_NOTIFICATION_LEN;
+use crate::backend::MAX_PIECE_LEN;
 use crate::backend::target::mailbox::Source;
 use crate::device::Buffer;
 use crate::memory::{Location, Result};
@@ -19,7 +19,7 @@ pub(super) const WINDOW: usize = 64;
 
 const SECRET_BYTES: usize = size_of::<u64>();
 const HEADER_BYTES: usize = SECRET_BYTES + 1;
-const SLOT_BYTES: usize = (HEADER_BYTES + MAX_NOTIFICATION_LEN).next_multiple_of(64);
+const SLOT_BYTES: usize = (HEADER_BYTES + MAX_PIECE_LEN).next_multiple_of(64);
 /// The count comes first, on a cache line of its own.
 const SLOTS_AT: usize = 128;
 
@@ -64,7 +64,7 @@ impl Slots {
     /// A whole slot, with its descriptor.
     pub(super) fn block(&self, slot: usize) -> (IoVec, usize) {
         let iov_base = self.buffer().address() + SLOTS_AT + slot * SLOT_BYTES;
-        (IoVec { iov_base, iov_len: HEADER_BYTES + MAX_NOTIFICATION_LEN }, self.keys.descriptor)
+        (IoVec { iov_base, iov_len: HEADER_BYTES + MAX_PIECE_LEN }, self.keys.descriptor)
     }
 
     /// Writes a message to `slot`, and returns the block to send.

@@ -97,7 +97,7 @@ impl Server {
         let slots = Slots::new(&port, secret)?;
         let depth = WINDOW.min(port.offer().limits.receives).max(1);
         let contexts = (0..depth).map(|_| Default::default()).collect();
-        let (notifications, outlet) = mailbox::open();
+        let (notifications, outlet) = mailbox::open(peer.doorbell());
         peer.add_mailbox(outlet.with(slots.clone()));
         let (station, lengths) = (Arc::new(Station { port, slots, contexts }), vec![None; depth]);
         Ok(Self { station, secret, lengths, posted: 0, handled: 0, notifications })

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::caps::MAX_UNREAD;
-use crate::backend::{MAX_NOTIFICATION_LEN, Mailbox};
+use crate::backend::{Doorbell, MAX_PIECE_LEN, Mailbox};
 use crate::memory::{Error, Result, bail, lock};
 
 /// What a transport does on the application's thread.
@@ -27,6 +27,7 @@ struct Shared {
     unread: Mutex<Unread>,
     has_news: AtomicBool,
     is_closed: AtomicBool,
+    doorbell: Option<Arc<Doorbell>>,
 }
 
 #[derive(Default)]
@@ -43,15 +44,15 @@ struct Receiver<S> {
     source: S,
 }
 
-pub(crate) fn open() -> (Inlet, Outlet) {
-    let shared = Arc::<Shared>::default();
+pub(crate) fn open(doorbell: Option<&Arc<Doorbell>>) -> (Inlet, Outlet) {
+    let shared = Arc::new(Shared { doorbell: doorbell.cloned(), ..Shared::default() });
     (Inlet(shared.clone()), Outlet(shared))
 }
 
 impl Inlet {
     /// Queues the next notification.
     pub(crate) fn push(&self, payload: &[u8]) -> Result<()> {
-        if payload.len() > MAX_NOTIFICATION_LEN {
+        if payload.len() > MAX_PIECE_LEN {
             bail!(PeerLost, "it sent a notification of {} bytes", payload.len());
         }
         let mut unread = lock(&self.0.unread);
@@ -60,14 +61,22 @@ impl Inlet {
         }
         unread.payloads.extend_from_slice(payload);
         unread.lengths.push(payload.len() as u16);
-        self.0.has_news.store(true, Ordering::Release);
+        self.announce();
         Ok(())
     }
 
     /// The application gets `failure` after the notifications that came before it.
     pub(crate) fn fail(self, failure: Error) {
         lock(&self.0.unread).failure = Some(failure);
-        self.0.has_news.store(true, Ordering::Release);
+        self.announce();
+    }
+
+    fn announce(&self) {
+        if !self.0.has_news.swap(true, Ordering::AcqRel)
+            && let Some(doorbell) = &self.0.doorbell
+        {
+            doorbell.waker.wake();
+        }
     }
 }
 

@@ -4,7 +4,6 @@
 //! for the application in a [`mailbox`]. Memory that a library can reach on a peer's behalf is
 //! [`Exposed`], and outlasts that peer's threads.
 
-mod bell;
 mod caps;
 mod exposed;
 pub(super) mod mailbox;
@@ -12,6 +11,5 @@ pub(super) mod mailbox;
 pub(super) mod tests;
 mod threads;
 
-pub(super) use bell::Bell;
 pub(super) use exposed::Exposed;
 pub(super) use threads::{Duty, DutyId, Threads};

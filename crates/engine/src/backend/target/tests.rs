@@ -8,7 +8,8 @@ use rustix::process::Pid;
 use super::caps::MAX_UNREAD;
 use super::*;
 use crate::backend::{
-    BackendKind, Borrower, LoanId, LocalMemory, MAX_NOTIFICATION_LEN, Mailbox, Whereabouts,
+    BackendKind, Borrower, Claim, Doorbell, LoanId, LocalMemory, MAX_PIECE_LEN, Mailbox,
+    Whereabouts,
 };
 use crate::device::Buffer;
 use crate::memory::{ErrorKind, Location, Result, bail, error};
@@ -47,6 +48,16 @@ impl Borrower for Peer {
     }
 
     fn add_mailbox(&self, _: Box<dyn Mailbox>) {}
+
+    fn doorbell(&self) -> Option<&Arc<Doorbell>> {
+        None
+    }
+
+    fn presence(&self) -> Claim {
+        Arc::new(())
+    }
+
+    fn wake_at_departure(&self, _: std::sync::Weak<crate::backend::Wake>) {}
 }
 
 /// Counts the bytes that were released.
@@ -80,22 +91,22 @@ fn start_idle(threads: &Threads, peer: &Arc<dyn Borrower>) -> (DutyId, impl Fn()
 
 #[test]
 fn notifications_outlast_their_inlet_and_come_before_its_failure() {
-    let ((inlet, outlet), released) = (mailbox::open(), Released::default());
+    let ((inlet, outlet), released) = (mailbox::open(None), Released::default());
     let mut mailbox = outlet.with(released.clone());
-    let payloads = [vec![], vec![1; MAX_NOTIFICATION_LEN], vec![2]];
+    let payloads = [vec![], vec![1; MAX_PIECE_LEN], vec![2]];
     payloads.iter().for_each(|payload| inlet.push(payload).unwrap());
     inlet.fail(error!(PeerLost, "cut"));
     assert!(!mailbox.is_open() && !mailbox.is_empty());
     let (seen, outcome) = drained(&mut *mailbox);
     assert_eq!((seen, outcome.unwrap_err().to_string()), (payloads.into(), "cut".into()));
-    assert_eq!(released.0.load(Ordering::Relaxed), MAX_NOTIFICATION_LEN + 1);
+    assert_eq!(released.0.load(Ordering::Relaxed), MAX_PIECE_LEN + 1);
     assert!(mailbox.is_empty());
 }
 
 #[test]
 fn a_sender_that_ignores_the_limits_is_refused_even_with_empty_notifications() {
-    let (inlet, _outlet) = mailbox::open();
-    assert!(inlet.push(&[0; MAX_NOTIFICATION_LEN + 1]).is_err());
+    let (inlet, _outlet) = mailbox::open(None);
+    assert!(inlet.push(&[0; MAX_PIECE_LEN + 1]).is_err());
     assert!((0..MAX_UNREAD).any(|_| inlet.push(&[]).is_err()));
 }
 

@@ -2,18 +2,16 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Once, OnceLock, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use rustix::event::{PollFd, Timespec, poll};
 
 use super::caps::MAX_THREADS;
-use crate::backend::{BackendKind, Borrower};
-use crate::memory::{Backoff, Context, Result, bail, lock};
+use crate::backend::{BackendKind, Borrower, Claim, Wake};
+use crate::memory::{Backoff, Birthplace, Context, Result, bail, lock};
 
-/// The longest that a sleeping thread overlooks a peer that has gone.
-const LONGEST_SLEEP: Duration = Duration::from_millis(250);
 const EXIT_WAIT: Duration = Duration::from_secs(1);
 
 /// Those whose threads must be out of a library before that tears itself down at exit.
@@ -35,7 +33,8 @@ pub(crate) struct Threads {
 /// What a thread knows of its peer, and of its end.
 pub(crate) struct Duty {
     peer: Weak<dyn Borrower>,
-    wake: Box<dyn Fn() + Send + Sync>,
+    wake: Arc<Wake>,
+    presence: Mutex<Option<Claim>>,
     thread: OnceLock<ThreadId>,
     is_stopping: AtomicBool,
     /// Whether it was waited for in vain, which is not done again for each of its regions.
@@ -51,13 +50,19 @@ impl Threads {
 
     /// Makes the process stop these threads before it exits. Call it once their library is loaded.
     pub(crate) fn stop_at_exit(&self) {
+        static HANDLER: OnceLock<Birthplace> = OnceLock::new();
         extern "C" fn stop_all() {
+            if HANDLER.get().is_none_or(|birthplace| !birthplace.is_here()) {
+                return;
+            }
             let all = Vec::from_iter(lock(&IN_LIBRARIES).iter().filter_map(Weak::upgrade));
             stop(&Vec::from_iter(all.iter().flat_map(|running| list(running))), EXIT_WAIT);
         }
-        static HANDLER: Once = Once::new();
-        // SAFETY: the handler touches only statics. It runs before the destructors of libraries.
-        HANDLER.call_once(|| _ = unsafe { libc::atexit(stop_all) });
+        HANDLER.get_or_init(|| {
+            // SAFETY: the handler touches only statics. It runs before the destructors of libraries.
+            unsafe { libc::atexit(stop_all) };
+            Birthplace::here()
+        });
         let mut known = lock(&IN_LIBRARIES);
         known.retain(|it| it.strong_count() > 0 && it.as_ptr() != Arc::as_ptr(&self.running));
         known.push(Arc::downgrade(&self.running));
@@ -74,7 +79,8 @@ impl Threads {
         let (backend, id) = (self.backend, self.next_id.fetch_add(1, Ordering::Relaxed));
         let duty = Arc::new(Duty {
             peer: Arc::downgrade(peer),
-            wake: Box::new(wake),
+            wake: Arc::new(wake),
+            presence: Some(peer.presence()).into(),
             thread: OnceLock::new(),
             is_stopping: AtomicBool::new(false),
             is_stuck: AtomicBool::new(false),
@@ -89,6 +95,7 @@ impl Threads {
         if others >= MAX_THREADS {
             bail!(OutOfMemory, "the peer already runs {MAX_THREADS} threads for {backend} lanes");
         }
+        peer.wake_at_departure(Arc::downgrade(&listed.duty.wake));
         let run = move || {
             listed.duty.thread.get_or_init(|| thread::current().id());
             work(&listed.duty);
@@ -137,10 +144,15 @@ impl Duty {
         self.is_stopping.load(Ordering::Acquire) || is_gone(&self.peer)
     }
 
-    /// Sleeps until one of `events`, or for at most `limit`. Returns whether an event may have come.
+    /// Says, before the thread ends, that it touches no more memory for its peer.
+    pub(crate) fn leave_memory(&self) {
+        *lock(&self.presence) = None;
+    }
+
+    /// Sleeps until one of `events`, among which must be the wake's, or for at most `limit`. Returns
+    /// whether an event may have come.
     pub(crate) fn sleep(&self, events: &mut [PollFd<'_>], limit: Option<Duration>) -> bool {
-        let limit = limit.map_or(LONGEST_SLEEP, |limit| limit.min(LONGEST_SLEEP));
-        poll(events, Timespec::try_from(limit).ok().as_ref()) != Ok(0)
+        poll(events, limit.and_then(|limit| Timespec::try_from(limit).ok()).as_ref()) != Ok(0)
     }
 }
 
@@ -153,6 +165,7 @@ struct Listed {
 
 impl Drop for Listed {
     fn drop(&mut self) {
+        self.duty.leave_memory();
         lock(&self.running).remove(&self.id);
         self.duty.has_ended.store(true, Ordering::Release);
     }

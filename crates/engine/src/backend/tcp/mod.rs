@@ -13,12 +13,13 @@ mod notifications;
 mod responder;
 
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
+use rustix::net::{Shutdown, shutdown};
 use serde::{Deserialize, Serialize};
 
-use super::target::Threads;
+use super::target::{Duty, Threads};
 use super::{Backend, BackendKind, Borrower, Connection, LaneSettings, Parcel, PeerLink, Settings};
 use crate::memory::{Result, bail};
 
@@ -63,13 +64,16 @@ impl Tcp {
     }
 
     fn respond(&self, lane: LaneKey, socket: OwnedFd, peer: Arc<dyn Borrower>) -> Result<()> {
-        let (receivers, served) = (self.receivers.clone(), peer.clone());
-        let respond = move |duty: &_| {
-            responder::run(socket, &*served, duty);
+        let (receivers, served, socket) = (self.receivers.clone(), peer.clone(), Arc::new(socket));
+        let watched = Arc::downgrade(&socket);
+        let wake = move || _ = watched.upgrade().map(|socket| shutdown(socket, Shutdown::Both));
+        let respond = move |duty: &Duty| {
+            responder::run(socket.as_fd(), &*served, duty);
+            drop((socket, served));
+            duty.leave_memory();
             receivers.close(lane);
         };
-        // The peer ends the thread by closing the connection.
-        self.threads.start(&peer, || {}, respond).map(drop)
+        self.threads.start(&peer, wake, respond).map(drop)
     }
 }
 
@@ -83,7 +87,7 @@ impl Backend for Tcp {
             (Request::Addresses, _) => return Parcel::new(&self.listen(&*from)?, None),
             (Request::Data(lane), Some(socket)) => self.respond(lane, socket, from)?,
             (Request::Notifications(lane), Some(socket)) => {
-                from.add_mailbox(self.receivers.open(lane, socket));
+                from.add_mailbox(self.receivers.open(lane, socket, from.doorbell())?);
             }
             (_, None) => bail!(PeerLost, "the request must open a connection"),
         }

@@ -11,8 +11,9 @@ use rustix::io::Errno;
 use rustix::net::{self, RecvFlags, SendAncillaryBuffer, SendFlags, sockopt};
 
 use super::LaneKey;
+use crate::backend::doorbell::{Doorbell, Wired};
 use crate::backend::target::mailbox::{self, Inlet, Source};
-use crate::backend::{MAX_NOTIFICATION_LEN, Mailbox};
+use crate::backend::{MAX_PIECE_LEN, Mailbox};
 use crate::memory::{Backoff, Result, bail, lock};
 
 /// Asked of the kernel for each end, which would otherwise queue megabytes.
@@ -56,7 +57,7 @@ pub(super) struct Receivers {
 type Receiver = Mutex<Option<Stream>>;
 
 struct Stream {
-    socket: OwnedFd,
+    wired: Wired,
     /// The start of a notification. If it is cut short, its post never completed.
     partial: Vec<u8>,
     inlet: Inlet,
@@ -67,14 +68,19 @@ impl Receivers {
         Self { timeout, open: Mutex::default() }
     }
 
-    pub(super) fn open(&self, lane: LaneKey, socket: OwnedFd) -> Box<dyn Mailbox> {
+    pub(super) fn open(
+        &self,
+        lane: LaneKey,
+        socket: OwnedFd,
+        doorbell: Option<&Arc<Doorbell>>,
+    ) -> Result<Box<dyn Mailbox>> {
         let _ = sockopt::set_socket_recv_buffer_size(&socket, SOCKET_BUFFER);
-        let (inlet, outlet) = mailbox::open();
-        let receiver = Arc::new(Mutex::new(Some(Stream { socket, partial: Vec::new(), inlet })));
+        let (wired, (inlet, outlet)) = (Wired::new(socket, doorbell)?, mailbox::open(doorbell));
+        let receiver = Arc::new(Mutex::new(Some(Stream { wired, partial: Vec::new(), inlet })));
         let mut open = lock(&self.open);
         open.retain(|(_, receiver)| receiver.strong_count() > 0);
         open.push((lane, Arc::downgrade(&receiver)));
-        outlet.with(receiver)
+        Ok(outlet.with(receiver))
     }
 
     /// Collects what a lane sent before it ended. The sender's kernel would give up on those bytes
@@ -106,7 +112,7 @@ impl Stream {
     fn read(&mut self) -> Result<bool> {
         self.partial.reserve(SOCKET_BUFFER);
         let room = rustix::buffer::spare_capacity(&mut self.partial);
-        let read = net::recv(&self.socket, room, RecvFlags::DONTWAIT);
+        let read = net::recv(&self.wired.socket, room, RecvFlags::DONTWAIT);
         parse(&mut self.partial, |payload| self.inlet.push(payload))?;
         Ok(matches!(read, Ok((1.., _)) | Err(Errno::AGAIN)))
     }
@@ -117,7 +123,7 @@ fn parse(bytes: &mut Vec<u8>, mut deliver: impl FnMut(&[u8]) -> Result<()>) -> R
     let mut rest = &bytes[..];
     while let Some((length, after)) = rest.split_first_chunk() {
         let len = usize::from(u16::from_le_bytes(*length));
-        if len > MAX_NOTIFICATION_LEN {
+        if len > MAX_PIECE_LEN {
             bail!(PeerLost, "it sent a notification of {len} bytes");
         }
         let Some((payload, after)) = after.split_at_checked(len) else { break };
@@ -155,7 +161,7 @@ mod tests {
 
     #[test]
     fn an_oversized_notification_is_refused_from_its_length() {
-        let mut bytes = (MAX_NOTIFICATION_LEN as u16 + 1).to_le_bytes().into();
+        let mut bytes = (MAX_PIECE_LEN as u16 + 1).to_le_bytes().into();
         assert!(parse(&mut bytes, |_| panic!("nothing is whole")).is_err());
     }
 }

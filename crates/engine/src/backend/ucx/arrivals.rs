@@ -123,10 +123,10 @@ mod tests {
     use super::*;
     use crate::backend::target::mailbox;
     use crate::backend::target::tests::drained;
-    use crate::backend::{MAX_NOTIFICATION_LEN, Mailbox};
+    use crate::backend::{MAX_PIECE_LEN, Mailbox};
 
     fn open() -> (Arrivals, Box<dyn Mailbox>) {
-        let (inlet, outlet) = mailbox::open();
+        let (inlet, outlet) = mailbox::open(None);
         let arrivals = Arrivals::new(inlet);
         let mailbox = outlet.with(Credit(arrivals.counters.clone()));
         (arrivals, mailbox)
@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn messages_that_overtake_each_other_come_out_in_order() {
-        let payload = |index: usize| vec![index as u8; index * 1237 % (MAX_NOTIFICATION_LEN + 1)];
+        let payload = |index: usize| vec![index as u8; index * 1237 % (MAX_PIECE_LEN + 1)];
         let ((arrivals, mut mailbox), mut position) = (open(), 0);
         for burst in (0..300).step_by(15).map(|first| first..first + 15) {
             let mut messages = Vec::new();
@@ -156,7 +156,7 @@ mod tests {
 
     #[test]
     fn a_message_that_is_short_long_or_beyond_the_window_is_an_error() {
-        let long = message(0, &[0; MAX_NOTIFICATION_LEN + 1]);
+        let long = message(0, &[0; MAX_PIECE_LEN + 1]);
         for bad in [vec![0; HEADER - 1], long, message(WINDOW - 7, b""), message(u64::MAX, b"")] {
             let (arrivals, mut mailbox) = open();
             arrivals.file(&bad);

@@ -12,14 +12,14 @@ use std::sync::{Arc, Mutex};
 use super::context::PackedKey;
 use super::endpoint::{Endpoint, RemoteKey, Request};
 use super::sys::RequestParam;
-use crate::backend::MAX_NOTIFICATION_LEN;
+use crate::backend::MAX_PIECE_LEN;
 use crate::memory::{Op, Result, lock};
 
 pub(super) const MESSAGE_ID: u32 = 0;
 pub(super) const WINDOW: u64 = 64 << 10;
 /// These bytes hold the position.
 pub(super) const HEADER: usize = size_of::<u64>();
-const MAX_MESSAGE: usize = HEADER + MAX_NOTIFICATION_LEN;
+const MAX_MESSAGE: usize = HEADER + MAX_PIECE_LEN;
 
 /// How many bytes of messages the receiver has seen.
 #[derive(Default)]

@@ -18,9 +18,9 @@ use super::over_tcp::OverTcp;
 use super::sys;
 use super::transports::Transports;
 use super::worker::Worker;
-use crate::backend::target::{Bell, Duty, DutyId, Threads, mailbox};
+use crate::backend::target::{Duty, DutyId, Threads, mailbox};
 use crate::backend::{Borrower, Whereabouts};
-use crate::memory::{Backoff, Result, bail};
+use crate::memory::{Backoff, Result, Waker, bail};
 
 /// How long the thread polls after its last work. Waking it costs a request tens of microseconds.
 const LINGER: Duration = Duration::from_millis(1);
@@ -64,15 +64,17 @@ pub(super) fn open(
     }
     over_tcp.check(&offered)?;
 
-    let (inlet, outlet) = mailbox::open();
+    let (inlet, outlet) = mailbox::open(peer.doorbell());
     let responder = Responder::new(context, Arc::new(Arrivals::new(inlet)))?;
     let (address, counters) =
         (responder.worker.address(network_only)?, responder.counters.pack_key()?);
     let credit = Credit(responder.arrivals.counters.clone());
-    let (nap, bell) = ((!offered.have_events()).then_some(NAP), Bell::new()?);
+    let nap = (!offered.have_events()).then_some(NAP);
     tracing::debug!(?nap, "a peer's UCX lane is offered {offered}");
+    let (waker, stop) = Waker::new().map(Arc::new).map(|waker| (waker.clone(), waker))?;
     threads.stop_at_exit();
-    let id = threads.start(peer, bell.ringer(), move |duty| responder.run(duty, &bell, nap))?;
+    let id =
+        threads.start(peer, move || waker.wake(), move |duty| responder.run(duty, &stop, nap))?;
     peer.add_mailbox(outlet.with(credit));
     Ok(Opened { id, address, counters, over_tcp })
 }
@@ -90,14 +92,17 @@ impl Responder {
         }
     }
 
-    fn run(self, duty: &Duty, bell: &Bell, nap: Option<Duration>) {
+    fn run(self, duty: &Duty, stop: &Waker, nap: Option<Duration>) {
         let mut idle = Backoff::new(LINGER);
         while !duty.is_over() {
             if self.worker.progress() {
                 idle = Backoff::new(LINGER);
             } else if !idle.pause()
                 && let Some(events) = self.worker.arm()
-                && duty.sleep(&mut [PollFd::new(&events, PollFlags::IN), bell.event()], nap)
+                && duty.sleep(
+                    &mut [PollFd::new(&events, PollFlags::IN), PollFd::new(stop, PollFlags::IN)],
+                    nap,
+                )
             {
                 idle = Backoff::new(LINGER);
             }

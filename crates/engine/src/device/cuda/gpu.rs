@@ -14,6 +14,7 @@ use super::queue::CudaQueue;
 use super::sys::{self, Handle, Ordinal};
 use crate::device::{
     AllocOptions, CopyOptions, Device, DeviceInfo, Export, Memory, PeerAnswer, Queue, Reach,
+    Streams,
 };
 use crate::loader::c_text;
 use crate::memory::{DeviceId, Location, Result, TryOnce, Vendor, bail};
@@ -69,9 +70,13 @@ impl Gpu {
             pci_address: has_pci_address.then(|| c_text(&pci).to_ascii_lowercase()),
             integrated: gpu.attribute(sys::DEVICE_ATTRIBUTE_INTEGRATED) == Some(1),
             dma_buf: gpu.attribute(sys::DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == Some(1),
-            ..DeviceInfo::new(DeviceId { vendor: Vendor::Cuda, index }, c_text(&name), uuid)
+            ..DeviceInfo::new(gpu.id(), c_text(&name), uuid)
         };
         Ok((info, gpu))
+    }
+
+    pub(super) fn id(&self) -> DeviceId {
+        DeviceId { vendor: Vendor::Cuda, index: self.index }
     }
 
     /// `None` if the driver is too old to know the attribute.
@@ -160,7 +165,7 @@ impl Gpu {
 
 impl Device for Gpu {
     fn location(&self) -> Location {
-        Location::Device(DeviceId { vendor: Vendor::Cuda, index: self.index })
+        Location::Device(self.id())
     }
 
     fn allocate(&'static self, len: usize, options: &AllocOptions) -> Result<Box<dyn Memory>> {
@@ -221,6 +226,10 @@ impl Device for Gpu {
 
     fn with_context(&self, work: &mut dyn FnMut()) -> Result<()> {
         self.enter().map(|_current| work())
+    }
+
+    fn streams(&'static self) -> Option<&'static dyn Streams> {
+        Some(self)
     }
 
     fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>> {

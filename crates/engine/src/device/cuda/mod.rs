@@ -9,6 +9,7 @@ mod memory;
 mod pin;
 mod queue;
 mod scratch;
+mod streams;
 mod sys;
 #[cfg(test)]
 mod tests;

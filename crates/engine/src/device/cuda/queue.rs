@@ -14,7 +14,9 @@ use super::lists::{List, ListPool};
 use super::scratch::Scratch;
 use super::sys::{self, Handle};
 use crate::device::scatter::{Grid, Scatter, Trials};
-use crate::device::{Batch, Buffer, Copies, CopyOptions, Device, GpuCopy, Link, Queue, Submitted};
+use crate::device::{
+    Batch, Buffer, Copies, CopyOptions, Device, GpuCopy, GpuStream, Link, Queue, Streams, Submitted,
+};
 use crate::memory::{Result, bail};
 
 /// Well below the depth at which the driver makes a launch block.
@@ -143,9 +145,8 @@ impl CudaQueue {
         let driver = self.gpu.driver;
         match (self.running.front(), &self.launcher) {
             (Some(&Completion::Event(event)), _) => {
-                let _current = self.gpu.enter()?;
                 // SAFETY: the event lives as long as the queue.
-                driver.is_ready("cuEventQuery", unsafe { (driver.api.cuEventQuery)(event) })
+                unsafe { self.gpu.has_passed(event.0) }
             }
             (Some(&Completion::Flag(sequence)), Some(launcher)) => {
                 if launcher.has_passed(sequence) {
@@ -175,6 +176,11 @@ impl Queue for CudaQueue {
             true => self.trials.hold(link, remote),
             false => Ok(None),
         }
+    }
+
+    fn stream(&self) -> Option<GpuStream> {
+        // SAFETY: the stream lives as long as the queue, beyond which the result is not kept.
+        Some(unsafe { GpuStream::of(self.gpu, self.stream.0) })
     }
 
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {

@@ -12,7 +12,7 @@ pub(super) type PhysicalHandle = u64;
 /// A context, stream, event, module or function. The driver allows each on any thread.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(transparent)]
-pub(super) struct Handle(usize);
+pub(super) struct Handle(pub(super) usize);
 
 pub(super) const SUCCESS: Status = 0;
 pub(super) const ERROR_OUT_OF_MEMORY: Status = 2;
@@ -173,6 +173,7 @@ c_table! {
             fn cuStreamDestroy_v2(stream: Handle) -> Status;
             fn cuStreamQuery(stream: Handle) -> Status;
             fn cuStreamSynchronize(stream: Handle) -> Status;
+            fn cuStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint) -> Status;
             fn cuEventCreate(event: *mut Handle, flags: c_uint) -> Status;
             fn cuEventDestroy_v2(event: Handle) -> Status;
             fn cuEventRecord(event: Handle, stream: Handle) -> Status;

@@ -9,7 +9,8 @@ use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
 
-use crate::device::{Export, Memory};
+use super::bytes::{memmove, memset};
+use crate::device::{BlockCopy, Export, Memory};
 use crate::memory::{Context, Result, bail, error};
 
 const HUGE_PAGE: usize = 2 << 20;
@@ -151,20 +152,22 @@ impl Memory for HostMapping {
     }
 
     unsafe fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
-        // SAFETY: the caller checked the range, and `copy` allows an overlap.
-        unsafe { ptr::copy(bytes.as_ptr(), self.pointer(offset), bytes.len()) };
+        let from = bytes.as_ptr().expose_provenance();
+        // SAFETY: the caller checked the range.
+        unsafe { memmove(BlockCopy { from, to: self.address + offset, len: bytes.len() }) };
         Ok(())
     }
 
     unsafe fn read(&self, offset: usize, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the caller checked the range, and `copy` allows an overlap.
-        unsafe { ptr::copy(self.pointer(offset), bytes.as_mut_ptr(), bytes.len()) };
+        let (len, to) = (bytes.len(), bytes.as_mut_ptr().expose_provenance());
+        // SAFETY: the caller checked the range.
+        unsafe { memmove(BlockCopy { from: self.address + offset, to, len }) };
         Ok(())
     }
 
     unsafe fn fill(&self, offset: usize, len: usize, byte: u8) -> Result<()> {
         // SAFETY: the caller checked the range.
-        unsafe { self.pointer(offset).write_bytes(byte, len) };
+        unsafe { memset(self.address + offset, byte, len) };
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Main memory: shareable through a sealed memfd, or private.
 
+mod bytes;
 mod cache;
 mod mapping;
 mod queue;

@@ -1,8 +1,8 @@
 //! Copies by the calling thread.
 
-use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::bytes::memmove;
 use super::host_cache_bytes;
 use crate::device::{Batch, BlockCopy, Copies, Queue, Submitted};
 use crate::memory::Result;
@@ -72,20 +72,6 @@ impl Queue for HostQueue {
         // SAFETY: the caller keeps the memory alive.
         copies.iter().for_each(|copy| unsafe { memmove(copy) });
         Ok(())
-    }
-}
-
-/// # Safety
-/// Both ranges must be mapped host memory.
-#[inline]
-pub(super) unsafe fn memmove(BlockCopy { from, to, len }: BlockCopy) {
-    // SAFETY: the caller vouches for the ranges, and `copy` allows an overlap.
-    unsafe {
-        ptr::copy(
-            ptr::with_exposed_provenance::<u8>(from),
-            ptr::with_exposed_provenance_mut(to),
-            len,
-        );
     }
 }
 

@@ -6,7 +6,7 @@
 use std::arch::x86_64::{__m128i, _MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm_stream_si128};
 use std::ptr;
 
-use super::queue::memmove;
+use super::bytes::memmove;
 use crate::device::BlockCopy;
 
 const LINE: usize = 64;

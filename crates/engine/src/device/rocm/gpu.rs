@@ -12,6 +12,7 @@ use super::sys::{self, Handle, Ordinal};
 use crate::device::pins::{Pinner, Pins};
 use crate::device::{
     AllocOptions, CopyOptions, Device, DeviceInfo, Export, Memory, PeerAnswer, Queue, Reach,
+    Streams,
 };
 use crate::loader::{c_text, call};
 use crate::memory::{DeviceId, Location, Result, TryOnce, Uuid, Vendor, bail};
@@ -58,7 +59,7 @@ impl Gpu {
         Ok((info, gpu))
     }
 
-    fn id(&self) -> DeviceId {
+    pub(super) fn id(&self) -> DeviceId {
         DeviceId { vendor: Vendor::Rocm, index: self.ordinal as usize }
     }
 
@@ -221,6 +222,10 @@ impl Device for Gpu {
             atomics: knows_atomics.then_some(atomics == 1),
             fabric: knows_link.then_some(link == sys::LINK_TYPE_XGMI),
         })
+    }
+
+    fn streams(&'static self) -> Option<&'static dyn Streams> {
+        Some(self)
     }
 
     fn queue(&'static self, options: CopyOptions) -> Result<Box<dyn Queue>> {

@@ -5,6 +5,7 @@ mod gpu;
 mod kernel;
 mod memory;
 mod queue;
+mod streams;
 mod sys;
 #[cfg(test)]
 mod tests;

@@ -6,7 +6,8 @@ use super::kernel::{Launcher, MOST_THREADS};
 use super::sys::{self, Handle};
 use crate::device::scatter::{Launch, Trials};
 use crate::device::{
-    Batch, BlockCopy, Buffer, Copies, CopyOptions, Device, GpuCopy, Link, Queue, Submitted,
+    Batch, BlockCopy, Buffer, Copies, CopyOptions, Device, GpuCopy, GpuStream, Link, Queue,
+    Streams, Submitted,
 };
 use crate::loader::call;
 use crate::memory::Result;
@@ -86,6 +87,11 @@ impl Queue for HipQueue {
         self.trials.hold(link, remote)
     }
 
+    fn stream(&self) -> Option<GpuStream> {
+        // SAFETY: the stream lives as long as the queue, beyond which the result is not kept.
+        Some(unsafe { GpuStream::of(self.gpu, self.stream.0) })
+    }
+
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
         Ok(Box::new(match self.trials.choose_kernel(copies)? {
             true => HipBatch::Kernel(Launch::new(copies, self.options, MOST_THREADS)?),
@@ -118,12 +124,10 @@ impl Queue for HipQueue {
     }
 
     fn reap(&mut self) -> Result<usize> {
-        let (driver, before) = (self.gpu.driver, self.finished);
+        let before = self.finished;
         while self.finished < self.submitted {
             // SAFETY: the event lives as long as the queue.
-            let status =
-                unsafe { (driver.api.hipEventQuery)(self.events[self.finished % MAX_RUNNING]) };
-            if !driver.check_unless("hipEventQuery", status, sys::ERROR_NOT_READY)? {
+            if !unsafe { self.gpu.has_passed(self.events[self.finished % MAX_RUNNING].0)? } {
                 break;
             }
             self.finished += 1;

@@ -13,7 +13,7 @@ pub(super) type Address = usize;
 /// A stream, event, module or kernel. HIP allows each on any thread.
 #[derive(Clone, Copy, Default)]
 #[repr(transparent)]
-pub(super) struct Handle(usize);
+pub(super) struct Handle(pub(super) usize);
 
 pub(super) const SUCCESS: Status = 0;
 pub(super) const ERROR_INVALID_VALUE: Status = 1;
@@ -86,6 +86,7 @@ c_table! {
             fn hipStreamCreateWithFlags(stream: *mut Handle, flags: c_uint) -> Status;
             fn hipStreamDestroy(stream: Handle) -> Status;
             fn hipStreamSynchronize(stream: Handle) -> Status;
+            fn hipStreamWaitEvent(stream: Handle, event: Handle, flags: c_uint) -> Status;
             fn hipEventCreateWithFlags(event: *mut Handle, flags: c_uint) -> Status;
             fn hipEventDestroy(event: Handle) -> Status;
             fn hipEventRecord(event: Handle, stream: Handle) -> Status;

@@ -89,7 +89,8 @@ mod tests {
     #[test]
     fn no_launch_exceeds_the_cap_or_its_work() {
         for link in [Link::Within, Link::Peer, Link::FromHost, Link::ToHost] {
-            assert_eq!(grid(16 << 10, 4096, link, 2), (2, 1024, link == Link::ToHost));
+            let threads = if link == Link::ToHost { 768 } else { 1024 };
+            assert_eq!(grid(16 << 10, 4096, link, 2), (2, threads, link == Link::ToHost));
             assert_eq!(grid(4096, 1, link, 100), (1, 32, link == Link::ToHost));
         }
     }

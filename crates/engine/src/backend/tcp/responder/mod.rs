@@ -1,7 +1,7 @@
 //! The owner's end of a data connection: checks each frame, and moves its bytes.
 
 use std::ops::Range;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
@@ -19,8 +19,8 @@ const READ_AHEAD: usize = 16 << 10;
 /// Waking a thread takes longer than a small request, so a busy connection is polled.
 const POLL_FOR: Duration = Duration::from_micros(500);
 
-/// Serves the connection until it ends or breaks the protocol, and closes it.
-pub(super) fn run(socket: OwnedFd, peer: &dyn Borrower, duty: &Duty) {
+/// Serves the connection until it ends or breaks the protocol.
+pub(super) fn run(socket: BorrowedFd<'_>, peer: &dyn Borrower, duty: &Duty) {
     let mut wire = Wire::new(socket, peer, duty);
     let (mut ranges, mut pieces) = (vec![[0; RANGE_LEN]; MAX_RANGES], Vec::new());
     loop {
@@ -67,7 +67,7 @@ fn serve_frame(
 /// A socket that waits for as long as its peer lives. A lane moves only inside its own calls, so a
 /// pause within a frame is no fault.
 struct Wire<'a> {
-    socket: OwnedFd,
+    socket: BorrowedFd<'a>,
     peer: &'a dyn Borrower,
     duty: &'a Duty,
     outgoing: Flow,
@@ -77,7 +77,7 @@ struct Wire<'a> {
 }
 
 impl<'a> Wire<'a> {
-    fn new(socket: OwnedFd, peer: &'a dyn Borrower, duty: &'a Duty) -> Self {
+    fn new(socket: BorrowedFd<'a>, peer: &'a dyn Borrower, duty: &'a Duty) -> Self {
         let (outgoing, incoming, ahead) = (Flow::default(), Flow::default(), vec![0; READ_AHEAD]);
         Self { socket, peer, duty, outgoing, incoming, ahead, unread: 0..0 }
     }
@@ -110,7 +110,7 @@ impl<'a> Wire<'a> {
                 if self.incoming.queued - self.incoming.moved < READ_AHEAD as u64 {
                     self.read_ahead()?
                 } else {
-                    self.incoming.receive(self.socket.as_fd()).context("cannot receive")?
+                    self.incoming.receive(self.socket).context("cannot receive")?
                 }
             };
             self.pace(moved, &mut idle_since, PollFlags::IN)?;
@@ -118,7 +118,7 @@ impl<'a> Wire<'a> {
     }
 
     fn read_ahead(&mut self) -> Result<bool> {
-        match recv(&self.socket, &mut self.ahead[..], RecvFlags::DONTWAIT) {
+        match recv(self.socket, &mut self.ahead[..], RecvFlags::DONTWAIT) {
             Ok((0, _)) => bail!(PeerLost, "the peer closed the connection"),
             Ok((len, _)) => self.unread = 0..len,
             Err(Errno::AGAIN) => {}
@@ -134,8 +134,7 @@ impl<'a> Wire<'a> {
         let mut idle_since = None;
         while !self.outgoing.is_idle() {
             // SAFETY: the caller's promise.
-            let moved =
-                unsafe { self.outgoing.send(self.socket.as_fd()) }.context("cannot send")?;
+            let moved = unsafe { self.outgoing.send(self.socket) }.context("cannot send")?;
             self.pace(moved, &mut idle_since, PollFlags::OUT)?;
         }
         Ok(())

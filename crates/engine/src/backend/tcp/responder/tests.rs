@@ -29,7 +29,9 @@ fn respond_to(stream: &[u8]) -> (Vec<u8>, Vec<u8>) {
     let memory = Some(LocalMemory::new(lent.unwrap()));
     let peer: Arc<dyn Borrower> = Arc::new(Peer { memory, ..Peer::default() });
     let (threads, served) = (Threads::new(BackendKind::Tcp, Duration::MAX), peer.clone());
-    threads.start(&peer, || {}, move |duty| run(far.into(), &*served, duty)).unwrap();
+    threads
+        .start(&peer, || {}, move |duty| run(std::os::fd::AsFd::as_fd(&far), &*served, duty))
+        .unwrap();
 
     let (mut answers, mut after) = (Vec::new(), [[0; SIZE]; 3]);
     // It ends with a reset if the owner left bytes unread.
