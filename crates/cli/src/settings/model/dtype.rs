@@ -48,6 +48,9 @@ impl Dtype {
                 )),
             }
         }
+        if config.fact("often_fp8").is_some() {
+            config.assume("16 bits, though on some GPUs vLLM chooses as --kv_dtype fp8 does");
+        }
         let weights = config.at_any_level("dtype").and_then(Value::as_str);
         match weights.and_then(|name| Self::from_str(name, true).ok()) {
             Some(dtype @ (Self::Fp16 | Self::Bf16)) => return dtype,

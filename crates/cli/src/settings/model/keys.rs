@@ -78,6 +78,10 @@ impl<'a> Config<'a> {
         Keys { config: self, layer: None, overrides: None }
     }
 
+    pub(super) fn is_encoder(&self) -> bool {
+        self.known.encoders.iter().any(|it| Some(&it[..]) == self.model_type)
+    }
+
     /// For what a multimodal model may say at any level, such as its types.
     pub(super) fn at_any_level(&self, quantity: &str) -> Option<&'a Value> {
         let keys = self.known.keys_of(quantity);

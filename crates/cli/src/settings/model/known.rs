@@ -28,6 +28,7 @@ pub(super) struct Known {
     telling_words: Vec<String>,
     harmless_words: Vec<String>,
     harmless_keys: Vec<String>,
+    pub(super) encoders: Vec<String>,
     pub(super) nests: Vec<String>,
     keys: BTreeMap<String, Vec<String>>,
     layer_names: BTreeMap<Role, Vec<String>>,

@@ -25,6 +25,7 @@ impl Model {
     pub(super) fn of(file: &Object, beside: Option<&Object>, dtype: Option<Dtype>) -> Result<Self> {
         let known = Known::load()?;
         let config = Config::new(file, &known);
+        ensure!(!config.is_encoder(), "it is an encoder, which keeps no KV cache");
         let keys = config.keys();
         let dtype = dtype.unwrap_or_else(|| Dtype::chosen(&config, beside));
         let layers = layer_count(keys)?;

@@ -276,6 +276,7 @@ fn the_type_is_the_one_that_a_server_would_choose() {
         (quantized(scheme(8)), 256, "that the model declares"),
         (quantized(scheme(4)), 128 + 16, "that the model declares"),
         (quantized(json!({"quantization": {"kv_cache_quant_algo": "FP8"}})), 256, "declares"),
+        (json!({"model_type": "glm_moe_dsa", "kv_lora_rank": 960}), 256, "--kv_dtype fp8"),
         (quantized(scheme(3)), 512, "an unknown type"),
     ] {
         let cache = plainly(&with(gqa(1, 8), more.clone()));
@@ -298,6 +299,7 @@ fn unread_keys_of_an_unknown_family_are_named() {
     let telling = json!({"kv_reuse": 2, "attn_config": {"kv_n_heads": 8, "reach": 5}});
     let text = warnings(with(harmless, telling.clone()));
     assert!(text.ends_with("\"novel\", and does not read attn_config.reach, kv_reuse"), "{text}");
+    assert!(warnings(json!({"v_channels": 64})).contains("v_channels"));
     assert_eq!(warnings(with(telling, json!({"model_type": "llama"}))), "");
     assert!(
         warnings(json!({"layer_types": ["attention", "odd_attention"]})).contains("odd_attention")
@@ -326,6 +328,7 @@ fn what_cannot_be_worked_out_is_refused_by_its_key() {
         (json!({"hidden_size": 100}), "do not divide"),
         (json!({"multi_query": "yes"}), "true or false"),
         (json!({"model_type": "deepseek_v4"}), "lacks the list of layers"),
+        (json!({"model_type": "bert"}), "keeps no KV cache"),
         (json!({"layer_types": ["mamba"]}), "1 entries, for 4 layers"),
         (json!({"layer_types": vec!["mlp"; 4]}), "none of its layers"),
         (json!({"layer_types": vec!["new"; 4]}), "\"new\", an unknown kind"),
