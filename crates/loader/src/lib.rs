@@ -3,6 +3,7 @@
 #![warn(missing_docs, clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::exit)]
 
 mod cpp_runtime;
+pub mod cuda;
 mod ld_conf;
 mod library;
 mod search_path;

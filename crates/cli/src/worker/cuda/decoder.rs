@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use lanebench_engine::{Buffer, DeviceInfo, Location};
+use lanebench_loader::cuda::{GraphApi, STREAM_CAPTURE_MODE_THREAD_LOCAL, Status};
 use lanebench_loader::{Library, call};
 
-use super::sys::{CAPTURE_THREAD_LOCAL, GraphApi, Status};
 use super::{Context, Handle, Stream};
 
 const KERNEL: &str = concat!(include_str!("weights.ptx"), "\0");
@@ -119,13 +119,13 @@ impl Kernel {
     /// Its module lasts as long as the process.
     fn load(context: Context) -> Result<Self> {
         let api = Box::leak(Box::new(GraphApi::load(&Library::open(&["libcuda.so.1"])?)?));
-        let (driver, mut module, mut function) = (Self { api, context, function: 0 }, 0, 0);
+        let (mut module, mut function) = Default::default();
         // SAFETY: both texts end with a NUL, and each call stores one handle.
         unsafe {
-            call!(driver, cuModuleLoadData(&mut module, KERNEL.as_ptr().cast()))?;
-            call!(driver, cuModuleGetFunction(&mut function, module, ENTRY.as_ptr()))?;
+            call!(context, cuModuleLoadData(&mut module, KERNEL.as_ptr().cast()))?;
+            call!(context, cuModuleGetFunction(&mut function, module, ENTRY.as_ptr()))?;
         }
-        Ok(Self { function, ..driver })
+        Ok(Self { api, context, function })
     }
 
     /// # Safety
@@ -133,12 +133,13 @@ impl Kernel {
     unsafe fn launch(&self, stream: Handle, weights: usize, tiles: usize) -> Result<()> {
         // No sum of zeros.
         let (marker, tiles) = (1u32, tiles.try_into()?);
-        let arguments: [*const c_void; 2] =
+        let mut arguments: [*const c_void; 2] =
             [(&raw const weights).cast(), (&raw const marker).cast()];
-        let (function, arguments, extra) = (self.function, arguments.as_ptr(), ptr::null());
+        let (function, arguments) = (self.function, arguments.as_mut_ptr().cast());
+        let extra = ptr::null_mut();
         // SAFETY: the call copies the kernel's two arguments, and the caller vouches for the memory.
         let status = unsafe {
-            (self.api.cuLaunchKernel)(
+            (self.context.api.cuLaunchKernel)(
                 function, tiles, 1, 1, THREADS, 1, 1, 0, stream, arguments, extra,
             )
         };
@@ -155,11 +156,11 @@ impl Step {
     fn new(kernel: Kernel, stream: &Stream, location: Location, tiles: usize) -> Result<Self> {
         let weights = Buffer::allocate(location, PRODUCTS * tiles * TILE)?;
         weights.fill(0, weights.size(), 0)?;
-        let (stream, mut recorded, mut graph) = (stream.enter()?, 0, 0);
+        let (stream, [mut recorded, mut graph]) = (stream.enter()?, Default::default());
         // SAFETY: each launch stays within the weights, which are kept with the graph. The other
         // calls store one handle each, and the instance does not need the recording.
         unsafe {
-            call!(kernel, cuStreamBeginCapture_v2(stream, CAPTURE_THREAD_LOCAL))?;
+            call!(kernel, cuStreamBeginCapture_v2(stream, STREAM_CAPTURE_MODE_THREAD_LOCAL))?;
             let launched = (0..PRODUCTS).try_for_each(|product| {
                 let matrix = weights.address() + product * tiles * TILE;
                 kernel.launch(stream, matrix, 1)?;

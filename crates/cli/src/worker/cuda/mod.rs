@@ -1,7 +1,6 @@
 //! The part of CUDA that libraries expect of the application that calls them.
 
 mod decoder;
-mod sys;
 mod tensors;
 
 use std::cell::Cell;
@@ -9,11 +8,13 @@ use std::ffi::{CStr, c_int};
 
 use anyhow::{Result, bail};
 use lanebench_engine::{DeviceId, Location, Vendor};
+pub(super) use lanebench_loader::cuda::Handle;
+use lanebench_loader::cuda::{
+    Api, ERROR_NOT_READY, EVENT_DISABLE_TIMING, STREAM_NON_BLOCKING, Status,
+};
 use lanebench_loader::{Library, call};
 
 pub(crate) use self::decoder::Decoder;
-pub(super) use self::sys::Handle;
-use self::sys::{Api, ERROR_NOT_READY, EVENT_DISABLE_TIMING, STREAM_NON_BLOCKING, Status};
 pub(super) use self::tensors::tensors;
 
 /// A GPU's primary context, which the engine allocates in too. It lasts as long as the process.
@@ -31,7 +32,8 @@ impl Context {
             return Ok(None);
         };
         let api = Box::leak(Box::new(Api::load(&Library::open(&["libcuda.so.1"])?)?));
-        let (driver, mut device, mut handle) = (Self { api, device: 0, handle: 0 }, 0, 0);
+        let (mut device, mut handle) = Default::default();
+        let driver = Self { api, device, handle };
         // SAFETY: each call stores one value.
         unsafe {
             call!(driver, cuDeviceGet(&mut device, index.try_into()?))?;
@@ -43,7 +45,7 @@ impl Context {
     /// Makes this the calling thread's context, as `cudaSetDevice` would.
     #[inline]
     pub(super) fn select(&self) -> Result<()> {
-        thread_local!(static SELECTED: Cell<Handle> = const { Cell::new(0) });
+        thread_local!(static SELECTED: Cell<Handle> = const { Cell::new(Handle(0)) });
         if SELECTED.get() != self.handle {
             // SAFETY: the context is never released.
             unsafe { call!(self, cuCtxSetCurrent(self.handle))? };
@@ -84,7 +86,7 @@ pub(super) struct Stream {
 impl Stream {
     pub(super) fn new(context: Context) -> Result<Self> {
         context.select()?;
-        let mut handle = 0;
+        let mut handle = Handle::default();
         // SAFETY: the call stores one handle.
         unsafe { call!(context, cuStreamCreate(&mut handle, STREAM_NON_BLOCKING))? };
         Ok(Self { context, handle, events: Vec::new() })
@@ -99,7 +101,7 @@ impl Stream {
     pub(super) fn reserve(&mut self, mark: usize) -> Result<()> {
         self.enter()?;
         while self.events.len() <= mark {
-            let mut event = 0;
+            let mut event = Handle::default();
             // SAFETY: the call stores one handle.
             unsafe { call!(self.context, cuEventCreate(&mut event, EVENT_DISABLE_TIMING))? };
             self.events.push(event);

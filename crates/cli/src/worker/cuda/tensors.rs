@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use lanebench_engine::{Buffer, Location};
-use lanebench_loader::call;
+use lanebench_loader::{call, cuda as sys};
 
-use super::{Context, sys};
+use super::Context;
 use crate::settings::CallerMemory;
 
 /// What PyTorch aligns its tensors to.
@@ -66,13 +66,15 @@ impl Allocation {
         context.select()?;
         let piece = if len > LARGE_PIECE { LARGE_PIECE } else { SMALL_PIECE };
         let (len, mut address) = (len.next_multiple_of(piece), 0);
-        let location = [sys::LOCATION_DEVICE, context.device];
-        let properties = sys::AllocationProperties {
-            kind: sys::ALLOCATION_PINNED,
-            handle_types: sys::HANDLE_FILE_DESCRIPTOR,
+        let location = sys::MemLocation { kind: sys::MEM_LOCATION_TYPE_DEVICE, id: context.device };
+        let rdma =
+            context.attribute(sys::DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED)?;
+        let properties = sys::MemAllocationProp {
+            kind: sys::MEM_ALLOCATION_TYPE_PINNED,
+            requested_handle_types: sys::MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR,
             location,
-            win32_metadata: 0,
-            flags: [0, u8::from(context.attribute(sys::RDMA_WITH_VMM)? == 1), 0, 0, 0, 0, 0, 0],
+            gpu_direct_rdma_capable: u8::from(rdma == 1),
+            ..Default::default()
         };
         // SAFETY: the call stores one address.
         unsafe { call!(context, cuMemAddressReserve(&mut address, len, 0, 0, 0))? };
@@ -88,7 +90,7 @@ impl Allocation {
                 call!(context, cuMemRelease(physical)).and(mapped)?;
             }
         }
-        let access = sys::Access { location, flags: sys::ACCESS_READ_WRITE };
+        let access = sys::MemAccessDesc { location, flags: sys::MEM_ACCESS_FLAGS_PROT_READWRITE };
         // SAFETY: the whole range is mapped, and the call reads one description.
         unsafe { call!(context, cuMemSetAccess(address, len, &access, 1))? };
         Ok(this)

@@ -10,10 +10,11 @@ mod pin;
 mod queue;
 mod scratch;
 mod streams;
-mod sys;
 #[cfg(test)]
 mod tests;
 mod vmm;
+
+use lanebench_loader::cuda as sys;
 
 use super::Provider;
 

@@ -1,101 +1,104 @@
-//! The part of the CUDA driver API that is used, as `cuda.h` declares it.
+//! The part of the CUDA driver API that the engine and the program use, as `cuda.h` declares it.
+
+#![expect(missing_docs, reason = "the names are those of the header")]
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
-use crate::loader::c_table;
+use crate::c_table;
 
-pub(super) type Status = c_uint;
-pub(super) type Ordinal = c_int;
-pub(super) type DevicePointer = usize;
-pub(super) type PhysicalHandle = u64;
+pub type Status = c_uint;
+pub type Ordinal = c_int;
+pub type DevicePointer = usize;
+pub type PhysicalHandle = u64;
 
 /// A context, stream, event, module or function. The driver allows each on any thread.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 #[repr(transparent)]
-pub(super) struct Handle(pub(super) usize);
+pub struct Handle(pub usize);
 
-pub(super) const SUCCESS: Status = 0;
-pub(super) const ERROR_OUT_OF_MEMORY: Status = 2;
-pub(super) const ERROR_NO_DEVICE: Status = 100;
-pub(super) const ERROR_NOT_READY: Status = 600;
-pub(super) const ERROR_PEER_ACCESS_ALREADY_ENABLED: Status = 704;
+pub const SUCCESS: Status = 0;
+pub const ERROR_OUT_OF_MEMORY: Status = 2;
+pub const ERROR_NO_DEVICE: Status = 100;
+pub const ERROR_NOT_READY: Status = 600;
+pub const ERROR_PEER_ACCESS_ALREADY_ENABLED: Status = 704;
 
-pub(super) const DEVICE_ATTRIBUTE_INTEGRATED: c_int = 18;
-pub(super) const DEVICE_ATTRIBUTE_L2_CACHE_SIZE: c_int = 38;
-pub(super) const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: c_int = 75;
-pub(super) const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_int = 76;
-pub(super) const DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED: c_int = 110;
-pub(super) const DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED: c_int = 128;
-pub(super) const DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: c_int = 124;
-pub(super) const DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED: c_int = 3;
+pub const DEVICE_ATTRIBUTE_INTEGRATED: c_int = 18;
+pub const DEVICE_ATTRIBUTE_L2_CACHE_SIZE: c_int = 38;
+pub const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+pub const DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_int = 76;
+pub const DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED: c_int = 110;
+pub const DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED: c_int = 128;
+pub const DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: c_int = 124;
+pub const DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED: c_int = 3;
 
-pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
-pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
-pub(super) const IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
-pub(super) const MEMHOSTREGISTER_PORTABLE: c_uint = 1;
-pub(super) const MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
-pub(super) const MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
-pub(super) const POINTER_ATTRIBUTE_MEMORY_TYPE: c_int = 2;
-pub(super) const POINTER_ATTRIBUTE_IS_MANAGED: c_int = 8;
-pub(super) const POINTER_ATTRIBUTE_DEVICE_ORDINAL: c_int = 9;
-pub(super) const POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: c_int = 10;
-pub(super) const POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: c_int = 14;
-pub(super) const POINTER_ATTRIBUTE_MEMPOOL_HANDLE: c_int = 17;
-pub(super) const MEMORYTYPE_DEVICE: u64 = 2;
-pub(super) const MEMCPY_SRC_ACCESS_ORDER_STREAM: c_int = 1;
-pub(super) const MEM_ALLOCATION_TYPE_PINNED: c_int = 1;
-pub(super) const MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR: c_int = 1;
-pub(super) const MEM_HANDLE_TYPE_FABRIC: c_int = 8;
-pub(super) const MEM_LOCATION_TYPE_DEVICE: c_int = 1;
-pub(super) const MEM_ACCESS_FLAGS_PROT_READWRITE: c_int = 3;
-pub(super) const MEM_ALLOC_GRANULARITY_RECOMMENDED: c_int = 1;
-pub(super) const MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_int = 1;
+pub const STREAM_NON_BLOCKING: c_uint = 1;
+pub const STREAM_CAPTURE_MODE_THREAD_LOCAL: c_uint = 1;
+pub const EVENT_DISABLE_TIMING: c_uint = 2;
+pub const IPC_MEM_LAZY_ENABLE_PEER_ACCESS: c_uint = 1;
+pub const MEMHOSTREGISTER_PORTABLE: c_uint = 1;
+pub const MEMHOSTREGISTER_DEVICEMAP: c_uint = 2;
+pub const MEMHOSTALLOC_DEVICEMAP: c_uint = 2;
+pub const POINTER_ATTRIBUTE_MEMORY_TYPE: c_int = 2;
+pub const POINTER_ATTRIBUTE_IS_MANAGED: c_int = 8;
+pub const POINTER_ATTRIBUTE_DEVICE_ORDINAL: c_int = 9;
+pub const POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE: c_int = 10;
+pub const POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES: c_int = 14;
+pub const POINTER_ATTRIBUTE_MEMPOOL_HANDLE: c_int = 17;
+pub const MEMORYTYPE_DEVICE: u64 = 2;
+pub const MEMCPY_SRC_ACCESS_ORDER_STREAM: c_int = 1;
+pub const MEM_ALLOCATION_TYPE_PINNED: c_int = 1;
+pub const MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR: c_int = 1;
+pub const MEM_HANDLE_TYPE_FABRIC: c_int = 8;
+pub const MEM_LOCATION_TYPE_DEVICE: c_int = 1;
+pub const MEM_ACCESS_FLAGS_PROT_READWRITE: c_int = 3;
+pub const MEM_ALLOC_GRANULARITY_RECOMMENDED: c_int = 1;
+pub const MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD: c_int = 1;
 
 /// `CUipcMemHandle`
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct IpcHandle(pub(super) [u8; 64]);
+pub struct IpcHandle(pub [u8; 64]);
 
 /// `CUmemLocation`
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct MemLocation {
-    pub(super) kind: c_int,
-    pub(super) id: c_int,
+pub struct MemLocation {
+    pub kind: c_int,
+    pub id: c_int,
 }
 
 /// `CUmemAllocationProp`
 #[derive(Default)]
 #[repr(C)]
-pub(super) struct MemAllocationProp {
-    pub(super) kind: c_int,
-    pub(super) requested_handle_types: c_int,
-    pub(super) location: MemLocation,
-    pub(super) win32_metadata: usize,
-    pub(super) compression_type: u8,
-    pub(super) gpu_direct_rdma_capable: u8,
-    pub(super) usage: u16,
-    pub(super) reserved: [u8; 4],
+pub struct MemAllocationProp {
+    pub kind: c_int,
+    pub requested_handle_types: c_int,
+    pub location: MemLocation,
+    pub win32_metadata: usize,
+    pub compression_type: u8,
+    pub gpu_direct_rdma_capable: u8,
+    pub usage: u16,
+    pub reserved: [u8; 4],
 }
 
 /// `CUmemAccessDesc`
 #[repr(C)]
-pub(super) struct MemAccessDesc {
-    pub(super) location: MemLocation,
-    pub(super) flags: c_int,
+pub struct MemAccessDesc {
+    pub location: MemLocation,
+    pub flags: c_int,
 }
 
 /// `CUmemcpyAttributes`
 #[derive(Default)]
 #[repr(C)]
-pub(super) struct MemcpyAttributes {
-    pub(super) source_access_order: c_int,
-    pub(super) location_hints: [MemLocation; 2],
-    pub(super) flags: c_uint,
+pub struct MemcpyAttributes {
+    pub source_access_order: c_int,
+    pub location_hints: [MemLocation; 2],
+    pub flags: c_uint,
 }
 
 c_table! {
-    pub(super) struct Api {
+    pub struct Api {
         required {
             fn cuInit(flags: c_uint) -> Status;
             fn cuDriverGetVersion(version: *mut c_int) -> Status;
@@ -115,6 +118,7 @@ c_table! {
             ) -> Status;
 
             fn cuDevicePrimaryCtxRetain(context: *mut Handle, device: Ordinal) -> Status;
+            fn cuCtxSetCurrent(context: Handle) -> Status;
             fn cuCtxPushCurrent_v2(context: Handle) -> Status;
             fn cuCtxPopCurrent_v2(context: *mut Handle) -> Status;
             fn cuCtxEnablePeerAccess(peer: Handle, flags: c_uint) -> Status;
@@ -209,6 +213,20 @@ c_table! {
             fn cuMemGetHandleForAddressRange(
                 handle: *mut c_void, address: DevicePointer, len: usize, kind: c_int, flags: u64,
             ) -> Status;
+        }
+    }
+}
+
+c_table! {
+    /// Apart from the rest, since it takes CUDA 11.4 and the engine does without it.
+    pub struct GraphApi {
+        required {
+            fn cuStreamBeginCapture_v2(stream: Handle, mode: c_uint) -> Status;
+            fn cuStreamEndCapture(stream: Handle, graph: *mut Handle) -> Status;
+            fn cuGraphInstantiateWithFlags(instance: *mut Handle, graph: Handle, flags: u64) -> Status;
+            fn cuGraphLaunch(instance: Handle, stream: Handle) -> Status;
+            fn cuGraphDestroy(graph: Handle) -> Status;
+            fn cuGraphExecDestroy(instance: Handle) -> Status;
         }
     }
 }
