@@ -30,8 +30,8 @@ pub(crate) use contract::{
 pub(crate) use copier::Bridge;
 pub use copier::PlainCopy;
 pub(crate) use file::FileAccess;
-pub(crate) use host::HostMapping;
 pub use host::host_cache_bytes;
+pub(crate) use host::{HostMapping, memmove};
 pub use info::{DeviceInfo, GpuEngine, ProviderInfo};
 pub use options::{AllocOptions, GpuCopy, HostMemory};
 pub(crate) use options::{CopyOptions, EngineSet};

@@ -155,6 +155,7 @@ fn total(copies: &[(usize, usize, usize)]) -> usize {
     copies.iter().map(|copy| copy.2).sum()
 }
 
+#[expect(clippy::disallowed_methods, reason = "no test races with an emulated NIC")]
 fn copy((from, to, len): (usize, usize, usize)) {
     // SAFETY: both ranges were checked against registered memory.
     unsafe { ptr::copy(from as *const u8, to as *mut u8, len) };

@@ -22,6 +22,7 @@ const LENGTH_BYTES: usize = size_of::<u32>();
 
 struct Ring(HostMapping);
 
+#[expect(clippy::disallowed_methods, reason = "the counters keep the two sides apart")]
 impl Ring {
     fn counter(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: the offsets above are aligned and within the mapping, and both sides access them

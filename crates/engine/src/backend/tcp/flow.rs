@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 use std::os::fd::{AsRawFd, BorrowedFd};
-use std::{io, mem, ptr};
+use std::{io, mem};
+
+use crate::device::{BlockCopy, memmove};
 
 /// The most that one system call takes.
 const MAX_PIECES: usize = libc::UIO_MAXIOV as usize;
@@ -90,9 +92,9 @@ impl Flow {
         let mut rest = bytes;
         while let Some(piece) = self.pieces.front().filter(|_| !rest.is_empty()) {
             let (part, later) = rest.split_at(piece.len.min(rest.len()));
-            let to = ptr::with_exposed_provenance_mut(piece.address);
-            // SAFETY: the part is no longer than the piece, which `bytes` cannot point into.
-            unsafe { ptr::copy_nonoverlapping(part.as_ptr(), to, part.len()) };
+            let Piece { address: from, len } = Piece::to_send(part);
+            // SAFETY: the part is no longer than the piece, which the caller vouches for.
+            unsafe { memmove(BlockCopy { from, to: piece.address, len }) };
             self.advance(part.len());
             rest = later;
         }

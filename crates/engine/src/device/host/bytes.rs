@@ -11,7 +11,7 @@ use crate::device::BlockCopy;
 /// # Safety
 /// Both ranges must be mapped host memory with exposed provenance. They may overlap.
 #[inline]
-pub(super) unsafe fn memmove(BlockCopy { from, to, len }: BlockCopy) {
+pub(crate) unsafe fn memmove(BlockCopy { from, to, len }: BlockCopy) {
     // SAFETY: the caller vouches for the ranges.
     unsafe { call(libc::memmove as *const (), to, from, len) }
 }

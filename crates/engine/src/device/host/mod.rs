@@ -7,6 +7,7 @@ mod queue;
 #[cfg(target_arch = "x86_64")]
 mod streaming;
 
+pub(crate) use bytes::memmove;
 pub use cache::host_cache_bytes;
 pub(crate) use mapping::HostMapping;
 

@@ -3,7 +3,8 @@
 //! Streaming stores spare the read of each destination line. The source is fetched a page ahead,
 //! also from one block into the next, because the processor's own prefetcher stops at every page.
 
-use std::arch::x86_64::{__m128i, _MM_HINT_T1, _mm_prefetch, _mm_sfence, _mm_stream_si128};
+use std::arch::asm;
+use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch, _mm_sfence};
 use std::ptr;
 
 use super::bytes::memmove;
@@ -48,15 +49,29 @@ unsafe fn copy_block(BlockCopy { from, to, len }: BlockCopy, next_from: usize) {
             let ahead =
                 if at + lead < len { from + at + lead } else { next_from + at + lead - len };
             _mm_prefetch::<_MM_HINT_T1>(ptr::with_exposed_provenance(ahead));
-            let line = ptr::with_exposed_provenance::<[__m128i; 4]>(from + at).read_unaligned();
-            for (index, word) in line.into_iter().enumerate() {
-                _mm_stream_si128(
-                    ptr::with_exposed_provenance_mut::<__m128i>(to + at).add(index),
-                    word,
-                );
-            }
+            stream_line(from + at, to + at);
         }
         memmove(BlockCopy { from: from + tail, to: to + tail, len: len - tail });
+    }
+}
+
+/// In assembly, like all [accesses that may race](super::bytes).
+///
+/// # Safety
+/// Both lines must be mapped, and `to` aligned. A fence must follow.
+#[inline]
+unsafe fn stream_line(from: usize, to: usize) {
+    // SAFETY: the caller vouches for the lines, and every x86-64 processor has these instructions.
+    unsafe {
+        asm!(
+            "movups {a}, [{from}]", "movups {b}, [{from} + 16]",
+            "movups {c}, [{from} + 32]", "movups {d}, [{from} + 48]",
+            "movntps [{to}], {a}", "movntps [{to} + 16], {b}",
+            "movntps [{to} + 32], {c}", "movntps [{to} + 48], {d}",
+            from = in(reg) from, to = in(reg) to,
+            a = out(xmm_reg) _, b = out(xmm_reg) _, c = out(xmm_reg) _, d = out(xmm_reg) _,
+            options(nostack, preserves_flags),
+        );
     }
 }
 
