@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use lanebench_engine::{
-    Agent, AgentOptions, Buffer, Descriptor, Lane, LaneOptions, Location, Op, Part, Region,
+    Agent, AgentOptions, Buffer, Descriptor, Ending, Lane, LaneOptions, Location, Op, Part, Region,
     RemoteRegion, Ticket,
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -52,16 +52,19 @@ fn main() -> Outcome {
                 killed += 1;
             }
             (..6, None) => {
-                peer.process.signal(Signal::STOP)?;
                 peer = server.give_up_on(peer)?;
                 frozen += 1;
             }
             (..30, _) => server.register_anew(random.usize(..REGIONS))?,
             (..300, None) => {
                 let ticket = server.post(&mut peer)?;
-                peer.lane.cancel(ticket, PATIENCE)?;
+                if peer.lane.cancel(ticket, PATIENCE)? == Ending::Arrived {
+                    server.check(peer.page, DATA)?;
+                    requests += 1;
+                } else {
+                    cancelled += 1;
+                }
                 server.reuse(peer.page)?;
-                cancelled += 1;
             }
             (_, None) => peer.ticket = Some(server.post(&mut peer)?),
             (_, Some(ticket)) => {
@@ -151,8 +154,11 @@ impl Server {
         Ok(Link { page, lane, remote, ticket: None, process })
     }
 
-    /// Posts to a frozen peer, closes its lane, and lets it wake.
+    /// Freezes a peer, posts to it, closes its lane, and lets it wake.
     fn give_up_on(&self, mut peer: Link) -> Outcome<Link> {
+        // The route of a new region may need the peer's answer.
+        peer.lane.ready(self.regions.iter().map(|local| (local, &peer.remote)))?;
+        peer.process.signal(Signal::STOP)?;
         let _ = self.post(&mut peer)?;
         let closed = peer.lane.close(GLANCE);
         peer.process.signal(Signal::CONT)?;

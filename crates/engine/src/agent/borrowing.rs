@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 use rustix::process::Pid;
 
@@ -58,7 +59,8 @@ impl Session {
         let id = self.next_loan.fetch_add(1, Ordering::Relaxed);
         let loan = Arc::new(Loan::new(id, Arc::new(Receipt { session: self.clone(), id })));
         lock(&self.loans).insert(id, Arc::downgrade(&loan));
-        let ((info, near), _) = self.channel.request(request(id), None)?.wait()?.open()?;
+        let answer = self.channel.request(request(id), None)?.wait(self.channel.timeout())?;
+        let ((info, near), _) = answer.open()?;
         Ok(Arc::new(RemoteMemory { info, near, loan }))
     }
 
@@ -98,8 +100,13 @@ impl PeerLink for Session {
         self.channel.whereabouts()
     }
 
-    fn call(&self, kind: BackendKind, Parcel { body, fd }: Parcel) -> Result<Parcel> {
-        self.channel.request(Request::Backend { kind, body }, fd)?.wait()
+    fn call(&self, kind: BackendKind, request: Parcel) -> Result<Parcel> {
+        self.call_within(kind, request, self.channel.timeout())
+    }
+
+    fn call_within(&self, kind: BackendKind, request: Parcel, wait: Duration) -> Result<Parcel> {
+        let Parcel { body, fd } = request;
+        self.channel.request(Request::Backend { kind, body }, fd)?.wait(wait)
     }
 
     fn dial(

@@ -19,7 +19,7 @@ use super::{AgentOptions, Notification, Peer, PeerEvents, PeerId};
 use crate::backend::{LocalMemory, Settings};
 use crate::device::Buffer;
 use crate::memory::{
-    Backoff, Context, Homebound, Result, await_news, bail, duplicate, error, lock,
+    Backoff, Context, Homebound, Result, await_news, bail, duplicate, error, lock, try_lock,
 };
 
 const MAX_NAME_LEN: usize = 256;
@@ -79,8 +79,10 @@ impl Agent {
     /// What a peer needs to connect, with the ids of the regions registered so far. It holds a
     /// secret key: whoever has these bytes can use all of this agent's regions.
     pub fn metadata(&self) -> Vec<u8> {
-        let Shared { name, key, ledger, .. } = &*self.shared;
-        let regions = lock(ledger).region_ids();
+        let Shared { name, key, ledger, birthplace, .. } = &*self.shared;
+        // In a forked child, a lock that was held stays held.
+        let ledger = if birthplace.is_here() { Some(lock(ledger)) } else { try_lock(ledger) };
+        let regions = ledger.map(|ledger| ledger.region_ids()).unwrap_or_default();
         Metadata { name: name.clone(), address: self.address.clone(), key: key.clone(), regions }
             .encode()
     }
@@ -144,6 +146,7 @@ impl Agent {
     ///
     /// It needs [`AgentOptions::progress_thread`].
     pub fn notification_fd(&self) -> Result<OwnedFd> {
+        self.shared.birthplace.check()?;
         match &self.shared.inbox.doorbell {
             Some(doorbell) => duplicate(&**doorbell),
             None => bail!(InvalidInput, "only an agent with a progress thread has this descriptor"),
@@ -166,6 +169,9 @@ impl Agent {
     /// connect anew.
     pub fn evict(&self, peer: PeerId, timeout: Duration) -> Result<()> {
         self.shared.birthplace.check()?;
+        if !self.shared.roster.has_named(peer) {
+            bail!(InvalidInput, "the id is of another agent's peer");
+        }
         if !peer.is_inbound() {
             bail!(InvalidInput, "this agent made that connection; close its lanes and drop it");
         }

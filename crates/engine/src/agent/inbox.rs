@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use super::control::Channel;
 use super::roster::PeerId;
 use crate::backend::{Doorbell, MAX_PIECE_LEN, Mailbox};
-use crate::memory::{Context, Error, Result, bail, lock};
+use crate::memory::{Context, Error, Result, bail, lock, try_lock};
 
 /// The longest payload of a notification, in bytes.
 pub const MAX_NOTIFICATION_LEN: usize = 1 << 20;
@@ -59,7 +59,7 @@ impl Inbox {
 
     pub(super) fn add(&self, sender: Sender, mailbox: Box<dyn Mailbox>) {
         // An agent that never receives would otherwise keep a mailbox for every lane it ever had.
-        if let Ok(mut sources) = self.sources.try_lock() {
+        if let Some(mut sources) = try_lock(&self.sources) {
             sources.retain(Source::may_deliver);
         }
         let mut newcomers = lock(&self.newcomers);
@@ -108,7 +108,7 @@ impl Inbox {
     /// Empties a peer's mailboxes, whose room is far less than a long notification. Returns false if
     /// the application must receive before any of them can take more.
     pub(super) fn collect(&self, peer: PeerId) -> bool {
-        let Ok(mut sources) = self.sources.try_lock() else { return true };
+        let Some(mut sources) = try_lock(&self.sources) else { return true };
         self.adopt_newcomers(&mut sources);
         let mut has_room = false;
         for source in sources.iter_mut().filter(|it| it.sender.id == peer && it.has_room()) {

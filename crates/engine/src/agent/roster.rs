@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ const MAX_UNREAD: usize = 1 << 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PeerId {
     pub(super) number: u64,
+    roster: u64,
     is_inbound: bool,
 }
 
@@ -101,8 +103,10 @@ impl Watcher {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Roster(Mutex<Entries>);
+pub(super) struct Roster {
+    id: u64,
+    entries: Mutex<Entries>,
+}
 
 #[derive(Default)]
 struct Entries {
@@ -113,17 +117,26 @@ struct Entries {
 }
 
 impl Roster {
+    pub(super) fn new() -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), entries: Mutex::default() }
+    }
+
+    pub(super) fn has_named(&self, peer: PeerId) -> bool {
+        peer.roster == self.id
+    }
+
     pub(super) fn join(&self, name: &str, is_inbound: bool) -> PeerId {
         tracing::info!(peer = name, is_inbound, "connected");
-        let mut entries = lock(&self.0);
+        let mut entries = lock(&self.entries);
         entries.last_number += 1;
-        let peer = PeerId { number: entries.last_number, is_inbound };
+        let peer = PeerId { number: entries.last_number, roster: self.id, is_inbound };
         entries.publish(PeerEvent { peer, name: name.into(), state: PeerState::Connected });
         peer
     }
 
     pub(super) fn report(&self, peer: PeerId, state: PeerState, why: &str) {
-        let mut entries = lock(&self.0);
+        let mut entries = lock(&self.entries);
         let Some(PeerEvent { name, .. }) = entries.present.remove(&peer) else { return };
         entries.publish(PeerEvent { peer, name: name.clone(), state });
         drop(entries);
@@ -133,7 +146,7 @@ impl Roster {
     pub(super) fn watch(&self) -> Result<PeerEvents> {
         let unread = Mutex::new(Some(VecDeque::new()));
         let watcher = Arc::new(Watcher { unread, waker: Waker::new()? });
-        let mut entries = lock(&self.0);
+        let mut entries = lock(&self.entries);
         entries.present.values().for_each(|event| watcher.push(event.clone()));
         entries.watchers.retain(|watcher| watcher.strong_count() > 0);
         entries.watchers.push(Arc::downgrade(&watcher));
@@ -156,7 +169,7 @@ mod tests {
 
     #[test]
     fn a_watcher_that_falls_too_far_behind_is_told_and_a_new_one_starts_from_the_present() {
-        let roster = Roster::default();
+        let roster = Roster::new();
         let (late, stays) = (roster.watch().unwrap(), roster.join("stays", true));
         for _ in 0..MAX_UNREAD / 2 {
             roster.report(roster.join("", true), PeerState::Gone, "");

@@ -9,7 +9,7 @@ use super::lending::Ledger;
 use super::progress::Progress;
 use super::roster::Roster;
 use crate::backend::{self, Backend, BackendKind, Doorbell, Settings};
-use crate::memory::{Birthplace, Result, TryOnce, Waker};
+use crate::memory::{Birthplace, Homebound, Result, TryOnce, Waker};
 
 pub(super) struct Shared {
     pub(super) name: String,
@@ -26,7 +26,7 @@ pub(super) struct Shared {
     pub(super) closing: AtomicBool,
     /// The connections that this agent made, and that are still in use.
     pub(super) sessions: AtomicUsize,
-    backends: [TryOnce<Arc<dyn Backend>>; BackendKind::ALL.len()],
+    backends: Homebound<[TryOnce<Arc<dyn Backend>>; BackendKind::ALL.len()]>,
 }
 
 impl Shared {
@@ -44,12 +44,12 @@ impl Shared {
             waker: Arc::new(Waker::new()?),
             ledger: Mutex::default(),
             inbox: Inbox::new(progress_thread.then(Doorbell::new).transpose()?),
-            roster: Roster::default(),
+            roster: Roster::new(),
             progress: progress_thread.then(Progress::start).transpose()?,
             birthplace: Birthplace::here(),
             closing: AtomicBool::new(false),
             sessions: AtomicUsize::new(0),
-            backends: [const { TryOnce::new() }; _],
+            backends: [const { TryOnce::new() }; BackendKind::ALL.len()].into(),
         }))
     }
 

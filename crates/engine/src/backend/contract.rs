@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{BackendKind, Claim, Doorbell, LaneSettings, LoanId, LocalMemory, RemoteMemory};
 use crate::device::{Batch, Buffer, GpuStream, Submitted, Token};
-use crate::memory::{Blocks, Op, Result, bail, error};
+use crate::memory::{Blocks, Error, Op, Result, bail, error};
 
 /// The longest notification that a backend carries. The agent cuts longer ones into such pieces.
 pub(crate) const MAX_PIECE_LEN: usize = 4096;
@@ -91,6 +91,11 @@ pub(crate) trait Connection: Send {
     /// How many of the latest notifications need more calls of `progress` to be sure to arrive.
     fn notifications_under_way(&self) -> usize {
         0
+    }
+
+    /// The real cause of a failure of the calls above. Unlike them, it may wait for the peer.
+    fn explain(&self, failure: Error) -> Error {
+        failure
     }
 
     /// Waits for or cancels all posted work. If this fails, the connection and all that its work
@@ -193,6 +198,9 @@ pub(crate) trait PeerLink: Send + Sync {
 
     /// Sends a request to the peer's [`Backend::serve`], and waits for the answer.
     fn call(&self, backend: BackendKind, request: Parcel) -> Result<Parcel>;
+
+    /// Like [`call`](Self::call), for less than the agent's time-out.
+    fn call_within(&self, backend: BackendKind, request: Parcel, wait: Duration) -> Result<Parcel>;
 
     /// Opens a TCP connection to an address from the peer's [`Borrower::listen_at`], on which both
     /// sides prove the key. The peer's [`Backend::serve`] gets `request` with the other end.

@@ -2,10 +2,10 @@
 
 use std::any::Any;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, TryLockError};
+use std::sync::{Arc, Mutex};
 
 use crate::device::Buffer;
-use crate::memory::{Homebound, Location, MemoryInfo, Result, bail, lock};
+use crate::memory::{Homebound, Location, MemoryInfo, Result, bail, lock, try_lock};
 
 /// A region of this agent. It outlives its deregistration for as long as work or a peer uses it.
 // Fields drop in order, so registrations end before the memory goes.
@@ -118,12 +118,7 @@ impl Loan {
     /// # Safety
     /// The loan must be revoked, and all work that began before that must have finished.
     pub(crate) unsafe fn try_give_back(&self) -> bool {
-        match self.held.try_lock() {
-            Ok(mut held) => *held = None,
-            Err(TryLockError::Poisoned(held)) => *held.into_inner() = None,
-            Err(TryLockError::WouldBlock) => return false,
-        }
-        true
+        try_lock(&self.held).map(|mut held| *held = None).is_some()
     }
 }
 

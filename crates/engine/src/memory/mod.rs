@@ -19,6 +19,6 @@ pub(crate) use fork::{Birthplace, Homebound};
 pub use location::{DeviceId, Location, Vendor};
 pub(crate) use location::{MemoryInfo, Uuid};
 pub(crate) use random::random;
-pub(crate) use sync::{Backoff, TryOnce, lock};
+pub(crate) use sync::{Backoff, TryOnce, lock, try_lock};
 pub(crate) use vector::vectorised;
 pub(crate) use waker::{Waker, await_news, duplicate};

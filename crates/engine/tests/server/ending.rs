@@ -5,6 +5,26 @@ use super::*;
 const LARGE: usize = 40 << 20;
 
 #[test]
+fn a_post_may_read_its_source_until_it_is_complete() {
+    let theirs = OtherProcess::start(|| Side::new(HOST, LARGE, 0).offer());
+    let ours = Side::new(HOST, LARGE, 1);
+    let [(mut lane, write), (mut back, read)] =
+        [Op::Write, Op::Read].map(|op| ours.link(&theirs.metadata, BackendKind::Tcp, op));
+    freeze(&theirs);
+    let ticket = lane.post(&write);
+    ours.fill(2);
+    thaw(&theirs);
+    ticket.and_then(|it| lane.wait(it, PATIENCE)).unwrap();
+    ours.fill(3);
+    back.post(&read).and_then(|it| back.wait(it, PATIENCE)).unwrap();
+    let mut ends = [[0], [0]];
+    for (offset, end) in [0, LARGE - 1].into_iter().zip(&mut ends) {
+        ours.region.buffer().read(offset, end).unwrap();
+    }
+    assert_eq!(ends, [[1], [2]]);
+}
+
+#[test]
 fn pages_of_a_read_from_a_frozen_peer_are_safe_only_once_that_is_said() {
     each_way(|Way(backend, at)| {
         let theirs = OtherProcess::start(|| Side::new(at, LARGE, 1).offer());
@@ -30,6 +50,35 @@ fn pages_of_a_read_from_a_frozen_peer_are_safe_only_once_that_is_said() {
         later.post(&read).and_then(|ticket| later.wait(ticket, PATIENCE)).unwrap();
         let _ = lane.poll(ticket);
         assert!(ours.holds(2));
+    });
+}
+
+#[test]
+fn closing_does_not_wait_for_a_frozen_peer_to_close_its_end() {
+    each_way(|Way(backend, at)| {
+        let theirs = OtherProcess::start(|| Side::new(at, 1, 1).offer());
+        let (mut lane, _read) = Side::new(at, 1, 0).link(&theirs.metadata, backend, Op::Read);
+        freeze(&theirs);
+        let began = std::time::Instant::now();
+        let (closed, waited) = (lane.close(MOMENT), began.elapsed());
+        thaw(&theirs);
+        assert!(!closed.unwrap().writes_may_land);
+        assert!(waited < PATIENCE, "it ran into the agent's time-out");
+    });
+}
+
+#[test]
+fn cancelling_does_not_wait_for_a_dead_peer_and_closing_then_succeeds() {
+    each_way(|Way(backend, at)| {
+        let theirs = OtherProcess::start(|| Side::new(at, LARGE, 1).offer());
+        let (mut lane, read) = Side::new(at, LARGE, 0).link(&theirs.metadata, backend, Op::Read);
+        freeze(&theirs);
+        let ticket = lane.post(&read);
+        kill(theirs);
+        if let Err(failure) = lane.cancel(ticket.unwrap(), PATIENCE) {
+            assert_eq!(failure.kind(), ErrorKind::PeerLost, "{failure}");
+        }
+        lane.close(PATIENCE).unwrap();
     });
 }
 
@@ -95,31 +144,4 @@ fn an_unpolled_lane_holds_only_the_regions_of_its_posts() {
     assert!(!used_is_freed());
     lane.wait(ticket, PATIENCE).unwrap();
     until(PATIENCE, used_is_freed);
-}
-
-#[test]
-fn a_forked_child_cannot_use_what_it_inherits_and_may_drop_it() {
-    Emulation::new().run(|_| {
-        let (ours, theirs) = (Side::with_thread(HOST, 64, 1), Side::new(HOST, 64, 0));
-        let metadata = theirs.agent.metadata();
-        let mut links =
-            [BackendKind::Ipc, BackendKind::Tcp].map(|it| ours.link(&metadata, it, Op::Write));
-        // SAFETY: the child calls only the engine and the allocator, both of which allow that.
-        let Some(child) = Pid::from_raw(unsafe { libc::fork() }) else {
-            let is_refused = links.iter_mut().all(|(lane, write)| lane.post(write).is_err())
-                && ours.agent.connect(&metadata).is_err()
-                && theirs.agent.receive(Duration::ZERO, |_| {}).is_err();
-            drop((links, ours, theirs));
-            // SAFETY: it only ends the process.
-            unsafe { libc::_exit(i32::from(!is_refused)) };
-        };
-        let (_, status) = waitpid(Some(child), WaitOptions::empty()).unwrap().unwrap();
-        assert_eq!(status.exit_status(), Some(0));
-        for (mut lane, write) in links {
-            theirs.fill(0);
-            lane.post_and_notify(&write, b"on").and_then(|it| lane.wait(it, PATIENCE)).unwrap();
-            assert_eq!(theirs.receive(PATIENCE), [b"on"]);
-            assert!(theirs.holds(1));
-        }
-    });
 }

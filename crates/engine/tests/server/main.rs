@@ -3,6 +3,7 @@
 mod churn;
 mod cycles;
 mod ending;
+mod forks;
 mod holdings;
 mod peers;
 mod progress;

@@ -72,6 +72,7 @@ fn evicting_fails_while_the_peers_copy_may_still_run() {
         let events = ours.agent.watch_peers().unwrap();
         let (mut lane, write) = theirs.link(&ours.agent.metadata(), BackendKind::Ipc, Op::Write);
         let (peer, _ticket) = (expect(&events, PeerState::Connected), lane.post(&write).unwrap());
+        assert_eq!(theirs.agent.evict(peer, MOMENT).unwrap_err().kind(), ErrorKind::InvalidInput);
         assert_eq!(ours.agent.evict(peer, MOMENT).unwrap_err().kind(), ErrorKind::TimedOut);
         lane.close(PATIENCE).unwrap();
         ours.agent.evict(peer, PATIENCE).unwrap();

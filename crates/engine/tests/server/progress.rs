@@ -71,9 +71,10 @@ fn idle_agents_sleep() {
         let counts = status.lines().filter_map(|line| line.split_once("ctxt_switches:"));
         counts.map(|(_, count)| count.trim().parse::<u64>().unwrap()).sum()
     };
-    for backend in [BackendKind::Ipc, BackendKind::Tcp] {
-        Emulation::new().run(|_| {
-            let [ours, theirs] = [1, 0].map(|byte| Side::with_thread(HOST, 1, byte));
+    each_way(|Way(backend, at)| {
+        // Its targets keep calling their provider.
+        if backend != BackendKind::Libfabric {
+            let [ours, theirs] = [1, 0].map(|byte| Side::with_thread(at, 1, byte));
             let (mut lane, write) = ours.link(&theirs.agent.metadata(), backend, Op::Write);
             let _ = lane.post_and_notify(&write, b"").unwrap();
             assert_eq!(theirs.receive(PATIENCE).len(), 1);
@@ -81,8 +82,8 @@ fn idle_agents_sleep() {
                 let before = wake_ups();
                 theirs.receive(10 * MOMENT).is_empty() && wake_ups() == before
             });
-        });
-    }
+        }
+    });
 }
 
 #[test]
@@ -103,4 +104,17 @@ fn long_notifications_arrive_whole_and_in_order_with_short_ones() {
         });
         assert!(received == sent);
     });
+}
+
+#[test]
+fn long_notifications_still_complete_after_a_receiver_has_panicked() {
+    let (ours, theirs) = (Side::new(HOST, 1, 1), Side::new(HOST, 1, 0));
+    let (mut lane, _) = ours.link(&theirs.agent.metadata(), BackendKind::Ipc, Op::Write);
+    let mut send = |payload: &[u8]| lane.notify(payload).and_then(|it| lane.wait(it, PATIENCE));
+    send(b"short").unwrap();
+    let receive = || theirs.agent.receive(PATIENCE, |_| panic!("the application's own fault"));
+    assert!(std::thread::scope(|scope| scope.spawn(receive).join()).is_err());
+    let long = vec![7; MAX_NOTIFICATION_LEN];
+    send(&long).unwrap();
+    assert!(theirs.receive(PATIENCE).last() == Some(&long));
 }

@@ -241,9 +241,9 @@ impl Pending {
         }
     }
 
-    pub(crate) fn wait(self) -> Result<Parcel> {
-        let Channel { name, timeout, .. } = &*self.channel;
-        match self.answer.recv_timeout(*timeout) {
+    pub(crate) fn wait(self, timeout: Duration) -> Result<Parcel> {
+        let name = &self.channel.name;
+        match self.answer.recv_timeout(timeout) {
             Ok(answer) => answer,
             Err(RecvTimeoutError::Timeout) => {
                 bail!(TimedOut, "peer {name:?} did not answer within {timeout:?}")

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::flight::Flight;
 use crate::agent::progress::{Driven, Step};
-use crate::memory::{Error, Homebound, Result, Waker, bail, duplicate, error, lock};
+use crate::memory::{Error, Homebound, Result, Waker, bail, duplicate, error, lock, try_lock};
 
 /// The flight is gone once the lane is closed.
 pub(super) struct Custody(Homebound<Keeper>);
@@ -48,17 +48,18 @@ impl Custody {
     pub(super) fn with<T>(&mut self, work: impl FnOnce(&mut Flight) -> Result<T>) -> Result<T> {
         self.0.birthplace.check()?;
         let (berth, mut state) = match &mut *self.0 {
-            Keeper::Caller(flight) => return work(flight.as_mut().ok_or_else(closed)?),
+            Keeper::Caller(flight) => return call(flight, work),
             Keeper::Shared(berth) => (&*berth, berth.claim()),
         };
-        let outcome = work(state.flight.as_mut().ok_or_else(closed)?);
-        state.tell_news();
+        let outcome = call(&mut state.flight, work);
         if !state.is_enlisted
             && let Some(progress) = state.busy().and_then(|it| it.session.shared.progress.as_ref())
         {
             progress.enlist(berth.clone());
             state.is_enlisted = true;
         }
+        // Last, or a peer that is lost just now would be told of by neither this call nor the thread.
+        state.tell_news();
         outcome
     }
 
@@ -99,6 +100,15 @@ impl Custody {
     }
 }
 
+#[inline]
+fn call<T>(
+    flight: &mut Option<Box<Flight>>,
+    work: impl FnOnce(&mut Flight) -> Result<T>,
+) -> Result<T> {
+    let flight = flight.as_mut().ok_or_else(closed)?;
+    work(flight).map_err(|failure| flight.explain(failure))
+}
+
 #[cold]
 pub(super) fn closed() -> Error {
     error!(Cancelled, "the lane is closed")
@@ -115,7 +125,7 @@ impl Berth {
 
 impl State {
     fn busy(&self) -> Option<&Flight> {
-        let can_move = |it: &Flight| it.failure.is_none() && !it.session.channel.is_closed();
+        let can_move = |it: &Flight| !it.has_failed() && !it.session.channel.is_closed();
         self.flight.as_deref().filter(|it| !it.window.is_idle() && can_move(it))
     }
 
@@ -123,7 +133,7 @@ impl State {
     fn tell_news(&mut self) -> bool {
         let Some(flight) = &self.flight else { return false };
         let channel = &flight.session.channel;
-        let is_healthy = flight.failure.is_none() && !channel.is_closed() && !channel.is_silent();
+        let is_healthy = !flight.has_failed() && !channel.is_closed() && !channel.is_silent();
         let now = (flight.window.pulse(), is_healthy);
         let has_news = std::mem::replace(&mut self.last_seen, now) != now;
         if has_news && let Some(completions) = &self.completions {
@@ -138,7 +148,7 @@ impl Driven for Berth {
         if self.is_wanted.load(Relaxed) || self.was_polled.swap(false, Relaxed) {
             return Step::Waiting;
         }
-        let Ok(mut state) = self.state.try_lock() else { return Step::Waiting };
+        let Some(mut state) = try_lock(&self.state) else { return Step::Waiting };
         if let Some(flight) = &mut state.flight {
             // The flight keeps a failure for its caller.
             let _ = flight.advance();

@@ -1,7 +1,8 @@
 //! Ending posts and lanes, and knowing when their memory is no longer touched.
 
 use std::mem::ManuallyDrop;
-use std::time::Duration;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
 
 use super::Lane;
 use super::custody::closed;
@@ -38,22 +39,18 @@ impl Lane {
     /// [`ErrorKind::Cancelled`](crate::ErrorKind::Cancelled); the lane's other posts go on.
     ///
     /// After any error the memory can still be touched. Call this again, or [`close`](Self::close)
-    /// the lane, which is the way out where the peer is frozen or dead.
+    /// the lane, which is the way out where the peer is frozen or dead. A dead one is not waited for.
     pub fn cancel(&mut self, ticket: Ticket, timeout: Duration) -> Result<Ending> {
         self.check_ticket(ticket)?;
         let Ticket { sequence, .. } = ticket;
-        let is_moving = |flight: &mut Flight| flight.window.moving(sequence).is_some();
         let was_cancelled = self.custody.with(|flight| {
-            if is_moving(flight) {
+            if flight.window.moving(sequence).is_some() {
                 flight.cancel(sequence..sequence + 1);
             }
             flight.window.was_cancelled(sequence)
         })?;
         let mut backoff = Backoff::new(timeout);
-        while self
-            .custody
-            .with(|flight| Ok(is_moving(flight) && flight.advance().map(|()| is_moving(flight))?))?
-        {
+        while !self.custody.with(|flight| flight.has_stopped(sequence))? {
             if !backoff.pause() {
                 bail!(TimedOut, "after {timeout:?}, the cancelled post can still touch memory");
             }
@@ -69,17 +66,18 @@ impl Lane {
         if let Some(closed) = self.closed {
             return Ok(closed);
         }
+        let began = Instant::now();
         let closed = self.custody.with(|flight| {
             // The other half is the backend's, to cut off what has not ended by itself.
             settle(flight, timeout / 2);
             let writes_may_land = flight.window.all_moving().any(|it| it.op == Op::Write);
-            flight.failure = Some(closed());
+            flight.stop(closed());
             if !flight.drain(timeout / 2) {
                 bail!(TimedOut, "after {timeout:?}, the closing lane can still touch memory");
             }
             Ok(Closed { writes_may_land })
         })?;
-        drop(self.custody.take());
+        dispose(self.custody.take(), timeout.saturating_sub(began.elapsed()));
         Ok(*self.closed.insert(closed))
     }
 }
@@ -96,6 +94,21 @@ fn settle(flight: &mut Flight, timeout: Duration) {
         && flight.check_health().is_ok()
         && backoff.pause()
     {}
+}
+
+/// Frees a flight that has drained. A backend may then wait for the peer to close its end, which
+/// the caller does only for `wait`.
+fn dispose(flight: Option<Box<Flight>>, wait: Duration) {
+    let (is_running, has_ended) = mpsc::channel::<()>();
+    let free = move || {
+        let mut flight = flight;
+        exit::unless_exiting(|| flight = None);
+        std::mem::forget(flight);
+        drop(is_running);
+    };
+    // Without a thread, this drops the flight here.
+    drop(std::thread::Builder::new().name("lane-remains".into()).spawn(free));
+    let _ = has_ended.recv_timeout(wait);
 }
 
 impl Drop for Lane {

@@ -27,7 +27,8 @@ pub(super) struct Flight {
     pub(super) usages: Arc<Usages>,
     pub(super) session: Arc<Session>,
     finished: Vec<Token>,
-    pub(super) failure: Option<Error>,
+    failure: Option<Error>,
+    is_explained: bool,
     pub(super) router: Router,
 }
 
@@ -59,6 +60,7 @@ impl Flight {
             session: session.clone(),
             finished: Vec::new(),
             failure: None,
+            is_explained: false,
             router,
         }))
     }
@@ -144,6 +146,25 @@ impl Flight {
         self.failure = Some(failure.clone());
     }
 
+    pub(super) fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    /// Fails all later calls.
+    pub(super) fn stop(&mut self, why: Error) {
+        (self.failure, self.is_explained) = (Some(why), true);
+    }
+
+    /// What to tell a caller whose call ends with `error`. It may ask the peer, which the progress
+    /// thread must not wait for.
+    #[cold]
+    pub(super) fn explain(&mut self, error: Error) -> Error {
+        let Some(failure) = self.failure.take_if(|_| !self.is_explained) else { return error };
+        let cause = self.connection.explain(failure);
+        self.stop(cause.clone());
+        cause
+    }
+
     fn step(&mut self) -> Result<()> {
         while let Some(mut waiting) = self.waiting.pop_front() {
             match self.submit_waiting(&mut waiting)? {
@@ -202,6 +223,19 @@ impl Flight {
         let unstarted = place_of(tokens.start)..place_of(tokens.end);
         self.finished.extend(self.waiting.drain(unstarted).map(|it| it.token));
         self.finished.drain(..).for_each(|sequence| self.window.end_leg(sequence));
+    }
+
+    /// Whether a post touches no memory any more. Fails if it does and the peer has gone, which some
+    /// backends never notice.
+    pub(super) fn has_stopped(&mut self, token: Token) -> Result<bool> {
+        let had_gone = self.session.channel.is_closed();
+        if self.window.moving(token).is_some() {
+            self.advance()?;
+        }
+        match self.window.moving(token) {
+            Some(_) if had_gone => self.check_health().map(|()| false),
+            moving => Ok(moving.is_none()),
+        }
     }
 
     /// The connection knows nothing of a staged transfer's other steps or of marks, so those are

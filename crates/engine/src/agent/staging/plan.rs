@@ -102,7 +102,7 @@ impl Stager {
         if let Some((region, pool)) = remote {
             // An empty order makes the peer pin its pool and open its queue, or say why it cannot.
             let trial = self.order(pool, Op::Write, vec![(region, Vec::new())]);
-            self.session.channel.order(trial)?.wait()?;
+            self.session.channel.order(trial)?.wait(self.session.channel.timeout())?;
         }
         Ok(StagedPath { sides, local, wire, remote })
     }

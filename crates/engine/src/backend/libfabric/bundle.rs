@@ -12,7 +12,7 @@ use super::protocol::{Lent, Located, Nic, Opened, Request, Secret, Wish};
 use super::rail::{Berth, Rail};
 use super::registry::Ties;
 use crate::backend::meter::Meter;
-use crate::backend::{LocalMemory, PeerLink, RemoteMemory, Traffic};
+use crate::backend::{BackendKind, LocalMemory, Parcel, PeerLink, RemoteMemory, Traffic};
 use crate::memory::{Backoff, Context, Error, Result, bail, error};
 
 /// How long a provider gets to fail the operations of a peer that has gone. Some never do.
@@ -198,12 +198,12 @@ impl Bundle {
     /// Closing an endpoint should cancel its work, but the tcp provider of 1.17 crashes if a read has
     /// half arrived, and over shm it is the target that copies.
     pub(super) fn drain(&mut self, timeout: Duration) -> bool {
-        let (is_idle, is_closed) = (self.settle(timeout), self.stations.close());
+        let (is_idle, is_closed) = (self.settle(timeout / 2), self.stations.close(timeout / 4));
         if self.offer().is_shared_memory() {
             let has_exited = |pid| rustix::process::test_kill_process(pid) == Err(Errno::SRCH);
             return is_idle || is_closed || self.stations.peer.pid().is_some_and(has_exited);
         }
-        self.settle(GRACE.min(timeout))
+        self.settle(GRACE.min(timeout / 4))
     }
 
     /// Lets operations complete or fail, for as long as the peer is there and a little longer.
@@ -229,15 +229,23 @@ impl Bundle {
 }
 
 impl Stations {
-    fn close(&mut self) -> bool {
-        let secrets = std::mem::take(&mut self.secrets);
-        !secrets.is_empty() && Request::Close(secrets).ask::<()>(&*self.peer).is_ok()
+    /// Returns whether they have closed. A peer that does not answer in time is asked again later.
+    fn close(&mut self, wait: Duration) -> bool {
+        let ask = |request| self.peer.call_within(BackendKind::Libfabric, request, wait);
+        if !self.secrets.is_empty()
+            && Parcel::new(&Request::Close(self.secrets.clone()), None).and_then(ask).is_ok()
+        {
+            self.secrets.clear();
+        }
+        self.secrets.is_empty()
     }
 }
 
 impl Drop for Stations {
     fn drop(&mut self) {
-        self.close();
+        if !self.secrets.is_empty() {
+            let _ = Request::Close(std::mem::take(&mut self.secrets)).ask::<()>(&*self.peer);
+        }
     }
 }
 

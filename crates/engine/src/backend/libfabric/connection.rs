@@ -176,27 +176,29 @@ impl Connection for FabricConnection {
         if !unsafe { running.push(batch, token) } {
             return Ok(Submitted::Full);
         }
-        running.feed(&mut bundle.rails).map_err(|failure| blame(&*self.peer, failure))?;
+        running.feed(&mut bundle.rails)?;
         Ok(Submitted::Queued)
     }
 
     fn progress(&mut self, finished: &mut Vec<Token>) -> Result<()> {
         for (index, Opened { bundle, running, .. }) in self.bundles.iter_mut().enumerate() {
             if index == 0 || !running.is_empty() {
-                let progress = running.progress(&mut bundle.rails, finished);
-                progress.map_err(|failure| blame(&*self.peer, failure))?;
+                running.progress(&mut bundle.rails, finished)?;
             }
         }
         Ok(())
     }
 
     fn notify(&mut self, payload: &[u8]) -> Result<bool> {
-        let sent = self.bundles[0].bundle.rails[0].notify(payload);
-        sent.map_err(|failure| blame(&*self.peer, failure))
+        self.bundles[0].bundle.rails[0].notify(payload)
     }
 
     fn notifications_under_way(&self) -> usize {
         self.bundles[0].bundle.rails[0].notifications_under_way()
+    }
+
+    fn explain(&self, failure: Error) -> Error {
+        blame(&*self.peer, failure)
     }
 
     fn drain(&mut self, timeout: Duration) -> bool {

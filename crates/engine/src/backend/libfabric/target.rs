@@ -84,7 +84,7 @@ impl Target {
     }
 
     fn close(&self, secrets: &[Secret], from: &Arc<dyn Borrower>) -> Result<()> {
-        let duty = |secret| lock(&self.stations).remove(secret).map(|(_, duty)| duty);
+        let duty = |secret| lock(&self.stations).get(secret).map(|&(_, duty)| duty);
         self.resources.threads.stop(&Vec::from_iter(secrets.iter().filter_map(duty)), from)
     }
 
