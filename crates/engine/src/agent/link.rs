@@ -119,7 +119,8 @@ impl Link {
                 };
                 self.role = Role::HandedOver;
                 let request = Request::Backend { kind, body };
-                (id, Some(Errand::HandOver(client, request, self.channel.hand_over()?)))
+                let socket = self.channel.hand_over().map_err(|why| self.channel.refuse(why))?;
+                (id, Some(Errand::HandOver(client, request, socket)))
             }
         };
         self.channel.send(&Message::Welcome { mac, client }, None).map(|()| errand)

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-use super::control::{Challenge, Channel, FrameReader, Socket};
+use super::control::{Challenge, Channel, FrameReader, Listener, Socket};
 use super::errands::{self, Errand};
 use super::link::{BEATS_PER_TIMEOUT, Link, Role};
 use super::roster::PeerState;
 use super::shared::Shared;
-use crate::memory::{Context, Result, lock};
+use crate::memory::{Context, Result, Waker, lock};
 
 /// Beyond this many unproven connections, the oldest makes way.
 const MAX_STRANGERS: usize = 256;
@@ -33,13 +33,16 @@ struct Service {
     introductions: mpsc::Receiver<Introduced>,
     errands: mpsc::Sender<Errand>,
     links: Vec<Link>,
+    /// Given up for a moment when no descriptor is left, to tell a caller so.
+    spare: Option<Waker>,
 }
 
 /// Starts both of an agent's threads. The handle is of the one that ends last.
 pub(super) fn spawn(shared: Arc<Shared>) -> Result<(mpsc::Sender<Introduced>, JoinHandle<()>)> {
     let (introduce, introductions) = mpsc::channel();
     let (errands, last_thread) = errands::spawn(shared.clone())?;
-    let service = Service { shared, introductions, errands, links: Vec::new() };
+    let service =
+        Service { shared, introductions, errands, links: Vec::new(), spare: Waker::new().ok() };
     let thread = std::thread::Builder::new().name("lane-service".into());
     thread.spawn(move || service.run()).context("cannot start the service thread")?;
     Ok((introduce, last_thread))
@@ -126,10 +129,21 @@ impl Service {
         for (listener, _) in listeners.iter().zip(knocked).filter(|(_, ready)| **ready) {
             match listener.accept() {
                 Ok(socket) => self.challenge(socket),
-                Err(Errno::MFILE | Errno::NFILE) => std::thread::sleep(ACCEPT_PAUSE),
+                Err(errno @ (Errno::MFILE | Errno::NFILE)) => self.turn_away(listener, errno),
                 Err(_) => {}
             }
         }
+    }
+
+    fn turn_away(&mut self, listener: &Listener, errno: Errno) {
+        self.spare = None;
+        match (listener.accept(), Err::<(), _>(errno).context("cannot accept a connection")) {
+            (Ok(socket), Err(why)) => {
+                Channel::new(socket, "", Duration::ZERO, self.shared.waker.clone()).refuse(why);
+            }
+            _ => std::thread::sleep(ACCEPT_PAUSE),
+        }
+        self.spare = Waker::new().ok();
     }
 
     fn challenge(&mut self, socket: Socket) {

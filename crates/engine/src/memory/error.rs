@@ -15,7 +15,7 @@ pub enum ErrorKind {
     InvalidInput,
     /// A library, driver, device or route does not exist on this machine.
     Unavailable,
-    /// Host or device memory ran out.
+    /// Host or device memory ran out, or something else that is rationed, such as local ports.
     OutOfMemory,
     /// A vendor library or the kernel reported a failure.
     System,
@@ -94,7 +94,10 @@ impl<T> Context<T> for std::io::Result<T> {
     fn context(self, action: impl Display) -> Result<T> {
         self.map_err(|cause| match cause.kind() {
             std::io::ErrorKind::OutOfMemory => error!(OutOfMemory, "{action}: {cause}"),
-            _ => error!(System, "{action}: {cause}"),
+            _ => {
+                let remedy = cause.raw_os_error().map_or("", super::limits::remedy);
+                error!(System, "{action}: {cause}{remedy}")
+            }
         })
     }
 }

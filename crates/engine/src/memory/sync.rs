@@ -1,9 +1,9 @@
 //! Locking and waiting.
 
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError, TryLockError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::Result;
+use super::{Patience, Result};
 
 /// Locks `mutex`, also after a panic in a caller's callback: no update here is left half done.
 pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -23,7 +23,7 @@ pub(crate) fn try_lock<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
 /// sleeps. The clock starts at the first pause, so a loop that needs none never reads it.
 pub(crate) struct Backoff {
     timeout: Duration,
-    started: Option<Instant>,
+    patience: Option<Patience>,
     expired: bool,
 }
 
@@ -33,17 +33,16 @@ impl Backoff {
     const NAP: Duration = Duration::from_micros(100);
 
     pub(crate) fn new(timeout: Duration) -> Self {
-        Self { timeout, started: None, expired: timeout.is_zero() }
+        Self { timeout, patience: None, expired: timeout.is_zero() }
     }
 
-    /// Pauses briefly. Returns false once the caller has polled in vain after the time-out, so that
-    /// a pause of this process cannot fail work that has finished.
+    /// Pauses briefly. Returns false once the caller has polled in vain after the time-out.
     #[inline]
     pub(crate) fn pause(&mut self) -> bool {
         if self.expired {
             return false;
         }
-        let waited = self.started.get_or_insert_with(Instant::now).elapsed();
+        let waited = self.patience.get_or_insert_with(|| Patience::new(self.timeout)).spent();
         self.expired = waited >= self.timeout;
         if waited < Self::SPIN_FOR {
             std::hint::spin_loop();

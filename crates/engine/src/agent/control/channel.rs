@@ -15,7 +15,7 @@ use super::frame::Frame;
 use super::socket::{Socket, peer_pid};
 use super::{Message, Request, StageOrder, tcp};
 use crate::backend::{Parcel, Whereabouts};
-use crate::memory::{Context, Error, Result, Waker, bail, error, lock};
+use crate::memory::{Context, Error, Patience, Result, Waker, bail, error, lock};
 
 pub(crate) struct Channel {
     socket: OwnedFd,
@@ -155,6 +155,12 @@ impl Channel {
         let _ = self.send(message, None);
     }
 
+    /// Tells a peer in mid-handshake why it is turned away, and hands the cause back.
+    pub(crate) fn refuse(&self, why: Error) -> Error {
+        self.tell(&Message::Refusal(why.clone()));
+        why
+    }
+
     /// Returns true if nothing is left to send.
     pub(crate) fn flush(&self) -> Result<bool> {
         let mut backlog = lock(&self.backlog);
@@ -243,13 +249,15 @@ impl Pending {
 
     pub(crate) fn wait(self, timeout: Duration) -> Result<Parcel> {
         let name = &self.channel.name;
-        match self.answer.recv_timeout(timeout) {
-            Ok(answer) => answer,
-            Err(RecvTimeoutError::Timeout) => {
-                bail!(TimedOut, "peer {name:?} did not answer within {timeout:?}")
+        let mut patience = Patience::new(timeout);
+        while let Some(wait) = patience.next_wait() {
+            match self.answer.recv_timeout(wait) {
+                Ok(answer) => return answer,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return Err(self.channel.loss()),
             }
-            Err(RecvTimeoutError::Disconnected) => Err(self.channel.loss()),
         }
+        bail!(TimedOut, "peer {name:?} did not answer within {timeout:?}")
     }
 }
 

@@ -1,7 +1,7 @@
 //! Each side proves that it holds the metadata's key, which itself is never sent.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use lanebench_handshake::{Handshake, Nonce};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -9,7 +9,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::{Channel, ClientId, FrameReader, Message, Purpose};
-use crate::memory::{Context, Result, bail, random};
+use crate::memory::{Context, Patience, Result, bail, random};
 
 const WRONG_KEY: &str = "it does not hold the metadata's key";
 
@@ -73,12 +73,14 @@ pub(crate) fn introduce(
 }
 
 fn receive(reader: &mut FrameReader, socket: BorrowedFd<'_>, timeout: Duration) -> Result<Message> {
-    let started = Instant::now();
+    let mut patience = Patience::new(timeout);
     loop {
-        if let Some((message, _)) = reader.next()? {
-            return Ok(message);
+        match reader.next()? {
+            Some((Message::Refusal(why), _)) => return Err(why).context("in its process"),
+            Some((message, _)) => return Ok(message),
+            None => {}
         }
-        let Some(left) = timeout.checked_sub(started.elapsed()) else {
+        let Some(left) = patience.next_wait() else {
             bail!(TimedOut, "it did not answer within {timeout:?}");
         };
         let left = Timespec::try_from(left).ok();

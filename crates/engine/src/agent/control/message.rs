@@ -26,6 +26,8 @@ pub(crate) enum Message {
         mac: Vec<u8>,
         client: ClientId,
     },
+    /// From the lender, in place of a challenge or a welcome, if it has run out of something.
+    Refusal(Error),
 
     Ping,
     Pong,

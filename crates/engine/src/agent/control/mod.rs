@@ -12,4 +12,4 @@ pub(super) use channel::{Channel, Pending};
 pub(super) use frame::FrameReader;
 pub(super) use handshake::{Challenge, Key, introduce};
 pub(super) use message::{ClientId, Message, Purpose, Request, StageOrder};
-pub(super) use socket::{Address, Listeners, Socket};
+pub(super) use socket::{Address, Listener, Listeners, Socket};

@@ -1,5 +1,7 @@
 //! TCP sockets, for control channels and for the connections that backends ask for.
 
+use std::fmt::Display;
+use std::io;
 use std::net::{IpAddr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
@@ -8,6 +10,7 @@ use rustix::io::Errno;
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType};
 
+use crate::memory::limits::NO_PORT;
 use crate::memory::{Context, Result, bail, error};
 
 /// After this many time-outs without a sign of the peer's *host*, a control channel closes and its
@@ -29,7 +32,18 @@ pub(super) fn listen(ip: IpAddr) -> Result<(OwnedFd, SocketAddr)> {
         net::listen(&listener, libc::SOMAXCONN)?;
         listener.local_addr().map(|address| (listener.into(), address))
     };
-    listen().context(format_args!("cannot listen on {ip}, which must be an address of this host"))
+    explain_binding(listen(), format_args!("cannot listen on {ip}"))
+}
+
+/// For a port that the kernel picks.
+fn explain_binding<T>(outcome: io::Result<T>, action: impl Display) -> Result<T> {
+    match outcome.as_ref().map_err(io::Error::kind) {
+        Err(io::ErrorKind::AddrInUse) => bail!(OutOfMemory, "{action}: {NO_PORT}"),
+        Err(io::ErrorKind::AddrNotAvailable) => {
+            outcome.context(format_args!("{action}, which must be an address of this host"))
+        }
+        _ => outcome.context(action),
+    }
 }
 
 pub(crate) fn connect(from: Option<IpAddr>, to: SocketAddr, timeout: Duration) -> Result<OwnedFd> {
@@ -40,8 +54,8 @@ pub(crate) fn connect(from: Option<IpAddr>, to: SocketAddr, timeout: Duration) -
     let socket = net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)
         .context("cannot open a socket")?;
     if let Some(from) = from {
-        net::bind(&socket, &SocketAddr::new(from, 0))
-            .context(format_args!("cannot use {from}, which must be an address of this host"))?;
+        let bound = net::bind(&socket, &SocketAddr::new(from, 0));
+        explain_binding(bound.map_err(io::Error::from), format_args!("cannot use {from}"))?;
     }
     let connect = || {
         tune(socket.as_fd(), to.ip())?;
@@ -52,6 +66,7 @@ pub(crate) fn connect(from: Option<IpAddr>, to: SocketAddr, timeout: Duration) -
         Errno::INPROGRESS | Errno::ALREADY => {
             error!(TimedOut, "{to} did not answer within {timeout:?}; check routes and firewalls")
         }
+        Errno::ADDRNOTAVAIL => error!(OutOfMemory, "cannot reach {to}: {NO_PORT}"),
         errno => error!(PeerLost, "cannot reach {to}: {errno}"),
     })?;
     Ok(socket)

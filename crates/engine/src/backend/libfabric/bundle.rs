@@ -1,7 +1,7 @@
 //! The rails between two sets of NICs, which are opened and closed together.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::io::Errno;
 
@@ -13,7 +13,7 @@ use super::rail::{Berth, Rail};
 use super::registry::Ties;
 use crate::backend::meter::Meter;
 use crate::backend::{BackendKind, LocalMemory, Parcel, PeerLink, RemoteMemory, Traffic};
-use crate::memory::{Backoff, Context, Error, Result, bail, error};
+use crate::memory::{Backoff, Context, Error, Patience, Result, bail, error};
 
 /// How long a provider gets to fail the operations of a peer that has gone. Some never do.
 const GRACE: Duration = Duration::from_millis(500);
@@ -107,7 +107,8 @@ impl Bundle {
 
     /// Reads from every station once, so that a NIC without a path is left out now.
     fn greet(&mut self, timeout: Duration) {
-        let (mut backoff, started) = (Backoff::new(timeout), Instant::now());
+        let (mut backoff, mut stragglers) =
+            (Backoff::new(timeout), Patience::new(timeout / STRAGGLERS_PART));
         let mut answers: Vec<Result<bool>> = vec![Ok(false); self.rails.len()];
         loop {
             for (rail, answer) in self.rails.iter_mut().zip(&mut answers) {
@@ -116,8 +117,7 @@ impl Bundle {
                 }
             }
             let any = |wanted| answers.iter().any(|it| it.as_ref().is_ok_and(|it| *it == wanted));
-            let will_do =
-                any(true) && !self.pairs.are_named && started.elapsed() > timeout / STRAGGLERS_PART;
+            let will_do = stragglers.is_over() && any(true) && !self.pairs.are_named;
             if !any(false) || will_do || self.stations.peer.is_lost() || !backoff.pause() {
                 break;
             }
@@ -132,7 +132,7 @@ impl Bundle {
                     Unavailable,
                     "libfabric got no answer within {:.1?} by {}; name NICs that reach each other, \
                      and use one version of libfabric on both sides",
-                    started.elapsed(),
+                    stragglers.spent(),
                     describe(std::slice::from_ref(&rail))
                 ),
                 Err(failure) => failure,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::object::Object;
 use super::offer::Offer;
 use super::registry::OpenRegions;
-use super::sys;
+use super::{quirks, sys};
 use crate::memory::{Result, lock};
 
 // Fields drop in order.
@@ -26,6 +26,7 @@ impl Domains {
     /// Where the processor copies, each port gets its own: registering costs nothing there, and
     /// a domain has one lock, which would be held through every copy.
     pub(super) fn open(&self, offer: &Offer) -> Result<Arc<Domain>> {
+        quirks::check_room(offer)?;
         if !offer.is_rdma() {
             return Domain::open(offer).map(Arc::new);
         }

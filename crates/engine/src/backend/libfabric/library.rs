@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use super::sys::{self, FabricAttr, Fid, Info, Pointer};
 use crate::backend::signals;
 use crate::loader::{Library, Missing, unavailable};
-use crate::memory::{Error, Result, error};
+use crate::memory::{Error, Result, error, limits};
 
 /// The first version that registers a dma-buf. Later ones add nothing that is used.
 const NEWEST_API: u32 = sys::version(1, 20);
@@ -77,7 +77,11 @@ impl Api {
     pub(super) fn failure(&self, what: &str, code: c_int) -> Error {
         // SAFETY: the call returns a static string for any number.
         let cause = unsafe { text((self.strerror)(code)) };
-        error!(System, "{what} failed: {cause}")
+        match code {
+            // Every endpoint leaves its port to the kernel.
+            libc::EADDRINUSE => error!(OutOfMemory, "{what} failed: {}", limits::NO_PORT),
+            _ => error!(System, "{what} failed: {cause}{}", limits::remedy(code)),
+        }
     }
 }
 

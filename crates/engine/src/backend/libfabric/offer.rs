@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::library::{Api, text};
 use super::sys::{self, Info};
 use crate::backend::sockaddr;
-use crate::memory::{Result, bail};
+use crate::memory::{Result, bail, limits};
 
 /// The providers whose NICs move data without the CPU, in order of preference.
 pub(super) const RDMA_PROVIDERS: [&str; 3] = ["efa", "cxi", "verbs"];
@@ -49,6 +49,8 @@ impl Offer {
         let Ok(name) = provider.map(CString::new).transpose() else {
             bail!(InvalidInput, "the name of the libfabric provider holds a NUL");
         };
+        // Short of descriptors, providers fail to load or to list their NICs, and seem absent.
+        limits::check_descriptors(0, "libfabric")?;
         let api = Api::get()?;
         let hints = InfoList::hints(api, device_memory)?;
         let mut list = InfoList { api, first: null_mut() };

@@ -5,7 +5,43 @@ use std::ffi::c_int;
 use super::object::Object;
 use super::offer::Offer;
 use super::sys::{self, version};
-use crate::memory::{Result, bail};
+use crate::memory::{Result, bail, limits};
+
+/// What an endpoint opens with its domain, its queues and one connection, and then some.
+const ENDPOINT_DESCRIPTORS: usize = 16;
+const SHM_DIRECTORY: &str = "/dev/shm";
+/// The file of one endpoint.
+const SHM_ENDPOINT_BYTES: u64 = 16 << 20;
+
+/// Sockets connect at the first operation, which waits for ever if there is no descriptor. shm's
+/// files are sparse, so a full file system shows only as a `SIGBUS`.
+pub(super) fn check_room(offer: &Offer) -> Result<()> {
+    limits::check_descriptors(ENDPOINT_DESCRIPTORS, "a libfabric endpoint")?;
+    if offer.is_shared_memory() { check_shm_space(2) } else { Ok(()) }
+}
+
+/// shm hides itself, without a word, unless there is room for an endpoint on each processor.
+pub(super) fn explain_absence(provider: &str) -> Result<()> {
+    // SAFETY: the call takes no memory.
+    let processors = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }.unsigned_abs();
+    let is_shm = provider.split([',', ' ']).any(|name| name == "shm");
+    if is_shm { check_shm_space(processors) } else { Ok(()) }
+}
+
+fn check_shm_space(endpoints: u64) -> Result<()> {
+    let Ok(space) = rustix::fs::statvfs(SHM_DIRECTORY) else { return Ok(()) };
+    let (free, needed) = (space.f_bavail * space.f_bsize, endpoints * SHM_ENDPOINT_BYTES);
+    if free < needed {
+        bail!(
+            Unavailable,
+            "libfabric's provider shm needs {} MiB in {SHM_DIRECTORY}, which has {} MiB free; \
+             enlarge it, as with Docker's --shm-size",
+            needed >> 20,
+            free >> 20
+        );
+    }
+    Ok(())
+}
 
 /// Before 2.5, cxi ignores `FI_MR_DMABUF` and reads the descriptor and the offset as an address and
 /// a length. That registers nothing, without an error. Given an address, it makes its own dma-buf.

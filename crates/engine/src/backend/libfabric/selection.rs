@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::Resources;
 use super::library::Api;
 use super::offer::{Offer, RDMA_PROVIDERS};
 use super::protocol::Wish;
+use super::{Resources, quirks};
 use crate::backend::{LocalMemory, Whereabouts};
 use crate::memory::{Location, Result, bail};
 use crate::topology::{Topology, numa_node_at};
@@ -130,6 +130,9 @@ impl<'a> Selector<'a> {
     }
 
     fn refuse<T>(&self, provider: &str, what: &str, found: BTreeSet<String>) -> Result<T> {
+        if found.is_empty() {
+            quirks::explain_absence(provider)?;
+        }
         let place = match self.peer {
             _ if !self.nics.is_empty() => format!("on {}", self.nics.join(" or ")),
             Whereabouts::SameHost => "within this host".into(),

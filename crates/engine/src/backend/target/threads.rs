@@ -10,7 +10,8 @@ use rustix::event::{PollFd, Timespec, poll};
 
 use super::caps::MAX_THREADS;
 use crate::backend::{BackendKind, Borrower, Claim, Wake};
-use crate::memory::{Backoff, Birthplace, Context, Result, bail, lock};
+use crate::memory::limits::NO_THREAD;
+use crate::memory::{Backoff, Birthplace, Result, bail, lock};
 
 const EXIT_WAIT: Duration = Duration::from_secs(1);
 
@@ -101,7 +102,9 @@ impl Threads {
             work(&listed.duty);
         };
         let thread = thread::Builder::new().name(format!("lane-{backend}").to_lowercase());
-        thread.spawn(run).context(format_args!("cannot start a thread for a {backend} lane"))?;
+        if let Err(cause) = thread.spawn(run) {
+            bail!(OutOfMemory, "cannot start a thread for a {backend} lane: {cause}; {NO_THREAD}");
+        }
         Ok(id)
     }
 

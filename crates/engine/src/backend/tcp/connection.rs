@@ -18,7 +18,7 @@ use crate::backend::{
     Traffic,
 };
 use crate::device::{Batch, Submitted, Token};
-use crate::memory::{Backoff, Descriptor, Location, Op, Result, bail, error, random};
+use crate::memory::{Backoff, Descriptor, Location, Op, Result, bail, error, limits, random};
 
 /// How many shares may be in flight. The queues have room for as many small ones.
 const MAX_AWAITED: usize = 1024;
@@ -82,6 +82,7 @@ impl TcpConnection {
         let pairs: Vec<_> = ours.iter().cycle().zip(theirs.iter().cycle()).take(count).collect();
         let Some(&first) = pairs.first() else { bail!(PeerLost, "the peer named no address") };
 
+        limits::check_descriptors(count, "a TCP lane")?;
         let lane = LaneKey::from_ne_bytes(random()?);
         let dial = |request, (&from, &to): (&IpAddr, &SocketAddr)| {
             peer.dial(BackendKind::Tcp, Parcel::new(&request, None)?, from, to)

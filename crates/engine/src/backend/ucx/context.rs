@@ -21,6 +21,7 @@ pub(super) struct Context {
 
 impl Context {
     pub(super) fn open(ucp: &'static Ucp, settings: &Settings, scope: Scope) -> Result<Arc<Self>> {
+        crate::memory::limits::check_descriptors(0, "UCX")?;
         let plain = Self::start(ucp, &Config::new(ucp, settings, scope, &[])?)?;
         let tuning = tuning(&Transports::offered_by(&plain), settings.nics.len(), ucp.version);
         if tuning.is_empty() {

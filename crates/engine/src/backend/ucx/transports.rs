@@ -37,6 +37,10 @@ impl Transports {
         Self(without_repeats(lanes))
     }
 
+    pub(super) fn count(&self) -> usize {
+        self.0.len()
+    }
+
     fn names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|lane| lane.split('/').next())
     }

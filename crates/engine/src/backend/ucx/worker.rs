@@ -9,7 +9,11 @@ use std::sync::Arc;
 use super::context::Context;
 use super::library::Ucp;
 use super::sys::{self, Handle};
-use crate::memory::Result;
+use super::transports::Transports;
+use crate::memory::{Result, limits};
+
+/// With a connection each way. UCX aborts if it gets none for its event loop.
+const DESCRIPTORS_PER_DEVICE: usize = 4;
 
 pub(super) struct Worker {
     pub(super) ucp: &'static Ucp,
@@ -20,6 +24,8 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(context: &Arc<Context>) -> Result<Self> {
+        let devices = Transports::offered_by(context).count();
+        limits::check_descriptors(DESCRIPTORS_PER_DEVICE * (devices + 1), "a UCX worker")?;
         let params = sys::WorkerParams {
             field_mask: sys::UCP_WORKER_PARAM_FIELD_THREAD_MODE | sys::UCP_WORKER_PARAM_FIELD_FLAGS,
             thread_mode: sys::UCS_THREAD_MODE_SERIALIZED,

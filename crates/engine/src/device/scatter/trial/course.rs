@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::Costs;
 use crate::device::{Batch, Bridge, Buffer, Queue, Submitted};
-use crate::memory::{Blocks, Descriptor, Location, Op, Result, bail};
+use crate::memory::{Blocks, Descriptor, Location, Op, Patience, Result, bail};
 
 pub(super) const BLOCK: usize = 4096;
 pub(super) const MANY: usize = 128;
@@ -94,11 +94,11 @@ impl Course {
 /// # Safety
 /// As for [`Queue::submit`]. After a failure the batch may still be running.
 unsafe fn run(queue: &mut dyn Queue, batch: &dyn Batch) -> Result<Duration> {
-    let start = Instant::now();
+    let (mut patience, start) = (Patience::new(DEADLINE), Instant::now());
     // SAFETY: the caller's promise is the queue's.
     if unsafe { queue.submit(batch)? } == Submitted::Queued {
         while queue.reap()? == 0 {
-            if start.elapsed() > DEADLINE {
+            if patience.is_over() {
                 bail!(TimedOut, "a trial copy did not finish within {DEADLINE:?}");
             }
             std::hint::spin_loop();
