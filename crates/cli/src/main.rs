@@ -48,7 +48,7 @@ fn main() -> ExitCode {
     let (status, message) = match command_line.execute() {
         Ok(()) => return ExitCode::SUCCESS,
         Err(Failure::Told) => return ExitCode::FAILURE,
-        Err(Failure::Failed(error)) => (1, format!("{error:#}")),
+        Err(Failure::Failed(error)) => (1, format!("{error:#}{}", group::remedy(&error))),
         Err(Failure::Usage(error)) => (2, format!("{error:#}")),
         Err(Failure::Interrupted) => (130, "interrupted".into()),
     };

@@ -47,6 +47,16 @@ pub(crate) fn check_fits<'a>(
     Ok(())
 }
 
+/// What to add to the message of a supervisor that has run out of what the kernel rations.
+pub(crate) fn remedy(failure: &anyhow::Error) -> &'static str {
+    match failure.root_cause().downcast_ref().and_then(std::io::Error::raw_os_error) {
+        Some(libc::EMFILE) => "; raise `ulimit -n`",
+        Some(libc::ENFILE) => "; raise fs.file-max",
+        Some(libc::EAGAIN) => "; raise `ulimit -u`, or the container's pids.max",
+        _ => "",
+    }
+}
+
 fn pairs_of(rank: &RankPlan, sides: &Sides) -> usize {
     let devices = match rank.side {
         Side::Initiator => sides.num_initiator_dev,

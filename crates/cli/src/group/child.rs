@@ -8,13 +8,14 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
 use super::leftovers::Maker;
 use super::link::SECRET;
+use crate::measure::Patience;
 use crate::plan::RankPlan;
 use crate::rank;
 use crate::report::{shows_events, warn};
@@ -99,8 +100,8 @@ impl ChildRank {
     }
 
     /// Waits for a rank that was told to exit. It has delivered its results, so trouble is a warning.
-    pub(super) fn see_off(&mut self, name: &str, deadline: Instant) {
-        match self.wait(deadline.saturating_duration_since(Instant::now())) {
+    pub(super) fn see_off(&mut self, name: &str, patience: &mut Patience) {
+        match self.wait_with(patience) {
             Some(status) if status.success() => {}
             None => warn(&format!("{name} did not exit, and is killed")),
             status => warn(&format!("{name} {} while exiting", describe_exit(status))),
@@ -114,10 +115,13 @@ impl ChildRank {
 
     /// `None` if it is still there after `timeout`.
     pub(super) fn wait(&mut self, timeout: Duration) -> Option<ExitStatus> {
-        let began = Instant::now();
+        self.wait_with(&mut Patience::new(timeout))
+    }
+
+    fn wait_with(&mut self, patience: &mut Patience) -> Option<ExitStatus> {
         loop {
             match self.process.try_wait() {
-                Ok(None) if began.elapsed() < timeout => thread::sleep(Duration::from_millis(1)),
+                Ok(None) if !patience.is_over() => thread::sleep(Duration::from_millis(1)),
                 Ok(Some(status)) => {
                     let maker = self.maker.take().filter(|_| !status.success());
                     maker.into_iter().for_each(Maker::remove_leftovers);

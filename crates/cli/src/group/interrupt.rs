@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+use crate::measure::Patience;
+
 /// How often signals and silence are looked for.
 pub(super) const TICK: Duration = Duration::from_millis(25);
 
@@ -66,13 +68,21 @@ pub(super) fn sleep(time: Duration) -> Result<(), Interrupted> {
 pub(super) fn during<T: Send + 'static>(
     call: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
+    counting(&mut Patience::new(Duration::ZERO), call)
+}
+
+/// The same, while `patience` runs down. The call is not cut short by it.
+pub(super) fn counting<T: Send + 'static>(
+    patience: &mut Patience,
+    call: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     let (sender, outcome) = mpsc::channel();
     thread::Builder::new().spawn(move || drop(sender.send(call())))?;
     loop {
         check()?;
         match outcome.recv_timeout(TICK) {
             Ok(outcome) => return outcome,
-            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Timeout) => _ = patience.is_over(),
             Err(RecvTimeoutError::Disconnected) => bail!("a thread panicked"),
         }
     }

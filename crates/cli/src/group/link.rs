@@ -1,11 +1,12 @@
 //! A TCP connection between two supervisors, each of which has proved that it knows the secret.
 
 use std::fmt::{self, Display};
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, BufRead, BufReader, Read};
 use std::net::{IpAddr, Shutdown, SocketAddr, TcpStream};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use lanebench_handshake::Handshake;
@@ -13,6 +14,8 @@ pub(super) use lanebench_handshake::{Nonce, nonce};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::interrupt::TICK;
+use crate::measure::Patience;
 use crate::rank::{read_message, write_message};
 
 pub(super) const SECRET: &str = "LANEBENCH_SECRET";
@@ -64,8 +67,9 @@ impl Link {
     fn new(socket: TcpStream, patience: Duration) -> Result<Self> {
         socket.set_nodelay(true)?;
         socket.set_write_timeout(Some(patience))?;
-        let deadline = Some(Instant::now() + patience);
-        Ok(Self(BufReader::new(Incoming { socket: Arc::new(socket), deadline })))
+        socket.set_read_timeout(Some(TICK))?;
+        let patience = Some(Patience::new(patience));
+        Ok(Self(BufReader::new(Incoming { socket: Arc::new(socket), patience })))
     }
 
     fn socket(&self) -> &TcpStream {
@@ -85,12 +89,12 @@ impl Link {
         write_message(self.socket(), &message)
     }
 
-    /// All messages that are received this way share one deadline.
+    /// All messages that are received this way share one time-out.
     pub(super) fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
         match read_message(&mut self.0, MAX_INTRODUCTION_LEN) {
             Ok(message) => message.context("it closed the connection"),
             Err(error) => match error.downcast_ref().map(io::Error::kind) {
-                Some(io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut) => {
+                Some(io::ErrorKind::TimedOut) => {
                     bail!("it does not answer, so it is frozen or another program")
                 }
                 Some(_) => Err(error),
@@ -101,7 +105,7 @@ impl Link {
 
     /// From here on, whoever reads must look out for silence.
     pub(super) fn split(mut self, timeout: Duration) -> Result<(Outgoing, impl BufRead + Send)> {
-        self.0.get_mut().deadline = None;
+        self.0.get_mut().patience = None;
         self.socket().set_read_timeout(None)?;
         self.socket().set_write_timeout(Some(timeout))?;
         Ok((Outgoing(self.0.get_ref().socket.clone()), self.0))
@@ -110,17 +114,18 @@ impl Link {
 
 struct Incoming {
     socket: Arc<TcpStream>,
-    deadline: Option<Instant>,
+    patience: Option<Patience>,
 }
 
 impl Read for Incoming {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        if let Some(deadline) = self.deadline {
-            let left =
-                deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-            self.socket.set_read_timeout(Some(left.ok_or(io::ErrorKind::TimedOut)?))?;
+        while !self.patience.as_mut().is_some_and(Patience::is_over) {
+            match (&*self.socket).read(bytes) {
+                Err(error) if matches!(error.kind(), WouldBlock | Interrupted) => {}
+                outcome => return outcome,
+            }
         }
-        (&*self.socket).read(bytes)
+        Err(io::ErrorKind::TimedOut.into())
     }
 }
 

@@ -25,7 +25,7 @@ mod machine;
 #[cfg(test)]
 pub(crate) mod extremes;
 
-pub(crate) use capacity::{check_fits, check_host_memory};
+pub(crate) use capacity::{check_fits, check_host_memory, remedy};
 pub(crate) use child::allow_many_ranks;
 pub(crate) use interrupt::{Interrupted, catch_interrupts, check as check_interrupt};
 pub(crate) use machine::{Machine, peer_access};

@@ -1,7 +1,7 @@
 //! A supervisor of one rank, which takes its commands from rank 0's supervisor.
 
 use std::net::IpAddr;
-use std::time::Instant;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 
@@ -11,6 +11,7 @@ use super::inbox::{Heard, Inbox, Silence};
 use super::link::{Link, Outgoing};
 use super::remote::Order;
 use super::script::Script;
+use crate::measure::Patience;
 use crate::plan::RankPlan;
 use crate::rank::{Command, Event, MAX_MESSAGE_LEN};
 use crate::settings::Settings;
@@ -24,7 +25,8 @@ pub(crate) struct Relay {
     pub(super) settings: Settings,
     /// The sizes of its buffers are for rank 0 to decide.
     pub(super) rank: RankPlan,
-    pub(super) host_address: Option<IpAddr>,
+    /// Where ranks on other hosts reach this one. `None` on rank 0's host, if only that can tell.
+    pub(super) address: Option<IpAddr>,
 }
 
 enum Source {
@@ -57,26 +59,55 @@ impl Relay {
         reserve: &dyn Fn(u64) -> Result<()>,
         ready: &dyn Fn() -> Result<()>,
     ) -> Result<()> {
-        let Self { link, leader, settings, rank, host_address } = self;
+        let Self { link, leader, settings, rank, address } = self;
         let (timeout, mut inbox) = (settings.workload().timeout, Inbox::new());
-        let address = host_address.map_or_else(|| link.our_address(), Ok)?;
-        let launch = Launch::of_rank(&settings, &rank, Some(address));
         let (outgoing, orders) = link.split(timeout)?;
-        let script = Script::new(settings.workload(), rank);
+        let script = Script::new(settings.workload(), rank.clone());
         inbox.subscribe(orders, script.max_message_len(), Source::Leader)?;
+        let leader = format!("rank 0 (initiator) on {leader}");
+        let address = match address {
+            None => learn_address(&mut inbox, &leader, &outgoing, timeout)?,
+            known => known,
+        };
+        let launch = Launch::of_rank(&settings, &rank, address);
         let (mut child, events) = ChildRank::spawn(&launch, timeout).inspect_err(|error| {
             outgoing.send(&Event::Ended(format!("did not start: {error:#}")))
         })?;
         inbox.subscribe(events, MAX_MESSAGE_LEN, Source::Child)?;
 
         let mut gate = Gate { settings, script, reserve, ready, is_exiting: false };
-        let leader = format!("rank 0 (initiator) on {leader}");
         let failure = pass_on(&mut inbox, &leader, &outgoing, &mut child, &mut gate)?;
         if gate.is_exiting {
-            child.see_off(&launch.name, Instant::now() + timeout.max(MIN_PROCESS_WAIT));
+            child.see_off(&launch.name, &mut Patience::new(timeout.max(MIN_PROCESS_WAIT)));
         }
         failure.map_or(Ok(()), |failure| bail!(failure))
     }
+}
+
+/// Waits until all ranks have arrived, and rank 0 has seen where those of other hosts came in.
+fn learn_address(
+    inbox: &mut Inbox<Source>,
+    leader: &str,
+    outgoing: &Outgoing,
+    timeout: Duration,
+) -> Result<Option<IpAddr>> {
+    let mut silence = Silence::up_to(timeout);
+    loop {
+        match next(inbox, outgoing)? {
+            Some(Source::Leader(Heard::Message(Order::Gathered(address)))) => return Ok(address),
+            Some(Source::Leader(Heard::Message(Order::End(Some(failure))))) => bail!(failure),
+            Some(Source::Leader(Heard::Message(_))) => {
+                silence = Silence::up_to(timeout);
+                outgoing.send(&Event::Beat);
+            }
+            Some(_) => bail!("{leader} {}", describe_exit(None)),
+            None => ensure!(!silence.tick(), "{leader} {}", silence.describe(true)),
+        }
+    }
+}
+
+fn next(inbox: &mut Inbox<Source>, outgoing: &Outgoing) -> Result<Option<Source>> {
+    Ok(inbox.next().inspect_err(|_| outgoing.send(&Event::Ended("was interrupted".into())))?)
 }
 
 /// Relays until rank 0 says how the run has ended. Once the rank has started, only its own beats
@@ -92,9 +123,7 @@ fn pass_on(
     let mut silence = Silence::up_to(timeout);
     let mut starting = Some(Silence::up_to(MIN_PROCESS_WAIT));
     loop {
-        let heard =
-            inbox.next().inspect_err(|_| outgoing.send(&Event::Ended("was interrupted".into())))?;
-        match heard {
+        match next(inbox, outgoing)? {
             Some(Source::Leader(Heard::Message(Order::End(failure)))) => return Ok(failure),
             Some(Source::Leader(Heard::Message(order))) => {
                 silence = Silence::up_to(timeout);

@@ -1,20 +1,24 @@
 //! A rank that another supervisor started, as rank 0's supervisor sees it.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::link::Outgoing;
+use crate::measure::Patience;
 use crate::rank::{BEATS_PER_TIMEOUT, Command};
 
 /// What goes to the other supervisor. It answers with its rank's events.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Order {
     Beat,
+    /// All ranks have arrived, and reach rank 0's host at this address.
+    Gathered(Option<IpAddr>),
     Command(Command),
     /// The run is over. Says why, if it has failed.
     End(Option<String>),
@@ -54,8 +58,8 @@ impl RemoteRank {
     }
 
     /// Waits for the other supervisor to hang up.
-    pub(super) fn wait(&self, deadline: Instant) {
-        while !self.reader.is_finished() && Instant::now() < deadline {
+    pub(super) fn wait(&self, patience: &mut Patience) {
+        while !self.reader.is_finished() && !patience.is_over() {
             thread::sleep(Duration::from_millis(1));
         }
     }

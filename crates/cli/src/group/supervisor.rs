@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::BufRead;
+use std::net::IpAddr;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use super::inbox::{Heard, Inbox, Silence};
 use super::link::Link;
 use super::remote::{Order, RemoteRank};
 use super::{Interrupted, interrupt};
-use crate::measure::Tally;
+use crate::measure::{Patience, Tally};
 use crate::rank::{Command, Event, Host, MAX_MESSAGE_LEN, Reply};
 
 /// A rank's death soon makes its peers fail. It gets this long to show, so that it takes the blame.
@@ -185,6 +186,11 @@ impl Group {
         anyhow!("{} {}", self.name(rank), how.unwrap_or_else(|| describe_exit(status)))
     }
 
+    /// Tells the other supervisors at which address this host is reached.
+    pub(super) fn declare_gathered(&self, address: Option<IpAddr>) {
+        self.remotes().for_each(|remote| remote.send(Order::Gathered(address)));
+    }
+
     /// Tells the other supervisors how the run has ended, so that they all say the same.
     pub(crate) fn announce(&self, failure: Option<&Error>) {
         let failure = failure.map(|error| match error.is::<Interrupted>() {
@@ -199,11 +205,11 @@ impl Group {
         self.members.values().for_each(|member| member.tell(Command::Exit));
         self.announce(failure);
         self.inbox.close();
-        let deadline = Instant::now() + self.timeout.max(MIN_PROCESS_WAIT);
+        let patience = &mut Patience::new(self.timeout.max(MIN_PROCESS_WAIT));
         for Member { name, reach, .. } in self.members.values_mut() {
             match reach {
-                Reach::Child(child) => child.see_off(name, deadline),
-                Reach::Remote(remote) => remote.wait(deadline),
+                Reach::Child(child) => child.see_off(name, patience),
+                Reach::Remote(remote) => remote.wait(patience),
             }
         }
     }
@@ -239,7 +245,7 @@ impl Drop for Group {
             }
         }
         self.inbox.close();
-        let deadline = Instant::now() + FAREWELL_WAIT;
-        self.remotes().for_each(|remote| remote.wait(deadline));
+        let patience = &mut Patience::new(FAREWELL_WAIT);
+        self.remotes().for_each(|remote| remote.wait(patience));
     }
 }

@@ -1,7 +1,5 @@
 //! A rank's part in a run: its worker, its buffers and its ends of the streams.
 
-use std::time::Instant;
-
 use anyhow::{Context, Result};
 use lanebench_engine::{Buffer, DeviceInfo, Op, Topology, host_cache_bytes};
 
@@ -11,7 +9,7 @@ use super::loaded::Loaded;
 use super::numa::Numa;
 use super::stores::Stores;
 use super::{Greeted, Host, Network, Node, Phase, Started};
-use crate::measure::{Counter, Job, Tally, Watch, Watchdog, poison};
+use crate::measure::{Counter, Job, Patience, Tally, Watch, Watchdog, poison};
 use crate::plan::{RankPlan, Regions, Slices, Stream};
 use crate::result::FileIo;
 use crate::settings::Settings;
@@ -236,9 +234,9 @@ impl Member {
         sent: &[(usize, u64)],
         watch: &Watch,
     ) -> Result<Option<String>> {
-        let deadline = Instant::now() + self.settings.workload().timeout;
+        let mut patience = Patience::new(self.settings.workload().timeout);
         while self.counter.as_ref().is_some_and(|counter| !counter.is_complete(sent))
-            && Instant::now() < deadline
+            && !patience.is_over()
         {
             self.listen(watch)?;
         }

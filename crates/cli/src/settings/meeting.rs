@@ -2,7 +2,7 @@
 //! of the settings.
 
 use std::fmt::{self, Display};
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -53,6 +53,8 @@ pub(crate) struct MeetingFlags {
 pub(crate) struct Meeting {
     pub(crate) way: Way,
     pub(crate) host_address: Option<IpAddr>,
+    /// Where else rank 0 listens, when ranks that have met before meet again.
+    pub(crate) also_at: Vec<IpAddr>,
     pub(crate) join_timeout: Duration,
 }
 
@@ -114,7 +116,7 @@ impl MeetingFlags {
             ),
         };
         let join_timeout = time("--join_timeout", self.join_timeout, Duration::from_millis(1))?;
-        Ok(Meeting { way, host_address, join_timeout })
+        Ok(Meeting { way, host_address, also_at: Vec::new(), join_timeout })
     }
 }
 
@@ -171,6 +173,12 @@ impl FromStr for Endpoint {
             Some(Self { host: host.into(), port: port.parse().ok()? })
         };
         parse().ok_or(Error::msg("expected a host and a port, as in node1:5270 or [fd00::1]:5270"))
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port() }
     }
 }
 

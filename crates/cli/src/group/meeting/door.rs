@@ -23,8 +23,8 @@ const MAX_WAITING: usize = 256;
 /// Closes when dropped.
 pub(super) struct Door {
     listeners: Vec<Arc<TcpListener>>,
-    /// That of the first listener.
-    pub(super) address: SocketAddr,
+    /// There is at least one.
+    pub(super) addresses: Vec<SocketAddr>,
     arrivals: Receiver<Arrival>,
 }
 
@@ -52,9 +52,10 @@ impl Arrival {
 
 impl Door {
     pub(super) fn open(listeners: Vec<TcpListener>) -> Result<Self> {
-        let (address, (sender, arrivals)) = (listeners[0].local_addr()?, mpsc::channel());
+        let addresses = listeners.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?;
+        let (sender, arrivals) = mpsc::channel();
         let listeners = listeners.into_iter().map(Arc::new).collect();
-        let door = Self { listeners, address, arrivals };
+        let door = Self { listeners, addresses, arrivals };
         for listener in &door.listeners {
             let (listener, sender) = (Arc::downgrade(listener), Arc::new(sender.clone()));
             thread::Builder::new().name("door".into()).spawn(move || accept(&listener, &sender))?;

@@ -2,9 +2,7 @@
 //! numbers are strings.
 
 use std::io::{BufRead, BufReader, Read};
-use std::net::IpAddr;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,10 +11,11 @@ use serde_json::{Value, json};
 
 use super::hello::dial;
 use crate::group::{Interrupted, interrupt};
+use crate::measure::Patience;
 use crate::settings::Endpoint;
 
-/// How long the key of a process that was killed stays.
-pub(super) const LEASE_TIME: Duration = Duration::from_secs(5);
+/// How long a call that nobody waits for may take, and half of what any other gets at least.
+const BRIEF_WAIT: Duration = Duration::from_millis(2500);
 const MAX_ANSWER_LEN: u64 = 1 << 20;
 
 #[derive(Clone)]
@@ -24,21 +23,30 @@ pub(super) struct Etcd {
     at: Endpoint,
     /// The one from which this host reaches it.
     pub(super) our_address: IpAddr,
+    pub(super) address: SocketAddr,
     timeout: Duration,
 }
+
+/// Its keys go with it.
+#[derive(Clone)]
+pub(super) struct Lease(Value);
 
 /// What a key held when it was read.
 pub(super) struct Held {
     pub(super) value: Vec<u8>,
-    revision: i64,
+    /// When it was last changed.
+    revision: Value,
+    lease: Lease,
 }
 
 impl Etcd {
     /// The first of the endpoints that answers.
     pub(super) fn find(endpoints: &[Endpoint], timeout: Duration) -> Result<Self> {
         let reach = |at: &Endpoint| {
-            let our_address = dial(at, timeout)?.local_addr()?.ip();
-            let etcd = Self { at: at.clone(), our_address, timeout: timeout.max(LEASE_TIME) };
+            let socket = dial(at, timeout)?;
+            let (our_address, address) = (socket.local_addr()?.ip(), socket.peer_addr()?);
+            let timeout = timeout.max(2 * BRIEF_WAIT);
+            let etcd = Self { at: at.clone(), our_address, address, timeout };
             // A member that is cut off from its cluster cannot answer this.
             etcd.call("kv/range", json!({"key": BASE64.encode("lanebench")}))?;
             anyhow::Ok(etcd)
@@ -58,53 +66,92 @@ impl Etcd {
         )
     }
 
-    pub(super) fn lease(&self) -> Result<Lease> {
-        let granted = self.call("lease/grant", json!({"TTL": LEASE_TIME.as_secs()}))?;
+    pub(super) fn impatient(&self) -> Self {
+        Self { timeout: BRIEF_WAIT, ..self.clone() }
+    }
+
+    pub(super) fn grant(&self, time: Duration) -> Result<Lease> {
+        let granted = self.call("lease/grant", json!({"TTL": time.as_secs()}))?;
         // A key that is put without a lease would stay for ever.
         ensure!(granted["ID"].is_string(), "etcd at {} granted no lease", self.at);
-        let ((stop, stopped), id) = (mpsc::channel(), granted["ID"].clone());
-        let (etcd, request) = (self.clone(), json!({"ID": id}));
-        thread::Builder::new().name("lease".into()).spawn(move || {
-            while stopped.recv_timeout(LEASE_TIME / 5) == Err(RecvTimeoutError::Timeout) {
-                // Several may fail before the lease ends.
-                let _ = etcd.post("lease/keepalive", &request, LEASE_TIME / 2).map(Iterator::count);
-            }
-        })?;
-        Ok(Lease { etcd: self.clone(), id, _stop: stop })
+        Ok(Lease(granted["ID"].clone()))
     }
 
-    /// Whether a key is changed or deleted after it was read, and within `patience`.
-    pub(super) fn changes(&self, key: &str, held: &Held, patience: Duration) -> Result<bool> {
-        let (etcd, next) = (self.clone(), held.revision.saturating_add(1).to_string());
-        let request =
-            json!({"create_request": {"key": BASE64.encode(key), "start_revision": next}});
-        interrupt::during(move || {
-            let mut answers = etcd.post("watch", &request, patience)?;
-            Ok(answers.any(|answer| answer["result"]["events"].is_array()))
-        })
+    /// Returns false if it has run out.
+    pub(super) fn renew(&self, Lease(id): &Lease) -> Result<bool> {
+        Ok(number(&self.call("lease/keepalive", json!({"ID": id}))?["TTL"]) > 0)
     }
 
+    /// Also after a signal. If it fails, the lease runs out instead.
+    pub(super) fn revoke(&self, Lease(id): &Lease) {
+        let _ = self.post("lease/revoke", &json!({"ID": id}));
+    }
+
+    /// Creates a key, or returns what it holds already.
+    pub(super) fn create(&self, key: &str, value: &[u8], lease: &Lease) -> Result<Option<Held>> {
+        let (key, value) = (BASE64.encode(key), BASE64.encode(value));
+        let request = json!({
+            "compare": [{"key": key, "target": "CREATE", "result": "EQUAL", "create_revision": "0"}],
+            "success": [{"request_put": {"key": key, "value": value, "lease": lease.0}}],
+            "failure": [{"request_range": {"key": key}}],
+        });
+        obstacle(&self.call("kv/txn", request)?)
+    }
+
+    /// Deletes a key whose lease has not been renewed for `too_long`. Returns whether what was
+    /// read there has gone, in this way or another.
+    pub(super) fn clear(&self, key: &str, held: &Held, too_long: Duration) -> Result<bool> {
+        let lease = self.call("lease/timetolive", json!({"ID": held.lease.0}))?;
+        let neglected = number(&lease["grantedTTL"]).saturating_sub(number(&lease["TTL"]));
+        let (key, is_abandoned) = (BASE64.encode(key), neglected >= too_long.as_secs());
+        let request = json!({
+            "compare": [{"key": key, "target": "MOD", "result": "EQUAL", "mod_revision": held.revision}],
+            "success": Vec::from_iter(is_abandoned.then(|| json!({"request_delete_range": {"key": key}}))),
+        });
+        if self.call("kv/txn", request)?["succeeded"] != true {
+            return Ok(true);
+        }
+        if is_abandoned {
+            self.revoke(&held.lease);
+        }
+        Ok(is_abandoned)
+    }
+
+    /// Every call can be repeated, and is if this process was suspended while it ran.
     fn call(&self, method: &'static str, request: Value) -> Result<Value> {
-        let etcd = self.clone();
-        let answer =
-            interrupt::during(move || success(etcd.post(method, &request, etcd.timeout)?.next()));
-        answer.with_context(|| format!("cannot use etcd at {}", self.at))
+        let mut patience = Patience::new(self.timeout / 2);
+        loop {
+            let (etcd, request) = (self.clone(), request.clone());
+            match interrupt::counting(&mut patience, move || etcd.post(method, &request)) {
+                Err(failure) if is_time_out(&failure) && !patience.is_over() => {}
+                answer => return answer.with_context(|| format!("cannot use etcd at {}", self.at)),
+            }
+        }
     }
 
-    /// The lines of the answer, as far as they come within `timeout`.
-    fn post(
-        &self,
-        method: &str,
-        request: &Value,
-        timeout: Duration,
-    ) -> Result<impl Iterator<Item = Value> + use<>> {
+    fn post(&self, method: &str, request: &Value) -> Result<Value> {
         let config = ureq::config::Config::builder().proxy(None).max_redirects(0);
-        let agent =
-            config.http_status_as_error(false).timeout_global(Some(timeout)).build().new_agent();
+        let agent = config
+            .http_status_as_error(false)
+            .timeout_global(Some(self.timeout))
+            .build()
+            .new_agent();
         let answer =
             agent.post(format!("http://{}/v3/{method}", self.at)).send(request.to_string())?;
-        Ok(lines_of(answer.into_body().into_reader()))
+        success(lines_of(answer.into_body().into_reader()).next())
     }
+}
+
+fn is_time_out(failure: &anyhow::Error) -> bool {
+    match failure.downcast_ref() {
+        Some(ureq::Error::Io(error)) => error.kind() == std::io::ErrorKind::Interrupted,
+        other => matches!(other, Some(ureq::Error::Timeout(_))),
+    }
+}
+
+/// 0 for one that is absent or negative.
+fn number(value: &Value) -> u64 {
+    value.as_str().and_then(|text| text.parse().ok()).unwrap_or(0)
 }
 
 fn lines_of(body: impl Read) -> impl Iterator<Item = Value> {
@@ -113,7 +160,11 @@ fn lines_of(body: impl Read) -> impl Iterator<Item = Value> {
 }
 
 fn success(answer: Option<Value>) -> Result<Value> {
-    let answer = answer.unwrap_or_default();
+    let mut answer = answer.unwrap_or_default();
+    // That of a stream is wrapped.
+    if answer["result"].is_object() {
+        answer = answer["result"].take();
+    }
     if let Some(complaint) = answer["message"].as_str().or(answer["error"].as_str()) {
         bail!("it answered {complaint:?}");
     }
@@ -121,45 +172,18 @@ fn success(answer: Option<Value>) -> Result<Value> {
     Ok(answer)
 }
 
-/// What the transaction of [`Lease::create`] found in its way. The gateway leaves out a field that is
+/// What the transaction of [`Etcd::create`] found in its way. The gateway leaves out a field that is
 /// false or empty.
 fn obstacle(answer: &Value) -> Result<Option<Held>> {
     if answer["succeeded"] == true {
         return Ok(None);
     }
-    let value = &answer["responses"][0]["response_range"]["kvs"][0]["value"];
-    let revision = answer["header"]["revision"].as_str().and_then(|text| text.parse().ok());
+    let entry = &answer["responses"][0]["response_range"]["kvs"][0];
     Ok(Some(Held {
-        value: BASE64.decode(value.as_str().unwrap_or_default())?,
-        revision: revision.context("etcd gave no revision")?,
+        value: BASE64.decode(entry["value"].as_str().unwrap_or_default())?,
+        revision: entry["mod_revision"].clone(),
+        lease: Lease(entry["lease"].clone()),
     }))
-}
-
-/// Kept alive until it is dropped. Its keys go with it.
-pub(super) struct Lease {
-    etcd: Etcd,
-    id: Value,
-    _stop: Sender<()>,
-}
-
-impl Lease {
-    /// Creates a key, or returns what it holds already.
-    pub(super) fn create(&self, key: &str, value: &[u8]) -> Result<Option<Held>> {
-        let (key, value) = (BASE64.encode(key), BASE64.encode(value));
-        let request = json!({
-            "compare": [{"key": key, "target": "CREATE", "result": "EQUAL", "create_revision": "0"}],
-            "success": [{"request_put": {"key": key, "value": value, "lease": self.id}}],
-            "failure": [{"request_range": {"key": key}}],
-        });
-        obstacle(&self.etcd.call("kv/txn", request)?)
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        // If this fails, the lease runs out instead.
-        let _ = self.etcd.post("lease/revoke", &json!({"ID": self.id}), LEASE_TIME / 2);
-    }
 }
 
 #[cfg(test)]
@@ -168,7 +192,7 @@ mod tests {
 
     use super::*;
 
-    fn read(body: &[u8]) -> Result<Option<(Vec<u8>, i64)>> {
+    fn read(body: &[u8]) -> Result<Option<(Vec<u8>, Value)>> {
         let held = obstacle(&success(lines_of(body).next())?)?;
         Ok(held.map(|held| (held.value, held.revision)))
     }
@@ -181,10 +205,12 @@ mod tests {
             value: Vec<u8>, revision: i64, place: prop::sample::Index, byte: u8,
         ) {
             let mut body = json!({
-                "header": {"revision": revision.to_string()},
-                "responses": [{"response_range": {"kvs": [{"value": BASE64.encode(&value)}]}}],
+                "header": {},
+                "responses": [{"response_range": {"kvs": [{
+                    "value": BASE64.encode(&value), "mod_revision": revision.to_string(),
+                }]}}],
             }).to_string().into_bytes();
-            prop_assert_eq!(read(&body).unwrap(), Some((value, revision)));
+            prop_assert_eq!(read(&body).unwrap(), Some((value, revision.to_string().into())));
             prop_assert!(read(&body[..place.index(body.len())]).is_err());
             *place.get_mut(&mut body) = byte;
             prop_assert!(!matches!(read(&body), Ok(None)));

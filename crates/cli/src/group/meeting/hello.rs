@@ -9,6 +9,7 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::listening::NO_PORT;
 use crate::group::interrupt;
 use crate::group::link::{Link, Nonce, Refusal};
 use crate::rank::Host;
@@ -110,6 +111,9 @@ pub(super) fn dial(at: &Endpoint, timeout: Duration) -> Result<TcpStream> {
                 // While nobody listens, the kernel may pick that very port to call from.
                 Ok(socket) if socket.local_addr()? == address => {}
                 Ok(socket) => return Ok(socket),
+                Err(error) if error.kind() == io::ErrorKind::AddrNotAvailable => {
+                    failure = io::Error::other(format!("{error}, or {NO_PORT}"));
+                }
                 Err(error) => failure = error,
             }
         }

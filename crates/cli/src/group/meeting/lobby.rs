@@ -2,16 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr, TcpListener};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, bail, ensure};
 
 use super::door::{Arrival, Door};
-use super::etcd::Lease;
 use super::hello::{Answer, Hello, Wish};
+use super::posting::Posting;
 use crate::group::Group;
 use crate::group::interrupt::{self, TICK};
 use crate::group::link::{Nonce, SECRET, secret};
+use crate::measure::Patience;
 use crate::plan::Plan;
 use crate::report::warn;
 use crate::settings::{Meeting, Workload};
@@ -21,7 +22,7 @@ const MAX_LISTED: usize = 16;
 
 pub(crate) struct Lobby {
     /// What etcd says of this lobby, for as long as it is open.
-    notice: Option<(Nonce, Lease)>,
+    notice: Option<(Nonce, Posting)>,
     door: Door,
     host_address: Option<IpAddr>,
     join_timeout: Duration,
@@ -30,7 +31,7 @@ pub(crate) struct Lobby {
 impl Lobby {
     pub(super) fn open(
         listeners: Vec<TcpListener>,
-        notice: Option<(Nonce, Lease)>,
+        notice: Option<(Nonce, Posting)>,
         meeting: &Meeting,
     ) -> Result<Box<Self>> {
         for listener in &listeners {
@@ -44,8 +45,8 @@ impl Lobby {
         Ok(Box::new(Self { notice, door, host_address, join_timeout }))
     }
 
-    pub(super) fn address(&self) -> SocketAddr {
-        self.door.address
+    pub(super) fn addresses(&self) -> &[SocketAddr] {
+        &self.door.addresses
     }
 
     /// Returns the address at which the others reach this host.
@@ -55,12 +56,13 @@ impl Lobby {
         workload: &Workload,
         plan: &Plan,
     ) -> Result<Option<IpAddr>> {
-        let (began, mut address) = (Instant::now(), None);
+        let (mut patience, mut address) = (Patience::new(self.join_timeout), None);
         let mut vacant: BTreeSet<_> = (1..plan.ranks.len()).collect();
         while !vacant.is_empty() {
             let Some((arrival, wished)) = self.next(Duration::ZERO) else {
                 group.listen()?;
-                ensure!(began.elapsed() < self.join_timeout, self.describe_absence(&vacant));
+                self.notice.iter().try_for_each(|(_, posting)| posting.check_is_ours())?;
+                ensure!(!patience.is_over(), self.describe_absence(&vacant));
                 continue;
             };
             let rank = seat(&arrival.hello, wished, &mut vacant, workload).inspect_err(|why| {
@@ -72,7 +74,9 @@ impl Lobby {
             address = address.filter(|ip: &IpAddr| !ip.is_loopback()).or(link.our_address().ok());
             group.adopt(rank, plan.ranks[rank].name_on(&host), link)?;
         }
-        Ok(self.host_address.or(address))
+        let address = self.host_address.or(address);
+        group.declare_gathered(address);
+        Ok(address)
     }
 
     /// A caller who has come for this run, with the rank that it asks for.
@@ -93,8 +97,8 @@ impl Lobby {
 
     /// Tells those who are yet to come, or they would wait for a rank 0 that has gone.
     pub(super) fn turn_away(&self, mut expected: usize, why: &Error, timeout: Duration) {
-        let began = Instant::now();
-        while expected > 0 && began.elapsed() < timeout && interrupt::check().is_ok() {
+        let mut patience = Patience::new(timeout);
+        while expected > 0 && !patience.is_over() && interrupt::check().is_ok() {
             if let Some((arrival, _)) = self.next(TICK) {
                 arrival.answer(&Answer::Refused(format!("{why:#}")));
                 expected -= 1;
@@ -112,7 +116,7 @@ impl Lobby {
              address, or raise --join_timeout",
             if vacant.len() == 1 { "rank" } else { "ranks" },
             names.join(", "),
-            self.door.address,
+            self.door.addresses[0],
             humantime::format_duration(self.join_timeout)
         )
     }

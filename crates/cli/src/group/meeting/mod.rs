@@ -5,11 +5,13 @@ mod door;
 mod election;
 mod etcd;
 mod hello;
+mod listening;
 mod lobby;
+mod posting;
 mod rendezvous;
 mod server;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use anyhow::{Context, Error, Result, anyhow};
 
@@ -60,7 +62,8 @@ pub(crate) fn meet(meeting: &Meeting, settings: &Settings) -> Result<Role> {
         Place::Seat(link, Welcome { rank, host }) => {
             let rank = Plan::new(workload, None).ranks.into_iter().nth(rank);
             let (rank, settings) = (rank.context("rank 0 made up a rank")?, settings.clone());
-            Role::Follower(Box::new(Relay { link, leader: host, settings, rank, host_address }))
+            let address = host_address.or(Some(link.our_address()?).filter(|ip| !ip.is_loopback()));
+            Role::Follower(Box::new(Relay { link, leader: host, settings, rank, address }))
         }
     })
 }
@@ -94,16 +97,16 @@ impl Role {
     /// How the same processes meet again for a further run, each with the rank that it has now.
     pub(crate) fn reunion(&self, first: &Meeting) -> Result<Meeting> {
         let (rank, lobby) = match self {
-            Self::Leader(Venue::Lobby(lobby)) => (0, lobby.address()),
+            Self::Leader(Venue::Lobby(lobby)) => (0, lobby.addresses().to_vec()),
             Self::Leader(_) => return Ok(first.clone()),
-            Self::Follower(relay) => (relay.rank(), relay.link.their_address()?),
+            Self::Follower(relay) => (relay.rank(), vec![relay.link.their_address()?]),
         };
-        let at = match &first.way {
-            Way::Rendezvous { at, .. } => at.clone(),
+        let (at, also_at) = match &first.way {
+            Way::Rendezvous { at, .. } => (at.clone(), Vec::new()),
             // Another election could choose another leader.
-            _ => Endpoint { host: lobby.ip().to_string(), port: lobby.port() },
+            _ => (lobby[0].into(), lobby[1..].iter().map(SocketAddr::ip).collect()),
         };
-        Ok(Meeting { way: Way::Rendezvous { at, rank: Some(rank) }, ..first.clone() })
+        Ok(Meeting { way: Way::Rendezvous { at, rank: Some(rank) }, also_at, ..first.clone() })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Starts the targets of one client's run after another.
 
 use std::collections::BTreeMap;
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,6 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::door::{Arrival, Door};
 use super::hello::{Answer, Hello, Wish};
+use super::listening::{look_up, resolve};
 use crate::group::interrupt::{self, TICK};
 use crate::group::link::{Nonce, SECRET, secret};
 use crate::group::{Interrupted, Relay};
@@ -43,8 +44,8 @@ impl Server {
     /// Refuses what would let strangers use this host, or have no effect.
     pub(crate) fn check(flags: &ServeFlags) -> Result<Vec<SocketAddr>> {
         let at = &flags.listen;
-        let addresses = (&at.host[..], at.port).to_socket_addrs();
-        let addresses: Vec<_> = addresses.with_context(|| format!("--listen is {at}"))?.collect();
+        let addresses = if secret().is_empty() { look_up(at) } else { resolve(at) };
+        let addresses = addresses.with_context(|| format!("--listen is {at}"))?;
         ensure!(
             addresses.iter().all(|address| address.ip().is_loopback()) || !secret().is_empty(),
             "--listen {at} is beyond loopback; set {SECRET} to one value here and on the client"
@@ -71,7 +72,7 @@ impl Server {
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
-        self.door.address
+        self.door.addresses[0]
     }
 
     /// Only a signal ends this.
@@ -108,8 +109,8 @@ fn serve(arrival: Arrival, flags: &ServeFlags, ledger: &Ledger) -> Result<()> {
     let (entry, (settings, rank)) =
         admitted.inspect_err(|why| arrival.answer(&Answer::Refused(format!("{why:#}"))))?;
     let (link, leader) = arrival.welcome(rank.index);
-    Relay { link, leader, settings, rank, host_address: None }
-        .run_within(&|bytes| entry.reserve(bytes))
+    let address = Some(link.our_address()?);
+    Relay { link, leader, settings, rank, address }.run_within(&|bytes| entry.reserve(bytes))
 }
 
 fn plan_target(

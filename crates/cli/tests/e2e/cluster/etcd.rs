@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use lanebench_test_drivers::prerequisite;
 use rustix::process::Signal;
@@ -13,21 +14,27 @@ use crate::faults::eventually;
 use crate::support::{Ended, SMALL, on_host};
 
 pub(crate) struct Etcd {
-    _process: Process,
+    process: Process,
     pub(crate) at: SocketAddr,
     control: PathBuf,
 }
 
 impl Etcd {
     pub(crate) fn start() -> Option<Self> {
-        let (program, at) = (prerequisite::file("etcd/bin/etcd")?, free_address());
-        let (clients, peers) = (format!("http://{at}"), format!("http://{}", free_address()));
+        let at = free_address();
+        Self::listening(&format!("http://{at}"), at)
+    }
+
+    /// `at` is where it is reached among `clients`.
+    pub(super) fn listening(clients: &str, at: SocketAddr) -> Option<Self> {
+        let program = prerequisite::file("etcd/bin/etcd")?;
+        let peers = format!("http://{}", free_address());
         let flags = format!(
             "--listen-client-urls {clients} --advertise-client-urls {clients} --listen-peer-urls \
              {peers} --initial-advertise-peer-urls {peers} --initial-cluster default={peers}"
         );
         let process = Process::of(Command::new(&program).args(flags.split(' ')));
-        let etcd = Self { _process: process, at, control: program.with_file_name("etcdctl") };
+        let etcd = Self { process, at, control: program.with_file_name("etcdctl") };
         eventually(|| etcd.ask("endpoint health").status == Some(0));
         Some(etcd)
     }
@@ -40,7 +47,7 @@ impl Etcd {
         )
     }
 
-    fn keys(&self) -> String {
+    pub(super) fn keys(&self) -> String {
         self.ask("get lanebench --prefix --keys-only").succeeded().stdout.trim().into()
     }
 
@@ -93,6 +100,42 @@ fn a_run_that_was_interrupted_killed_or_frozen_does_not_spoil_the_next() {
         rank.end().failed(1, &["--op_type is", "READ", "WRITE"]);
     }
     assert_eq!(etcd.keys(), "");
+}
+
+#[test]
+fn ranks_meet_after_a_long_pause_of_etcd_or_of_the_first_even_if_the_second_comes_during_it() {
+    let (Some(paused), Some(steady)) = (Etcd::start(), Etcd::start()) else { return };
+    let flags = format!("{SMALL} --timeout 1min --join_timeout 5s");
+    let first = [&paused, &steady].map(|etcd| etcd.rank(&flags));
+    eventually(|| !paused.keys().is_empty() && !steady.keys().is_empty());
+    let pausing = [&paused.process, &first[0], &first[1]];
+    pausing.iter().for_each(|it| it.signal(Signal::STOP));
+    std::thread::sleep(Duration::from_secs(7));
+    let during = steady.rank(&flags);
+    std::thread::sleep(Duration::from_millis(300));
+    pausing.iter().for_each(|it| it.signal(Signal::CONT));
+    for pair in first.into_iter().zip([paused.rank(&flags), during]) {
+        the_one_row(<[_; 2]>::from(pair));
+    }
+}
+
+#[test]
+fn a_key_that_is_lost_is_published_again_and_a_rank_0_that_was_replaced_says_so() {
+    let Some(etcd) = Etcd::start() else { return };
+    let flags = format!("{SMALL} --timeout 2s");
+    let mut first = etcd.rank(&flags);
+    eventually(|| !etcd.keys().is_empty());
+    let leases = etcd.ask("lease list").stdout;
+    etcd.ask(&format!("lease revoke {}", leases.lines().last().unwrap())).succeeded();
+    eventually(|| !etcd.keys().is_empty());
+
+    first.signal(Signal::STOP);
+    etcd.ask("del lanebench/default").succeeded();
+    let second = etcd.rank(&flags);
+    eventually(|| !etcd.keys().is_empty());
+    first.signal(Signal::CONT);
+    first.end().failed(1, &["another process has become rank 0"]);
+    the_one_row([second, etcd.rank(&flags)]);
 }
 
 #[test]

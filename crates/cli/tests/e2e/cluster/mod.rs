@@ -3,13 +3,16 @@
 mod both_ways;
 mod containers;
 pub(crate) mod etcd;
+mod exhaustion;
 mod hosts;
+mod own_name;
 pub(crate) mod process;
 mod rendezvous;
 mod schemes;
 mod serve;
 mod slow_link;
 mod striping;
+mod suspension;
 
 /// The flags of a short run with this many devices on each side.
 fn shape(scheme: &str, initiators: usize, targets: usize) -> String {

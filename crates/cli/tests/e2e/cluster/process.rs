@@ -19,6 +19,14 @@ pub(crate) fn free_address() -> SocketAddr {
     TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
 }
 
+/// The program, after a shell command that may mount what only this process sees.
+pub(super) fn after(preparation: &str, words: &str) -> Command {
+    let (mut command, script) = (Command::new("unshare"), format!("{preparation} && exec \"$@\""));
+    command.args(["--mount", "sh", "-c", &script, "sh", env!("CARGO_BIN_EXE_lanebench")]);
+    command.args(words.split_whitespace());
+    command
+}
+
 /// Runs in a directory of its own, and is killed when dropped.
 pub(crate) struct Process {
     child: Child,
@@ -65,6 +73,12 @@ impl Process {
             threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
         let pids = lists.collect::<String>();
         pids.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap()).collect()
+    }
+
+    pub(super) fn has_thread(&self, name: &str) -> bool {
+        let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        threads
+            .any(|it| fs::read_to_string(it.path().join("comm")).is_ok_and(|it| it.trim() == name))
     }
 
     /// How many descriptors, threads and children it has.

@@ -197,7 +197,8 @@ fn the_same_holds_while_ranks_are_still_awaited() {
     for signal in [Signal::KILL, Signal::STOP, Signal::INT] {
         for victim in [0, 1] {
             let mut ranks = [0, 1].map(starter(&format!("{LONG} {TWO_TO_ONE}")));
-            eventually(|| !ranks[1].children().is_empty());
+            // That thread reads the other's connection.
+            eventually(|| ranks.iter().all(|rank| rank.has_thread("inbox")));
             strike(&mut ranks, victim, false, signal);
         }
     }
