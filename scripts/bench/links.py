@@ -8,6 +8,7 @@ from measures import Failed, Measure, Round
 
 RATE = "1gbit"
 """Low enough that two cores fill two links."""
+SLOW_RATE = "250mbit"
 
 ISOLATED = [
     "unshare",
@@ -22,7 +23,7 @@ ISOLATED = [
 # The far host is the namespace of a process that sleeps. All end with the shell.
 HOSTS = """
 set -eu
-lanebench=$1 rate=$2 nics=$3
+lanebench=$1 rates=$2 nics=$3
 export LANEBENCH_SECRET=$4 PATH=$PATH:/usr/sbin:/sbin FI_PROVIDER=tcp
 shift 4
 unshare --net sleep infinity &
@@ -35,8 +36,9 @@ for n in 0 1; do
     for host in "" "$far"; do
         $host ip link set lo up
         $host ip link set link$n up
-        $host tc qdisc add dev link$n root tbf rate "$rate" burst 256k latency 20ms
+        $host tc qdisc add dev link$n root tbf rate "${rates%%,*}" burst 256k latency 20ms
     done
+    rates=${rates#*,}
 done
 for host in "" "$far"; do
     until [ "$($host ip link | grep -c 'state UP')" = 2 ]; do sleep 0.05; done
@@ -47,10 +49,12 @@ until $far ss -Hltn | grep -q :5270; do sleep 0.05; done
 """
 
 
-def bandwidth(flags: str, links: int) -> Measure:
+def bandwidth(flags: str, *rates: str) -> Measure:
+    """Over one link for each of at most two rates."""
+
     def take(this: Round) -> float:
-        nics = ",".join(f"link{n}" for n in range(links))
-        arguments = [this.lanebench, RATE, nics, secrets.token_hex(), *flags.split()]
+        nics = ",".join(f"link{n}" for n in range(len(rates)))
+        arguments = [this.lanebench, ",".join(rates), nics, secrets.token_hex(), *flags.split()]
         command = [
             "timeout",
             "--signal=KILL",

@@ -166,9 +166,13 @@ def striping() -> Iterator[Target]:
     for backend in ("LIBFABRIC", "TCP"):
         for op in ("WRITE", "READ"):
             flags = f"--backend {backend} --op_type {op} --block_size 64M --num_iter 4"
-            two, one = (links.bandwidth(f"{flags} --warmup_iter 1", count) for count in (2, 1))
-            case = f"{backend} {op}, 64M x 1, two links"
-            yield Target("R1", case, two, "one link", one, (backend, "tc"), 1.8)
+            flags, needs = f"{flags} --warmup_iter 1", (backend, "tc")
+            one, case = links.bandwidth(flags, links.RATE), f"{backend} {op}, 64M x 1"
+            two = links.bandwidth(flags, links.RATE, links.RATE)
+            yield Target("R1", f"{case}, two links", two, "one link", one, needs, 1.8)
+            if op == "WRITE":
+                two = links.bandwidth(flags, links.RATE, links.SLOW_RATE)
+                yield Target("R1", f"{case}, one a quarter as fast", two, "one link", one, needs)
 
 
 def storage() -> Iterator[Target]:

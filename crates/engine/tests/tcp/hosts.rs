@@ -57,14 +57,31 @@ fn two_interfaces_both_carry_data_and_report_it() {
         let target = on_far_host(network, || Side::new("target", &theirs));
         let initiator = Side::new("initiator", &options(None, &["link0", "link1"]));
         let mut pair = Pair::tcp(&initiator, &target);
-        pair.check(&[WHOLE]);
-        assert_eq!(pair.traffic(), [0, 1].map(|n| format!("10.0.{n}.1 10.0.{n}.2 {SIZE}")));
-        assert!(network.bytes_sent(0) > SIZE / 2 && network.bytes_sent(1) > SIZE / 2);
+        const LEN: usize = 1 << 20;
+        pair.check(&[Descriptor { len: LEN, ..WHOLE }]);
+        assert_eq!(pair.traffic(), [0, 1].map(|n| format!("10.0.{n}.1 10.0.{n}.2 {LEN}")));
+        assert!(network.bytes_sent(0) > LEN / 2 && network.bytes_sent(1) > LEN / 2);
         pair.check(&scattered());
 
         let mismatched = Side::new("initiator", &options(None, &["fd00::1"]));
         let refusal = Pair::open(&mismatched, &target, None).err().unwrap();
         assert!(refusal.to_string().contains("IPv4 or IPv6 on both sides"), "{refusal}");
+    });
+}
+
+#[test]
+fn a_much_slower_link_gets_less() {
+    Network::run(|network| {
+        let theirs = options(Some("10.0.0.2"), &["link0", "link1"]);
+        let target = on_far_host(network, || Side::new("target", &theirs));
+        let initiator = Side::new("initiator", &options(None, &["link0", "link1"]));
+        network.shape(1, "50mbit");
+        let mut pair = Pair::tcp(&initiator, &target);
+        // The write is divided evenly, and the read by the pace that the links have then shown.
+        pair.check(&[WHOLE]);
+        let [fast, slow] = &pair.lane.traffic()[..] else { panic!("there are two links") };
+        assert_eq!(fast.bytes + slow.bytes, 2 * SIZE as u64);
+        assert!(slow.bytes < SIZE as u64 * 9 / 10, "{fast:?} {slow:?}");
     });
 }
 

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 
 use super::batch::RmaBatch;
 use super::rail::Rail;
-use crate::backend::meter::Meter;
+use crate::backend::meter::choose;
 use crate::device::Token;
 use crate::memory::Result;
 
@@ -87,7 +87,8 @@ impl Running {
     fn start(&mut self, batch: &RmaBatch, rails: &mut [Rail]) -> Result<bool> {
         let number = self.first + self.started as u64;
         for stripe in &batch.stripes[self.next_stripe..] {
-            let rail = choose(rails.len(), |rail| &rails[rail].meter, self.turn, stripe.bytes);
+            let rail =
+                choose(rails.len(), |rail| &rails[rail].meter, self.turn, stripe.bytes.into());
             let ends = &batch.ends[stripe.ends as usize][rail];
             let blocks = &batch.blocks[stripe.blocks.clone()];
             // SAFETY: the caller of `push` keeps the regions alive, and the blocks lie in them.
@@ -114,46 +115,5 @@ impl Running {
             self.started -= 1;
         }
         self.feed(rails)
-    }
-}
-
-/// An idle rail comes first, so that each one's pace stays known.
-#[inline]
-fn choose<'a>(count: usize, meter: impl Fn(usize) -> &'a Meter, turn: usize, bytes: u32) -> usize {
-    if count == 1 {
-        return 0;
-    }
-    let are_known = (0..count).all(|rail| meter(rail).pace().is_some());
-    let finish = |rail| match (meter(rail).bytes_in_flight(), meter(rail).pace()) {
-        (0, _) => 0.0,
-        (ahead, Some(pace)) if are_known => (ahead + u64::from(bytes)) as f64 * pace,
-        (ahead, _) => ahead as f64,
-    };
-    let in_turn = (turn..turn + count).map(|rail| (rail % count, finish(rail % count)));
-    in_turn.min_by(|a, b| a.1.total_cmp(&b.1)).map_or(0, |(rail, _)| rail)
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    fn deal(mut meters: Vec<Meter>, stripes: usize) -> Vec<u64> {
-        let mut turn = 0;
-        for _ in 0..stripes {
-            let rail = choose(meters.len(), |rail| &meters[rail], turn, 1);
-            meters[rail].start(1);
-            turn = rail + 1;
-        }
-        meters.iter().map(Meter::bytes_in_flight).collect()
-    }
-
-    #[test]
-    fn rails_are_loaded_by_their_pace_and_evenly_until_all_have_one() {
-        let taking = |seconds| Meter::having_carried(1, Duration::from_secs(seconds));
-        assert_eq!(deal(vec![taking(1), taking(4), taking(2)], 70), [40, 10, 20]);
-        assert_eq!(deal(vec![taking(1), taking(1000)], 10), [9, 1]);
-        assert_eq!(deal(vec![taking(1), taking(4), Meter::default()], 30), [10, 10, 10]);
     }
 }

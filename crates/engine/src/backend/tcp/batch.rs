@@ -10,6 +10,9 @@ use crate::memory::{Descriptor, Op};
 
 /// A smaller share would cost more in calls than another connection gains.
 const MIN_SHARE_BYTES: usize = 128 << 10;
+/// Over several links a connection gets up to this many shares, so that a slow one can get fewer.
+const MAX_ROUNDS: usize = 16;
+const MIN_ROUND_BYTES: usize = 512 << 10;
 
 /// Where acknowledgements are received. Only their arrival matters.
 static SINK: AtomicU8 = AtomicU8::new(0);
@@ -23,6 +26,8 @@ pub(super) struct Block {
 
 pub(super) struct TcpBatch {
     pub(super) shares: Vec<Share>,
+    /// The most that a connection queues in either direction, if all are equally fast.
+    pub(super) pieces: usize,
 }
 
 /// The part of a transfer that one connection carries.
@@ -42,13 +47,17 @@ impl Batch for TcpBatch {
 }
 
 impl TcpBatch {
-    pub(super) fn new(op: Op, blocks: &[Block], connections: usize) -> Self {
+    pub(super) fn new(op: Op, blocks: &[Block], connections: usize, links: usize) -> Self {
         let share = |blocks: Vec<Block>| {
             let mut share = Share::default();
             blocks.chunks(MAX_RANGES).for_each(|part| share.add_frame(op, part));
             share
         };
-        Self { shares: divide(blocks, connections).into_iter().map(share).collect() }
+        let most = if links > 1 { MAX_ROUNDS } else { 1 };
+        let rounds = (total_bytes(blocks) / connections / MIN_ROUND_BYTES).clamp(1, most);
+        let shares = Vec::from_iter(divide(blocks, rounds * connections).into_iter().map(share));
+        let pieces = shares.iter().map(|share| share.outgoing.len().max(share.incoming.len()));
+        Self { pieces: rounds * pieces.max().unwrap_or(0), shares }
     }
 }
 
@@ -93,9 +102,13 @@ fn runs(blocks: &[Block], side: impl Fn(&Block) -> (LoanId, usize)) -> Vec<LentR
     runs
 }
 
+fn total_bytes(blocks: &[Block]) -> usize {
+    blocks.iter().fold(0, |sum, block| sum.saturating_add(block.ends.len))
+}
+
 /// Cuts the blocks into at most `parts` lists of about as many bytes each.
 fn divide(blocks: &[Block], parts: usize) -> Vec<Vec<Block>> {
-    let total = blocks.iter().fold(0usize, |sum, block| sum.saturating_add(block.ends.len));
+    let total = total_bytes(blocks);
     let limit = total.div_ceil(parts.min(total / MIN_SHARE_BYTES).max(1));
     let (mut lists, mut room) = (Vec::<Vec<_>>::new(), 0);
     for &Block { loan, ends: mut rest } in blocks {

@@ -12,7 +12,7 @@ use rustix::net::sockopt;
 use super::batch::{Block, Share, TcpBatch};
 use super::flow::Flow;
 use super::{LaneKey, Request, Tcp, notifications};
-use crate::backend::meter::Meter;
+use crate::backend::meter::{Meter, choose};
 use crate::backend::{
     BackendKind, Connection, LoanId, LocalMemory, Parcel, Part, Path, PeerLink, RemoteMemory,
     Traffic,
@@ -28,7 +28,9 @@ pub(super) struct TcpConnection {
     // Closed before the streams, whose end makes the peer collect the last notifications.
     notifications: notifications::Sender,
     streams: Vec<Stream>,
-    next_stream: usize,
+    /// How many pairs of addresses the streams join.
+    links: usize,
+    turn: usize,
     awaited: VecDeque<Awaited>,
 }
 
@@ -78,7 +80,8 @@ impl TcpConnection {
         let answer = peer.call(BackendKind::Tcp, Parcel::new(&Request::Addresses, None)?)?;
         let (theirs, _): (Vec<SocketAddr>, _) = answer.open()?;
         // The lists are paired by position, and the shorter one is used again.
-        let count = ours.len().max(theirs.len()) * tcp.connections;
+        let links = ours.len().max(theirs.len());
+        let count = links * tcp.connections;
         let pairs: Vec<_> = ours.iter().cycle().zip(theirs.iter().cycle()).take(count).collect();
         let Some(&first) = pairs.first() else { bail!(PeerLost, "the peer named no address") };
 
@@ -91,22 +94,13 @@ impl TcpConnection {
         let stream = |pair| Ok(Stream::new(dial(Request::Data(lane), pair)?, pair));
         let streams = pairs.into_iter().map(stream).collect::<Result<_>>()?;
         let awaited = VecDeque::with_capacity(MAX_AWAITED);
-        Ok(Self { peer, notifications, streams, next_stream: 0, awaited })
+        Ok(Self { peer, notifications, streams, links, turn: 0, awaited })
     }
 
-    /// Shares are dealt in turn, also across posts, so that small ones use every stream too.
-    fn stream_for(&self, share: usize) -> usize {
-        (self.next_stream + share) % self.streams.len()
-    }
-
-    fn has_room(&self, shares: &[Share]) -> bool {
-        let fits = |(index, share): (usize, &Share)| {
-            let Stream { outgoing, incoming, .. } = &self.streams[self.stream_for(index)];
-            outgoing.has_room(share.outgoing.len()) && incoming.has_room(share.incoming.len())
-        };
+    fn has_room(&self, TcpBatch { shares, pieces }: &TcpBatch) -> bool {
+        let fits = |it: &Stream| it.outgoing.has_room(*pieces) && it.incoming.has_room(*pieces);
         self.awaited.is_empty()
-            || self.awaited.len() + shares.len() <= MAX_AWAITED
-                && shares.iter().enumerate().all(fits)
+            || self.awaited.len() + shares.len() <= MAX_AWAITED && self.streams.iter().all(fits)
     }
 }
 
@@ -172,11 +166,9 @@ impl Connection for TcpConnection {
             let at_address = |block: Descriptor| Descriptor { local: local + block.local, ..block };
             blocks.extend(part.blocks.iter().map(|block| Block { loan, ends: at_address(block) }));
         }
-        let batch = TcpBatch::new(op, &blocks, self.streams.len());
-        let pieces =
-            batch.shares.iter().map(|share| share.outgoing.len().max(share.incoming.len()));
+        let batch = TcpBatch::new(op, &blocks, self.streams.len(), self.links);
         // Room for two, so that the next post can queue behind one that runs.
-        let room = 2 * pieces.max().unwrap_or(0).max(MAX_AWAITED);
+        let room = 2 * batch.pieces.max(MAX_AWAITED);
         for stream in &mut self.streams {
             stream.outgoing.reserve(room);
             stream.incoming.reserve(room);
@@ -185,15 +177,17 @@ impl Connection for TcpConnection {
     }
 
     unsafe fn post(&mut self, batch: &dyn Batch, token: Token) -> Result<Submitted> {
-        let TcpBatch { shares } = batch.downcast()?;
+        let batch @ TcpBatch { shares, .. } = batch.downcast()?;
         if shares.is_empty() {
             return Ok(Submitted::Done);
         }
-        if !self.has_room(shares) {
+        if !self.has_room(batch) {
             return Ok(Submitted::Full);
         }
         for (index, share) in shares.iter().enumerate() {
-            let stream = self.stream_for(index);
+            let meter = |stream: usize| &self.streams[stream].meter;
+            let stream = choose(self.streams.len(), meter, self.turn, share.payload_bytes);
+            self.turn = stream + 1;
             let number = self.streams[stream].queue(share);
             let token = (index + 1 == shares.len()).then_some(token);
             self.awaited.push_back(Awaited { stream, number, token });
@@ -201,7 +195,6 @@ impl Connection for TcpConnection {
             // SAFETY: the caller keeps every posted batch, and its local regions, alive.
             blame(&*self.peer, unsafe { outgoing.send(socket.as_fd()) })?;
         }
-        self.next_stream = self.stream_for(shares.len());
         Ok(Submitted::Queued)
     }
 
