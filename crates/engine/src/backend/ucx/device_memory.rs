@@ -71,7 +71,24 @@ pub(super) fn check_direct(
 
 #[cfg(test)]
 mod tests {
+    use lanebench_test_drivers::{Emulation, GpuConfig};
+
     use super::*;
+    use crate::AllocOptions;
+
+    #[test]
+    fn virtual_memory_suits_any_nic_but_needs_a_recent_version_without_one() {
+        Emulation::new().cuda(GpuConfig::default()).run(|_| {
+            let gpu = Location::Device("cuda:0".parse().unwrap());
+            for (vmm, minor, is_shared) in [(false, 21, true), (true, 21, false), (true, 22, true)]
+            {
+                let options = AllocOptions { vmm, ..AllocOptions::default() };
+                let buffer = Buffer::allocate_with(gpu, 1, &options).unwrap();
+                buffer.check_exportable_by_address().unwrap();
+                assert_eq!(check_shareable(Version(1, minor, 0), &buffer).is_ok(), is_shared);
+            }
+        });
+    }
 
     #[test]
     fn device_memory_needs_rdma_or_its_vendors_transport_on_both_sides() {
