@@ -55,6 +55,15 @@ impl Leg {
         }
     }
 
+    fn whole_reason(&self) -> String {
+        match &self.work {
+            Work::Direct(batch) if let Some(remark) = batch.remark() => {
+                format!("{}; {remark}", self.reason)
+            }
+            _ => self.reason.to_string(),
+        }
+    }
+
     fn method(&self) -> String {
         match &self.work {
             Work::Direct(batch) => batch.method().into(),
@@ -81,7 +90,7 @@ impl Transfer {
             backend: *backend,
             name: format!("{}/{}", backend.name().to_ascii_lowercase(), list(Leg::method, ",")),
             staged: legs.iter().any(|leg| matches!(leg.work, Work::Staged(_))),
-            reason: list(|leg| leg.reason.to_string(), "; for other regions: "),
+            reason: list(Leg::whole_reason, "; for other regions: "),
         }
     }
 }

@@ -215,6 +215,11 @@ pub(crate) trait Queue: Send {
         Ok(None)
     }
 
+    /// What a trial during [`Self::prepare`] has found against the kernel, for the route's reason.
+    fn objection(&self, _link: Link) -> Option<&str> {
+        None
+    }
+
     /// The one stream on which all its batches run. It must not be kept beyond the queue.
     fn stream(&self) -> Option<GpuStream> {
         None
@@ -246,6 +251,11 @@ pub(crate) trait Queue: Send {
 pub(crate) trait Batch: Any + Send + Sync {
     /// What will move the bytes, for the name of the route: `memcpy`, `cuda-kernel`.
     fn method(&self) -> &str;
+
+    /// What was learnt only while it was prepared, for the reason of the route.
+    fn remark(&self) -> Option<&str> {
+        None
+    }
 }
 
 impl dyn Batch {

@@ -26,6 +26,10 @@ impl TrackedQueue {
         self.queue.try_out(link, remote)
     }
 
+    pub(crate) fn objection(&self, link: Link) -> Option<&str> {
+        self.queue.objection(link)
+    }
+
     pub(crate) fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
         self.queue.prepare(copies)
     }

@@ -40,7 +40,7 @@ impl Path for IpcPath {
 }
 
 enum IpcBatch {
-    Mapped { batch: Box<dyn Batch>, queue: usize },
+    Mapped { batch: Box<dyn Batch>, queue: usize, remark: Option<String> },
     CrossMemory(CrossMemoryBatch),
 }
 
@@ -49,6 +49,13 @@ impl Batch for IpcBatch {
         match self {
             Self::Mapped { batch, .. } => batch.method(),
             Self::CrossMemory(_) => "cross-memory",
+        }
+    }
+
+    fn remark(&self) -> Option<&str> {
+        match self {
+            Self::Mapped { remark, .. } => remark.as_deref(),
+            Self::CrossMemory(_) => None,
         }
     }
 }
@@ -125,7 +132,9 @@ impl Connection for IpcConnection {
         Ok(Box::new(match (mapped, private) {
             (Some((bridge, queue)), None) => {
                 let batch = self.queues.at(queue).prepare(bridge.copies(op, &spans))?;
-                IpcBatch::Mapped { batch, queue }
+                let objection = self.queues.at(queue).objection(bridge.link(op));
+                let remark = objection.map(|why| format!("across this link {why}"));
+                IpcBatch::Mapped { batch, queue, remark }
             }
             (None, Some(batch)) => IpcBatch::CrossMemory(batch),
             _ => bail!(InvalidInput, "a batch takes paths of one class"),
@@ -137,7 +146,7 @@ impl Connection for IpcConnection {
         // The regions hold the mappings and pins that the batch's addresses point into.
         unsafe {
             match batch.downcast()? {
-                IpcBatch::Mapped { batch, queue } => self.queues.at(*queue).submit(&**batch, token),
+                IpcBatch::Mapped { batch, queue, .. } => self.queues.at(*queue).submit(&**batch, token),
                 IpcBatch::CrossMemory(batch) => batch.copy().map(|()| Submitted::Done),
             }
         }

@@ -183,6 +183,10 @@ impl Queue for CudaQueue {
         Some(unsafe { GpuStream::of(self.gpu, self.stream.0) })
     }
 
+    fn objection(&self, link: Link) -> Option<&str> {
+        self.trials.objection(link)
+    }
+
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
         let tried =
             if copies.link == Link::Peer { self.trials.favour_kernel(copies)? } else { None };

@@ -138,6 +138,10 @@ impl Queue for GpuQueue {
         self.trials.hold(link, remote)
     }
 
+    fn objection(&self, link: Link) -> Option<&str> {
+        self.trials.objection(link)
+    }
+
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
         let batch = match self.trials.choose_kernel(copies)? {
             true => self.for_kernel(copies)?,

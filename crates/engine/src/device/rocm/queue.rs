@@ -92,6 +92,10 @@ impl Queue for HipQueue {
         Some(unsafe { GpuStream::of(self.gpu, self.stream.0) })
     }
 
+    fn objection(&self, link: Link) -> Option<&str> {
+        self.trials.objection(link)
+    }
+
     fn prepare(&mut self, copies: Copies<'_>) -> Result<Box<dyn Batch>> {
         Ok(Box::new(match self.trials.choose_kernel(copies)? {
             true => HipBatch::Kernel(Launch::new(copies, self.options, MOST_THREADS)?),

@@ -112,6 +112,8 @@ fn each_link_has_its_own_trial_whose_verdict_binds_writes_too() {
             for op in [Op::Read, Op::Write] {
                 let route = lane.prepare(op, &pair.near, &pair.far, &blocks).unwrap().route();
                 assert_eq!(route.name, name, "{op:?} with card {peer}");
+                let why = "across this link the engines copy, because the kernel delivered wrong";
+                assert_eq!(route.reason.contains(why), name == ENGINE, "{}", route.reason);
             }
         }
     });

@@ -95,6 +95,12 @@ impl Trials {
         Ok(Some(costs.is_some_and(|costs| kernel_wins(costs, copies.count(), bytes()))))
     }
 
+    /// Why the engines take all copies over `link`, if only a trial across it has shown that.
+    pub(crate) fn objection(&self, link: Link) -> Option<&str> {
+        let across = self.across.as_deref().filter(|_| link == Link::Peer)?;
+        across.costs.is_none().then_some(&across.reason)
+    }
+
     /// Only a read holds this trial, but its verdict then binds writes too.
     fn across(&mut self, op: Op) -> Result<Option<&Verdict>> {
         let peers = self.peers.take_if(|_| op == Op::Read).and_then(|peers| peers.upgrade());
