@@ -58,3 +58,20 @@ def free(address: int) -> None:
         call("zeMemFree", _ze_context()[0], c_void_p(address))
     else:
         call({"cuda": "cuMemFree_v2", "rocm": "hipFree"}[VENDOR], c_void_p(address))
+
+
+class Stream:
+    """With the attributes of PyTorch's, on the GPU of the latest allocation."""
+
+    def __init__(self, gpu: int) -> None:
+        self._prefix, self.device = {"cuda": "cu", "rocm": "hip"}[VENDOR], f"{VENDOR}:{gpu}"
+        create = {"cuda": "cuStreamCreate", "rocm": "hipStreamCreateWithFlags"}[VENDOR]
+        self._handle = make(create, ..., 1)
+        self.cuda_stream = self._handle.value
+
+    def fill(self, address: int, byte: int, size: int) -> None:
+        call(f"{self._prefix}MemsetD8Async", c_void_p(address), byte, c_size_t(size), self._handle)
+
+    def close(self) -> None:
+        call(f"{self._prefix}StreamSynchronize", self._handle)
+        call({"cuda": "cuStreamDestroy_v2", "rocm": "hipStreamDestroy"}[VENDOR], self._handle)

@@ -7,7 +7,7 @@ import pytest
 
 import gpus
 from lanebench.nixl import nixlInvalidParamError
-from sides import PAGE, PAGES, Elsewhere, Side, finish, pattern
+from sides import PAGE, PAGES, Elsewhere, Side, finish, pattern, until
 
 
 @pytest.fixture
@@ -27,6 +27,19 @@ def test_pages_go_direct_between_the_gpus_of_two_processes(near: Side) -> None:
         route = near.agent.get_routes()["far"]["WRITE VRAM to VRAM"]
         assert not route.staged and f"both buffers are on {gpus.VENDOR}:1" in route.reason
         far.free()
+
+
+@pytest.mark.skipif(gpus.VENDOR == "level-zero", reason="its queues are waited for on the host")
+def test_a_transfer_takes_its_place_in_a_stream(near: Side) -> None:
+    """The emulated driver runs a stream's work only when something waits for it."""
+    stream, source = gpus.Stream(1), near.cache[0][0]
+    handle = near.request("WRITE", "near", near, [0], [1])
+    stream.fill(source, 1, PAGE)
+    near.agent.transfer(handle, stream=stream)
+    stream.fill(source, 2, PAGE)
+    stream.close()
+    until(lambda: near.agent.check_xfer_state(handle) == "DONE")
+    assert near.contents()[:2].tolist() == [[2] * PAGE, [1] * PAGE]
 
 
 def test_an_address_must_be_the_kind_of_memory_that_it_claims(near: Side) -> None:

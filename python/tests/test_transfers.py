@@ -2,9 +2,10 @@
 
 import os
 import random
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -94,7 +95,7 @@ def test_a_post_goes_on_without_its_handle(over_tcp: None, near: Side, far: Else
     handle = near.request("WRITE", "far", far, [4], [9], b"sent")
     with far.frozen():
         assert near.agent.transfer(handle) == "PROC"
-    del handle
+        del handle
     assert until(lambda: far.call("get_new_notifs")) == {"near": [b"sent"]}
     assert np.array_equal(far.contents()[9], pattern("near")[4])
 
@@ -107,8 +108,69 @@ def test_a_transfer_in_flight_is_not_posted_again(
         assert near.agent.transfer(handle) == "PROC"
         with pytest.raises(nixl.nixlRepostActiveError):
             near.agent.transfer(handle)
-    near.agent.release_xfer_handle(handle)
+    until(lambda: near.agent.check_xfer_state(handle) == "DONE")
     assert np.array_equal(near.contents()[4], pattern("far")[9])
+
+
+def test_a_release_waits_for_what_has_started_and_holds_up_no_other_post(
+    over_tcp: None, near: Side, far: Elsewhere
+) -> None:
+    first, second = (near.request("READ", "far", far, [page], [9]) for page in (4, 5))
+    with ThreadPoolExecutor(1) as thread:
+        with far.frozen():
+            assert near.agent.transfer(first) == "PROC"
+            released = thread.submit(first.release)
+            assert wait([released], 0.1).not_done
+            assert near.agent.transfer(second) == "PROC" and not released.done()
+        released.result()
+    until(lambda: near.agent.check_xfer_state(second) == "DONE")
+    assert np.array_equal(near.contents()[5], pattern("far")[9])
+
+
+@pytest.mark.parametrize("end", ["release_xfer_handle", "remove_remote_agent"])
+def test_nothing_lands_after_giving_up_on_a_frozen_peer(
+    end: str, over_tcp: None, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    with Elsewhere("far") as far:
+        monkeypatch.setenv("LANEBENCH_TIMEOUT", "2")
+        near = Side("near")
+        near.agent.add_remote_agent(far.metadata())
+        reads = [near.request("READ", "far", far, [page], [9]) for page in (4, 5)]
+        with far.frozen():
+            assert [near.agent.transfer(it) for it in reads] == ["PROC", "PROC"]
+            near.call(end, reads[0] if end == "release_xfer_handle" else "far")
+        with pytest.raises((nixl.nixlRemoteDisconnectError, nixl.nixlNotFoundError), match="far"):
+            near.agent.check_xfer_state(reads[1])
+        assert not near.agent.check_remote_metadata("far")
+        near.agent.add_remote_agent(far.metadata())
+        finish(near.agent, near.request("READ", "far", far, [0], [9]))
+        expected = pattern("near")
+        expected[0] = pattern("far")[9]
+        assert np.array_equal(near.contents(), expected)
+
+
+def test_a_stream_without_a_handle_is_ordered_on_the_host(
+    over_tcp: None, near: Side, far: Elsewhere
+) -> None:
+    handle = near.request("WRITE", "far", far, [0], [9])
+    stream = SimpleNamespace(synchronize=lambda: near.layers[0].fill(7))
+    assert near.agent.transfer(handle, stream=stream) == "DONE"
+    assert (far.contents()[9] == 7).all()
+    with far.frozen():
+        assert near.agent.transfer(handle, stream=stream, hold=False) == "PROC"
+    with pytest.raises(TypeError, match="torch.cuda.Stream, not 1234"):
+        near.agent.transfer(handle, stream=1234)
+
+
+def test_a_notification_holds_a_mebibyte(near: Side, far: Elsewhere) -> None:
+    longest = random.Random(1).randbytes(1 << 20)
+    handle = near.request("WRITE", "far", far, [0], [1], b"kept")
+    with pytest.raises(nixl.nixlInvalidParamError, match="at most 1048576 bytes"):
+        near.agent.transfer(handle, longest + b"!")
+    near.agent.send_notif("far", longest)
+    near.agent.transfer(handle)
+    until(lambda: len(far.call("update_notifs").get("near", [])) == 2)
+    assert far.call("update_notifs") == {"near": [longest, b"kept"]}
 
 
 def sockets() -> set[str]:

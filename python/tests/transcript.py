@@ -150,7 +150,7 @@ see(
     lambda: one.make_prepped_xfer("READ", one.prep_xfer_dlist("", halves), [0], remote, [0]),
 )
 see("sides swapped", lambda: one.make_prepped_xfer("READ", remote, [0], local, [0]))
-one.send_notif("two", b"\0" * 4096)
+one.send_notif("two", b"\0" * 100_000)
 see("long", lambda: {name: list(map(len, it)) for name, it in until(two.get_new_notifs).items()})
 one.send_notif("one", "to itself")
 see("own notification", lambda: until(one.get_new_notifs))
@@ -173,6 +173,11 @@ with tempfile.NamedTemporaryFile() as file:
 
 one.send_local_metadata("127.0.0.1", PORT)
 see("sent", lambda: until(lambda: two.check_remote_metadata("one", our_descs.trim())))
+back = two.initialize_xfer("READ", into, halves, "one")
+see("removed", lambda: one.remove_remote_agent("two"))
+two.transfer(back)
+see("the removed one reads on", lambda: until(lambda: two.check_xfer_state(back) == "DONE"))
+back.release()
 one.invalidate_local_metadata("127.0.0.1", PORT)
 see("invalidated", lambda: until(lambda: not two.check_remote_metadata("one")))
 

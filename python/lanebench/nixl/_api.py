@@ -8,7 +8,7 @@ from typing import Any, NoReturn, SupportsIndex
 from .. import _core
 from .._core import Route, nixl_prepped_dlist_handle, nixl_xfer_handle, nixlXferTelemetry
 from . import _bindings as nixlBind
-from . import _config
+from . import _config, _streams
 from ._bindings import DEFAULT_COMM_PORT
 from ._config import nixl_agent_config, nixl_thread_sync_t
 from ._errors import unsupported
@@ -128,9 +128,23 @@ class nixl_agent(Peers):
         local, remote = blocks(local_descs, None)._table(), blocks(remote_descs, None)._table()
         return self._core.blocks(write, local, text(remote_agent), remote, notif_msg)
 
-    def transfer(self, handle: nixl_xfer_handle, notif_msg: bytes | str = b"") -> str:
-        """Starts it, and says `DONE` or `PROC`. It goes on without further calls."""
-        return "DONE" if nixl_xfer_handle._post(handle, notif_msg) else "PROC"
+    def transfer(
+        self,
+        handle: nixl_xfer_handle,
+        notif_msg: bytes | str = b"",
+        *,
+        stream: Any = None,
+        hold: bool = True,
+    ) -> str:
+        """Starts it, and says `DONE` or `PROC`. It goes on without further calls.
+
+        Not in NIXL: it begins after the work that `stream` has been given so far, and with `hold`,
+        the stream's later work waits for it.
+        """
+        if stream is None:
+            return "DONE" if nixl_xfer_handle._post(handle, notif_msg) else "PROC"
+        raw = _streams.handle_of(stream)
+        return "DONE" if nixl_xfer_handle._post_in_order(handle, notif_msg, raw, hold) else "PROC"
 
     def check_xfer_state(self, handle: nixl_xfer_handle) -> str:
         """`DONE` means that the bytes are at their destination. A failure is an exception."""
@@ -160,7 +174,7 @@ class nixl_agent(Peers):
         return routes
 
     def release_xfer_handle(self, handle: nixl_xfer_handle) -> None:
-        """Once this returns, the transfer touches no memory. If it raises, the handle stays."""
+        """Cancels it, so that it touches our memory no more. If this raises, the handle stays."""
         handle.release()
 
     def release_dlist_handle(self, handle: nixl_prepped_dlist_handle) -> None:

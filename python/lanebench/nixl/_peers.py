@@ -38,6 +38,7 @@ class Peers(Memory):
         return self._core.add_peer(metadata).encode()
 
     def remove_remote_agent(self, agent: str | bytes) -> None:
+        """Cancels our transfers with it. Its own with us go on, as in NIXL."""
         self._core.remove_peer(text(agent))
 
     def check_remote_metadata(self, agent: str | bytes, descs: nixlXferDList | None = None) -> bool:

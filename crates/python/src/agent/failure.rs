@@ -8,6 +8,7 @@ pub(crate) type Result<T> = std::result::Result<T, Failure>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Status {
     Backend,
+    Cancelled,
     InvalidParam,
     Mismatch,
     NoTelemetry,
@@ -19,7 +20,7 @@ pub(crate) enum Status {
     RepostActive,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub(crate) status: Status,
     pub(crate) message: String,
@@ -28,6 +29,7 @@ pub(crate) struct Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let status = match error.kind() {
+            ErrorKind::Cancelled => Status::Cancelled,
             ErrorKind::InvalidInput => Status::InvalidParam,
             ErrorKind::PeerLost => Status::RemoteDisconnect,
             ErrorKind::Revoked => Status::NotFound,

@@ -1,13 +1,15 @@
 //! Prepared lists and transfers, as keys to what their agent holds.
 
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use lanebench_engine::{Op, Route};
+use lanebench_engine::{ErrorKind, Op, Route};
 
-use super::request::Requested;
+use super::request::{Request, Requested};
 use super::{
-    Agent, Extent, Failure, Key, NewRoute, Result, SharedLink, Status, Strided, Telemetry, bail,
-    lock,
+    Agent, Extent, Failure, Key, NewRoute, Result, SharedLink, Status, StreamOrder, Strided,
+    Telemetry, bail, lock,
 };
 
 pub(crate) struct ListHandle {
@@ -122,15 +124,28 @@ impl ListHandle {
 
 impl TransferHandle {
     /// Says whether it is complete already.
-    pub(crate) fn post(&self, notification: &[u8]) -> Result<bool> {
-        lock(&self.link).watch(|link| {
+    pub(crate) fn post(&self, notification: &[u8], order: StreamOrder) -> Result<bool> {
+        let after = order.stream.map(|stream| stream.mark()).transpose()?;
+        let mut link = lock(&self.link);
+        let is_complete =
+            link.drive(self.key, |it, lane| it.post(lane?, after.as_ref(), notification))?;
+        if !order.hold {
+            return Ok(is_complete);
+        }
+        link.watch(|link| {
             let (request, lane) = link.request(self.key)?;
-            request.post(lane?, notification)
+            let lane = lane?;
+            match (request.unfinished(), order.stream) {
+                (Some(ticket), Some(stream)) => lane.hold(&stream, ticket)?,
+                (Some(ticket), None) => lane.wait(ticket, self.agent.timeout)?,
+                (None, _) => {}
+            }
+            request.poll(Ok(lane))
         })
     }
 
     pub(crate) fn poll(&self) -> Result<bool> {
-        lock(&self.link).watch(|link| link.request(self.key).and_then(|(it, lane)| it.poll(lane)))
+        lock(&self.link).drive(self.key, Request::poll)
     }
 
     pub(crate) fn telemetry(&self) -> Result<Telemetry> {
@@ -148,22 +163,35 @@ impl TransferHandle {
         lock(&self.link).name.clone()
     }
 
-    /// If this succeeds, the transfer touches no memory any more. If not, the handle stays.
+    /// Cancels a post. If this succeeds, it touches none of our memory any more. If not, the handle
+    /// stays.
     pub(crate) fn release(&self) -> Result<()> {
-        let mut link = lock(&self.link);
-        let timeout = self.agent.timeout;
-        match link.request(self.key).map(|(request, lane)| request.stop(lane, timeout)) {
-            Ok(Err(failure)) if failure.status == Status::RemoteDisconnect => link.close(),
-            Ok(stopped) => stopped?,
-            Err(_released) => {}
+        let mut deadline = None;
+        loop {
+            let mut link = lock(&self.link);
+            if let Ok((request, Ok(lane))) = link.request(self.key)
+                && let Some(ticket) = request.unfinished()
+                && let Err(error) = lane.cancel(ticket, Duration::ZERO)
+            {
+                let now = Instant::now();
+                if error.kind() != ErrorKind::TimedOut {
+                    link.cut_off(&error.to_string())?;
+                } else if now > *deadline.get_or_insert(now + self.agent.timeout) {
+                    link.cut_off(&format!("it went on for {:?}", self.agent.timeout))?;
+                } else {
+                    // Other threads may use the link meanwhile.
+                    drop(link);
+                    thread::sleep(Duration::from_micros(50));
+                    continue;
+                }
+            }
+            link.abandon(self.key);
+            return Ok(());
         }
-        link.abandon(self.key);
-        Ok(())
     }
 
-    /// Forgets the transfer. A post of it is finished first, since nobody will poll it again.
+    /// Forgets the transfer. A post of it goes on.
     pub(crate) fn abandon(&self) {
-        drop(self.release());
         lock(&self.link).abandon(self.key);
     }
 }

@@ -2,8 +2,11 @@
 //!
 //! Python holds only keys to these, so that removing a peer or a registration really lets go.
 
+use std::time::Duration;
+
 use lanebench_engine::{
     Descriptor, Lane, LaneOptions, Op, Part, Peer, RegionId, RemotePages, RemoteRegion, Route,
+    Ticket,
 };
 use rustc_hash::FxHashMap;
 
@@ -11,15 +14,21 @@ use super::book::{Book, Extent, Kind, Strided};
 use super::local::{self, Local, Uses};
 use super::metadata::Header;
 use super::request::{Request, Requested};
-use super::{Key, Result, Status, bail, failure};
+use super::{Failure, Key, Result, Status, bail, failure};
+
+/// How long closing waits for notifications that have not left yet.
+const FAREWELL: Duration = Duration::from_secs(1);
 
 pub(super) struct Link {
     pub(super) name: String,
     instance: [u8; 16],
     /// `None` on a link to this very agent, whose own book counts.
     book: Option<Book>,
-    open: Option<Open>,
-    lost: bool,
+    /// Once the lane is closed, what to tell those who still want it.
+    open: Result<Open>,
+    /// Why the link should be replaced.
+    loss: Option<Failure>,
+    timeout: Duration,
     lists: FxHashMap<Key, (Kind, RemotePages)>,
     requests: FxHashMap<Key, Request>,
     /// That of the first transfer of each sort.
@@ -28,6 +37,7 @@ pub(super) struct Link {
 
 struct Open {
     lane: Lane,
+    last_notification: Option<Ticket>,
     borrowed: FxHashMap<RegionId, RemoteRegion>,
     peer: Peer,
 }
@@ -39,15 +49,20 @@ pub(crate) type Sort = (Op, Kind, Kind);
 pub(crate) type NewRoute = Option<(Sort, Route)>;
 
 impl Link {
-    pub(super) fn open(peer: Peer, instance: [u8; 16], options: &LaneOptions) -> Result<Self> {
+    pub(super) fn open(
+        peer: Peer,
+        instance: [u8; 16],
+        options: &LaneOptions,
+        timeout: Duration,
+    ) -> Result<Self> {
         let (name, lane) = (peer.name().into(), peer.lane_with(options)?);
-        let open = Some(Open { lane, borrowed: <_>::default(), peer });
-        let (lists, requests, routes) = Default::default();
-        Ok(Self { name, instance, book: None, open, lost: false, lists, requests, routes })
+        let open = Ok(Open { lane, last_notification: None, borrowed: <_>::default(), peer });
+        let (book, loss, lists, requests, routes) = Default::default();
+        Ok(Self { name, instance, book, open, loss, timeout, lists, requests, routes })
     }
 
     pub(super) fn is_usable(&self) -> bool {
-        self.open.is_some() && !self.lost
+        self.open.is_ok() && self.loss.is_none()
     }
 
     pub(super) fn reaches(&self, header: &Header) -> bool {
@@ -56,14 +71,30 @@ impl Link {
 
     /// Runs `work`, and notes if that loses the peer.
     pub(super) fn watch<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        work(self).inspect_err(|failure| self.lost |= failure.status == Status::RemoteDisconnect)
+        work(self).inspect_err(|failure| self.note(failure, Status::RemoteDisconnect))
+    }
+
+    /// Posts or polls a request. A lane that fails at that has failed for good.
+    pub(super) fn drive(
+        &mut self,
+        key: Key,
+        work: impl FnOnce(&mut Request, Result<&mut Lane>) -> Result<bool>,
+    ) -> Result<bool> {
+        self.watch(|link| link.request(key).and_then(|(request, lane)| work(request, lane)))
+            .inspect_err(|failure| self.note(failure, Status::Backend))
+    }
+
+    fn note(&mut self, failure: &Failure, fatal: Status) {
+        if failure.status == fatal {
+            self.loss.get_or_insert_with(|| failure.clone());
+        }
     }
 
     pub(super) fn learn(&mut self, header: &Header) {
         let book = self.book.get_or_insert_default();
         if header.complete {
             *book = Book::default();
-            if let Some(open) = &mut self.open {
+            if let Ok(open) = &mut self.open {
                 open.borrowed.clear();
             }
         }
@@ -77,7 +108,7 @@ impl Link {
 
     pub(super) fn add_list(&mut self, key: Key, local: &Local, list: &[Strided]) -> Result<()> {
         let rows = self.book.as_ref().unwrap_or(&local.book).finder(&self.name).rows(list)?;
-        let open = opened(&mut self.open, &self.name)?;
+        let open = opened(&mut self.open)?;
         open.borrow(rows.iter().map(|row| row.0))?;
         let pages = RemotePages::new(rows.iter().map(|(id, row)| (&open.borrowed[id], *row)))?;
         self.lists.insert(key, (list[0].first.kind, pages));
@@ -94,7 +125,7 @@ impl Link {
         (ours, our_indices): (&local::List, &[u32]),
         (theirs, their_indices): (Key, &[u32]),
     ) -> Result<NewRoute> {
-        let lane = &mut opened(&mut self.open, &self.name)?.lane;
+        let lane = &mut opened(&mut self.open)?.lane;
         let Some((kind, pages)) = self.lists.get(&theirs) else {
             bail!(NotFound, "the remote list was released");
         };
@@ -127,7 +158,7 @@ impl Link {
                 _ => runs.push((near, far, at..at + 1)),
             }
         }
-        let open = opened(&mut self.open, &self.name)?;
+        let open = opened(&mut self.open)?;
         open.borrow(runs.iter().map(|run| run.1))?;
         let parts = runs.iter().map(|(near, far, run)| Part {
             local: local.region(*near),
@@ -161,7 +192,7 @@ impl Link {
         let Some(request) = self.requests.get_mut(&key) else {
             bail!(InvalidParam, "the transfer handle was released");
         };
-        Ok((request, opened(&mut self.open, &self.name).map(|open| &mut open.lane)))
+        Ok((request, opened(&mut self.open).map(|open| &mut open.lane)))
     }
 
     /// Forgets a request. A post of it goes on.
@@ -169,23 +200,44 @@ impl Link {
         self.requests.remove(&key);
     }
 
+    /// The agent's progress thread sends it if there is no room now.
     pub(super) fn notify(&mut self, payload: &[u8]) -> Result<()> {
-        // The agent's progress thread sends it if there is no room now.
-        Ok(opened(&mut self.open, &self.name)?.lane.notify(payload).map(drop)?)
+        self.watch(|link| {
+            let open = opened(&mut link.open)?;
+            open.last_notification = Some(open.lane.notify(payload)?);
+            Ok(())
+        })
     }
 
     /// Lets go of local regions that were deregistered.
     pub(super) fn let_go(&mut self, ids: &[RegionId]) {
         self.requests.values_mut().for_each(|request| request.let_go(ids));
-        if let (None, Some(open)) = (&self.book, &mut self.open) {
+        if let (None, Ok(open)) = (&self.book, &mut self.open) {
             ids.iter().for_each(|id| drop(open.borrowed.remove(id)));
         }
     }
 
-    pub(super) fn close(&mut self) {
+    /// Closes the link for a post that cannot be ended alone. Its other posts fail with it.
+    pub(super) fn cut_off(&mut self, why: &str) -> Result<()> {
+        let name = &self.name;
+        let loss = failure!(RemoteDisconnect, "agent {name:?} was cut off to end a post: {why}");
+        self.loss.get_or_insert(loss);
+        self.close()
+    }
+
+    /// If this succeeds, no post touches our memory any more. If not, it can be tried again.
+    pub(super) fn close(&mut self) -> Result<()> {
+        let Ok(Open { lane, last_notification, .. }) = &mut self.open else { return Ok(()) };
+        if let (Some(ticket), None) = (*last_notification, &self.loss) {
+            drop(lane.wait(ticket, FAREWELL));
+        }
+        let removed = || failure!(NotFound, "agent {:?} was removed or replaced", self.name);
+        let loss = self.loss.get_or_insert_with(removed).clone();
+        lane.close(self.timeout)?;
         self.lists.clear();
         self.requests.values_mut().for_each(Request::unprepare);
-        self.open = None;
+        self.open = Err(loss);
+        Ok(())
     }
 }
 
@@ -200,6 +252,6 @@ impl Open {
     }
 }
 
-fn opened<'a>(open: &'a mut Option<Open>, name: &str) -> Result<&'a mut Open> {
-    open.as_mut().ok_or_else(|| failure!(NotFound, "agent {name:?} was removed or replaced"))
+fn opened(open: &mut Result<Open>) -> Result<&mut Open> {
+    open.as_mut().map_err(|why| why.clone())
 }

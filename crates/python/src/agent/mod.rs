@@ -30,7 +30,7 @@ use self::link::Link;
 pub(crate) use self::link::{NewRoute, Sort};
 use self::local::Local;
 pub(crate) use self::memory::Owner;
-pub(crate) use self::request::Telemetry;
+pub(crate) use self::request::{StreamOrder, Telemetry};
 
 /// Names a list or a transfer within its agent, and is never used again.
 type Key = u64;
@@ -64,7 +64,7 @@ impl Agent {
         let (mut options, mut lane) = (AgentOptions::default(), LaneOptions::default());
         lane.backend = backend.as_deref().map(str::parse).transpose()?;
         options.listen = interface::address(interface.as_deref())?;
-        (options.nics, options.timeout) = (nics, timeout);
+        (options.nics, options.timeout, options.progress_thread) = (nics, timeout, true);
         let mut instance = [0; 16];
         getrandom(&mut instance, GetRandomFlags::empty())
             .map_err(|cause| failure!(Backend, "cannot get random bytes: {cause}"))?;
@@ -86,7 +86,8 @@ impl Agent {
     pub(crate) fn close(&self) {
         let local = self.local.write().unwrap_or_else(PoisonError::into_inner).take();
         let links = std::mem::take(&mut *lock(&self.links));
-        links.values().for_each(|link| lock(link).close());
+        // The engine holds on to the memory of a lane that will not close.
+        links.values().for_each(|link| drop(lock(link).close()));
         drop(local);
     }
 

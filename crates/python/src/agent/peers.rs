@@ -27,22 +27,27 @@ impl Agent {
                 return Ok(header.name);
             }
             let peer = self.engine()?.connect(engine_metadata)?;
-            let mut link = Link::open(peer, header.instance, &self.lane)?;
+            let mut link = Link::open(peer, header.instance, &self.lane, self.timeout)?;
             link.learn(&header);
             let mut links = lock(&self.links);
             // Otherwise another thread has connected meanwhile, and its link may be in use.
             if links.get(&key).map(Arc::as_ptr) == known.as_ref().map(Arc::as_ptr) {
                 links.insert(key, Arc::new(Mutex::new(link)));
                 drop(links);
-                known.inspect(|replaced| lock(replaced).close());
+                // If that fails, so does the release of its handles.
+                known.inspect(|replaced| drop(lock(replaced).close()));
                 return Ok(header.name);
             }
         }
     }
 
-    pub(crate) fn remove_peer(&self, name: &str) {
-        let removed = lock(&self.links).remove(&(name.into(), false));
-        removed.inspect(|link| lock(link).close());
+    /// If this succeeds, none of our transfers with the peer touches our memory any more.
+    pub(crate) fn remove_peer(&self, name: &str) -> Result<()> {
+        let key = (name.to_owned(), false);
+        let Some(link) = lock(&self.links).get(&key).cloned() else { return Ok(()) };
+        lock(&link).close()?;
+        lock(&self.links).retain(|_, known| !Arc::ptr_eq(known, &link));
+        Ok(())
     }
 
     /// Whether the peer was added, has not been seen to fail, and has registered all of `extents`.
@@ -56,7 +61,7 @@ impl Agent {
 
     pub(crate) fn notify(&self, name: &str, payload: &[u8]) -> Result<()> {
         let link = self.with_local(|local| self.link(local, name, Kind::Dram))?;
-        lock(&link).watch(|link| link.notify(payload))
+        lock(&link).notify(payload)
     }
 
     /// For each peer, the route of its first transfer of each sort.
@@ -88,7 +93,7 @@ impl Agent {
         let mut options = self.lane.clone();
         options.backend = Some(if key.1 { BackendKind::Posix } else { BackendKind::Ipc });
         let peer = local.engine.connect(&local.engine.metadata())?;
-        let link = Arc::new(Mutex::new(Link::open(peer, self.instance, &options)?));
+        let link = Arc::new(Mutex::new(Link::open(peer, self.instance, &options, self.timeout)?));
         let mut links = lock(&self.links);
         // Another thread may have opened one meanwhile.
         if links.get(&key).map(Arc::as_ptr) == known.as_ref().map(Arc::as_ptr) {

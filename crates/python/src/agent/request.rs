@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use lanebench_engine::{Lane, Op, RegionId, Route, Ticket, Transfer};
+use lanebench_engine::{GpuMark, GpuStream, Lane, Op, RegionId, Route, Ticket, Transfer};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::local::{Uses, overlap};
@@ -13,6 +13,15 @@ pub(super) struct Requested {
     pub(super) key: Key,
     pub(super) op: Op,
     pub(super) notification: Vec<u8>,
+}
+
+/// How a post is ordered with the caller's work on a GPU.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StreamOrder {
+    /// The post begins after what this has been given so far.
+    pub(crate) stream: Option<GpuStream>,
+    /// Whether later work waits for the post. Without a stream, the caller does.
+    pub(crate) hold: bool,
 }
 
 pub(super) struct Request {
@@ -52,18 +61,25 @@ impl Request {
     }
 
     /// Says whether it is complete already. A `notification` replaces the earlier one.
-    pub(super) fn post(&mut self, lane: &mut Lane, notification: &[u8]) -> Result<bool> {
-        if self.post.is_some() && !self.poll(Ok(lane))? {
+    pub(super) fn post(
+        &mut self,
+        lane: &mut Lane,
+        after: Option<&GpuMark>,
+        notification: &[u8],
+    ) -> Result<bool> {
+        if self.unfinished().is_some() && !self.poll(Ok(lane))? {
             bail!(RepostActive, "the transfer is still in flight");
         }
+        let (transfer, began) = (self.transfer()?, now());
+        let payload = [notification, &self.notification].into_iter().find(|it| !it.is_empty());
+        let ticket = match (after, payload) {
+            (Some(mark), _) => lane.post_after(transfer, mark, payload),
+            (None, Some(payload)) => lane.post_and_notify(transfer, payload),
+            (None, None) => lane.post(transfer),
+        }?;
         if !notification.is_empty() {
             notification.clone_into(&mut self.notification);
         }
-        let (transfer, began) = (self.transfer()?, now());
-        let ticket = match &self.notification[..] {
-            [] => lane.post(transfer),
-            payload => lane.post_and_notify(transfer, payload),
-        }?;
         self.post = Some(Post { ticket, began, returned: now(), seen_complete: None });
         self.poll(Ok(lane))
     }
@@ -76,12 +92,9 @@ impl Request {
         Ok(post.seen_complete.is_some())
     }
 
-    /// Returns once it touches no memory any more.
-    pub(super) fn stop(&mut self, lane: Result<&mut Lane>, timeout: Duration) -> Result<()> {
-        if let (Some(Post { ticket, seen_complete: None, .. }), Ok(lane)) = (&self.post, lane) {
-            lane.wait(*ticket, timeout)?;
-        }
-        Ok(())
+    /// The post that has not been seen to be complete.
+    pub(super) fn unfinished(&self) -> Option<Ticket> {
+        self.post.as_ref().filter(|post| post.seen_complete.is_none()).map(|post| post.ticket)
     }
 
     pub(super) fn telemetry(&mut self, lane: Result<&mut Lane>) -> Result<Telemetry> {

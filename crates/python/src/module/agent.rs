@@ -67,10 +67,7 @@ impl Agent {
     }
 
     fn remove_peer(&self, py: Python<'_>, name: &str) -> PyResult<()> {
-        self.agent.clean_up(py, |agent| {
-            agent.remove_peer(name);
-            Ok(())
-        })
+        self.agent.clean_up(py, |agent| agent.remove_peer(name))
     }
 
     fn knows(&self, py: Python<'_>, name: &str, table: Option<Table>) -> PyResult<bool> {

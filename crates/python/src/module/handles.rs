@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use lanebench_engine::GpuStream;
 use pyo3::prelude::*;
 
 use super::arguments::Message;
 use super::calls::Guarded;
-use crate::agent::{self, ListHandle, TransferHandle};
+use crate::agent::{self, ListHandle, StreamOrder, TransferHandle};
 
 /// One side of many transfers, from `prep_xfer_dlist`.
 #[pyclass(frozen, module = "lanebench._core", name = "nixl_prepped_dlist_handle")]
@@ -54,7 +55,24 @@ impl Transfer {
     #[pyo3(name = "_post")]
     fn post(&self, py: Python<'_>, notification: Message) -> PyResult<bool> {
         let notification = notification.bytes();
-        self.handle.call(py, |handle| handle.post(notification))
+        self.handle.call(py, |handle| handle.post(notification, StreamOrder::default()))
+    }
+
+    /// `stream` is a device, such as `cuda:0`, and the vendor's handle.
+    #[pyo3(name = "_post_in_order")]
+    fn post_in_order(
+        &self,
+        py: Python<'_>,
+        notification: Message,
+        stream: Option<(String, usize)>,
+        hold: bool,
+    ) -> PyResult<bool> {
+        let notification = notification.bytes();
+        self.handle.call(py, |handle| {
+            // SAFETY: the package passes only the handle of a stream object, which outlives the call.
+            let wrap = |(gpu, raw): (String, _)| unsafe { GpuStream::from_raw(gpu.parse()?, raw) };
+            handle.post(notification, StreamOrder { stream: stream.map(wrap).transpose()?, hold })
+        })
     }
 
     #[pyo3(name = "_poll")]
