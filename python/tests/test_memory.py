@@ -125,6 +125,8 @@ def test_a_serialized_list_runs_no_code(near: Side) -> None:
 def test_what_is_missing_says_so(near: Side) -> None:
     for attempt in [
         lambda: near.agent.create_backend("GDS"),
+        lambda: Side("configured", backends=["UCCL"]),
+        lambda: Side("mixed", backends=["GDS", "UCX"]).call("get_new_notifs", ["GDS"]),
         lambda: near.agent.register_memory([(0, 1, 0, "key")], "OBJ"),
         lambda: near.agent.prep_mem_view(near.registered.trim()),
         lambda: near.agent.send_local_metadata(),

@@ -43,6 +43,17 @@ def test_each_peers_route_is_logged_once() -> None:
     assert python("-c", code).stderr.count("peer a: READ DRAM to DRAM goes by ipc/memcpy (") == 1
 
 
+def test_a_listener_names_the_port_that_it_was_given() -> None:
+    code = (
+        "import sides; it = sides.Side('a', enable_listen_thread=True, listen_port=0); input()"
+    )
+    command, pipe = [sys.executable, "-c", code], subprocess.PIPE
+    with subprocess.Popen(command, cwd=Path(__file__).parent, stdin=pipe, stderr=pipe) as far:
+        port = next(line for line in far.stderr if b"listening on port" in line).split()[-1]
+        Side("near").agent.fetch_remote_metadata("a", "127.0.0.1", int(port))
+        far.communicate(b"\n")
+
+
 def test_the_interpreter_exits_while_threads_transfer() -> None:
     done = python(
         "-c",

@@ -212,6 +212,19 @@ def test_a_dead_peer_is_reported_and_can_be_replaced(
             assert not near.agent.check_remote_metadata("far")
 
 
+def test_a_death_is_noticed_without_a_transfer_and_undoes_none_that_had_arrived(
+    over_tcp: None, near: Side, far: Elsewhere
+) -> None:
+    read = near.request("READ", "far", far, [0], [1], b"read")
+    with far.frozen():
+        assert near.agent.transfer(read) == "PROC"
+    until(lambda: far.call("get_new_notifs"))
+    far.kill()
+    until(lambda: not near.agent.check_remote_metadata("far"))
+    assert near.agent.check_xfer_state(read) == "DONE"
+    assert near.agent.query_xfer_route(read).name.startswith("tcp/")
+
+
 def test_notifications_outlast_the_removal_of_their_receiver(
     over_tcp: None, near: Side, far: Elsewhere
 ) -> None:

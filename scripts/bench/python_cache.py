@@ -22,6 +22,19 @@ VARIANTS = 8
 """How many different requests take turns."""
 
 
+def new_agent(package: str, name: str, setting: dict[str, str]) -> Any:
+    api = importlib.import_module(f"{package}._api")
+    agent = api.nixl_agent(name, api.nixl_agent_config(backends=[]))
+    agent.create_backend("UCX", setting)
+    return agent
+
+
+def routes_of(agent: Any) -> list[str]:
+    """NIXL tells none."""
+    peers = agent.get_routes().values() if hasattr(agent, "get_routes") else []
+    return [str(route) for routes in peers for route in routes.values()]
+
+
 class Cache:
     """One allocation for each layer: NumPy's arrays, or PyTorch's tensors on a device."""
 
@@ -57,9 +70,7 @@ class Cache:
 
     def join(self, name: str, setting: dict[str, str]) -> tuple[Any, Any]:
         """A new agent with the cache registered, and the cache's strided rows."""
-        api = importlib.import_module(f"{self.options.package}._api")
-        agent = api.nixl_agent(name, api.nixl_agent_config(backends=[]))
-        agent.create_backend("UCX", setting)
+        agent = new_agent(self.options.package, name, setting)
         starts = [it.data_ptr() if self.torch else it.ctypes.data for it in self.layers]
         page, pages = self.options.page_bytes, self.options.pages
         agent.register_memory([(at, page * pages, 0, "") for at in starts], self.mem_type)
@@ -141,8 +152,7 @@ def measure(cache: Cache, pools: Any, setting: dict[str, str], pipe: Connection)
 
         yardstick = [copies(cache, pools, count * options.page_bytes)] if pools else []
         times = medians(options.seconds, requests, *yardstick)
-        routes = agent.get_routes()["target"].values() if hasattr(agent, "get_routes") else []
-        result = {"count": count, "setting": setting, "times": times, "routes": [*map(str, routes)]}
+        result = {"count": count, "setting": setting, "times": times, "routes": routes_of(agent)}
         print(json.dumps(result), flush=True)
         pipe.send(True)
         pipe.recv()

@@ -1,6 +1,7 @@
 """The speed targets of `lanebench.nixl`, beside NIXL's own class where that is installed."""
 
 import functools
+import itertools
 import json
 import os
 import subprocess
@@ -92,8 +93,11 @@ def kv_cache(expandable: bool) -> Iterator[Line]:
 
 
 def beside_a_model() -> Iterator[Line]:
-    for result in run("python_model.py", SECONDS, ours=True):
-        ours, copy = result["ours"], result["copy"]
+    results = run("python_model.py", "lanebench.nixl", [{}], SECONDS, ours=True)
+    settings = json.dumps(NIXL_SETTINGS)
+    theirs = run("python_model.py", NIXL, settings, SECONDS, ours=False) if NIXL else []
+    for result, rival in itertools.zip_longest(results, theirs):
+        ours, copy = result["pages"], result["copy"]
         for load, least, most in (
             ("alone", 0.85, None),
             ("decode", 0.8, 1.12),
@@ -102,10 +106,16 @@ def beside_a_model() -> Iterator[Line]:
             case, limit = f"to the {result['to']}, {load}", copy["alone"]
             speed = ours[load]
             yield Line(case, f"{speed:.1f} GB/s", f"copy alone {limit:.1f}", speed / limit, least)
+            others = {"a copy": copy}
+            if rival:
+                others["NIXL"] = best = rival["pages"]
+                name = f"{named(rival['setting'])} {best[load]:.1f}"
+                yield Line(case, f"{speed:.1f} GB/s", name, speed / best[load])
             if most:
-                slowed, by_copy = ours[f"{load} slowdown"], copy[f"{load} slowdown"]
-                note = f"model alone (beside a copy: {by_copy:.2f})"
-                yield Line(f"{case}, time of a step", "", note, slowed, most=most)
+                key = f"{load} slowdown"
+                notes = "; ".join(f"beside {who}: {it[key]:.2f}" for who, it in others.items())
+                case = f"{case}, time of a step"
+                yield Line(case, "", f"model alone ({notes})", ours[key], most=most)
 
 
 def no_package(*names: str) -> str | None:

@@ -1,6 +1,7 @@
 """Moves pages between pinned memory and the GPU while a model runs in the same process.
 
-python_class.py runs it. It prints a line of JSON for each direction and way of moving.
+python_class.py runs it. It prints a line of JSON for each direction, at its best setting.
+Usage: python_model.py PACKAGE SETTINGS SECONDS
 """
 
 import json
@@ -16,8 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from lanebench.nixl import nixl_agent
-from python_cache import request
+from python_cache import medians, new_agent, request, routes_of
 
 PAGES, PAGE = 4096, 16 << 10
 LAYERS, HIDDEN, INNER = 16, 4096, 14336
@@ -87,19 +87,25 @@ def measure(move: Callable[[], None], models: dict[str, Model], seconds: float) 
     return figures
 
 
-def main(seconds: float) -> None:
+def loopback(agent: Any, gpu: Any, host: Any) -> tuple[Any, Any]:
+    """The GPU's pages as the local list, and the host's as the remote one."""
+    agent.register_memory(host)
+    agent.register_memory(gpu)
+    rows = [np.array([[it.data_ptr(), PAGE, 0, PAGE, PAGES]], "u8") for it in (gpu, host)]
+    local = agent.prep_xfer_dlist("NIXL_INIT_AGENT", rows[0], "VRAM")
+    return local, agent.prep_xfer_dlist(agent.name, rows[1], "DRAM")
+
+
+def main(package: str, settings: list[dict[str, str]], seconds: float) -> None:
     def weight(*shape: int) -> Any:
         return torch.randn(shape, dtype=torch.bfloat16, device="cuda") / shape[0] ** 0.5
 
     weights = [(weight(HIDDEN, INNER), weight(INNER, HIDDEN)) for _ in range(LAYERS)]
     models = {name: Model(weights, tokens, seconds) for name, tokens in TOKENS.items()}
     host = torch.zeros((PAGES, PAGE // 4), dtype=torch.int32, pin_memory=True)
-    gpu, stream, agent = host.to("cuda"), torch.cuda.Stream(), nixl_agent("mover")
-    agent.register_memory(host)
-    agent.register_memory(gpu)
-    rows = [np.array([[it.data_ptr(), PAGE, 0, PAGE, PAGES]], "u8") for it in (gpu, host)]
-    local = agent.prep_xfer_dlist("NIXL_INIT_AGENT", rows[0], "VRAM")
-    remote = agent.prep_xfer_dlist("mover", rows[1], "DRAM")
+    gpu, stream = host.to("cuda"), torch.cuda.Stream()
+    agents = [new_agent(package, f"mover{at}", it) for at, it in enumerate(settings)]
+    sides = [(agent, loopback(agent, gpu, host)) for agent in agents]
     ours, theirs = (np.random.default_rng(seed).permutation(PAGES) for seed in (1, 2))
 
     def copy(source: Any, destination: Any) -> None:
@@ -108,20 +114,21 @@ def main(seconds: float) -> None:
         stream.synchronize()
 
     for direction, operation, ends in ("GPU", "READ", (host, gpu)), ("host", "WRITE", (gpu, host)):
-        pages = partial(request, agent, operation, local, remote, ours, theirs)
+        moves = [partial(request, it, operation, *lists, ours, theirs) for it, lists in sides]
+        best = int(np.argmin(medians(seconds, *([move] for move in moves))))
         ends[0].random_()
         torch.cuda.synchronize()
-        pages()
+        moves[best]()
         assert torch.equal(gpu.cpu()[ours], host[theirs]), "wrong pages arrived"
-        ways = {"ours": pages, "copy": partial(copy, *ends)}
+        ways = {"pages": moves[best], "copy": partial(copy, *ends)}
         rounds = [{way: measure(ways[way], models, seconds) for way in ways} for _ in range(ROUNDS)]
         result = {
             way: {name: statistics.median(it[way][name] for it in rounds) for name in figures}
             for way, figures in rounds[0].items()
         }
-        routes = [str(it) for sort, it in agent.get_routes()["mover"].items() if operation in sort]
-        print(json.dumps({"to": direction, "routes": routes, **result}), flush=True)
+        facts = {"to": direction, "setting": settings[best], "routes": routes_of(agents[best])}
+        print(json.dumps(facts | result), flush=True)
 
 
 if __name__ == "__main__":
-    main(float(sys.argv[1]))
+    main(sys.argv[1], json.loads(sys.argv[2]), float(sys.argv[3]))

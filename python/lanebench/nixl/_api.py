@@ -48,6 +48,8 @@ class nixl_agent(Peers):
             raise ValueError("an agent needs a name")
         super().__init__()
         config = nixl_conf or nixl_agent_config()
+        wants_all = instantiate_all and not nixl_conf
+        self._create_configured(self.plugin_list if wants_all else config.backends)
         interface, timeout = _config.variable("LANEBENCH_INTERFACE"), _config.timeout()
         self.name, self._timeout = text(agent_name), timeout.total_seconds()
         self.notifs: dict[str, list[bytes]] = {}
@@ -65,11 +67,6 @@ class nixl_agent(Peers):
             listener = Listener(self._core, interface and address or "", config.port, self._timeout)
         # This also runs at exit, so that no thread of ours meets a library's destructors.
         weakref.finalize(self, _close, os.getpid(), self._core, listener)
-        for backend in self.plugin_list if instantiate_all and not nixl_conf else config.backends:
-            if backend not in self.plugin_list:
-                _log.warning("lanebench.nixl does not have the backend %s", backend)
-            elif backend not in self.backends:
-                self.create_backend(backend)
         _log.info("agent %s listens on %s", self.name, address or "this host alone")
 
     @property

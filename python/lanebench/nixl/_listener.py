@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from .. import _core
 from ._errors import error
+from .logging import get_logger
 
 LOAD, FETCH, FORGET = b"L", b"F", b"X"
 _DONE, _FAILED = b"+", b"-"
@@ -65,6 +66,9 @@ class Listener:
             )
         except OSError as cause:
             raise error("Backend", f"cannot listen on port {port}: {cause}") from None
+        # Scripts that ask for port 0 look for NIXL's words.
+        port = self._server.getsockname()[1]
+        get_logger("listener").info("MD listener is listening on port %d", port)
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self) -> None:

@@ -42,7 +42,7 @@ class Peers(Memory):
         self._core.remove_peer(text(agent))
 
     def check_remote_metadata(self, agent: str | bytes, descs: nixlXferDList | None = None) -> bool:
-        """False also once a call has found the peer gone."""
+        """False also once the peer has gone."""
         table = None if descs is None else blocks(descs, None)._table()
         return self._core.knows(text(agent), table)
 

@@ -156,7 +156,7 @@ impl TransferHandle {
     }
 
     pub(crate) fn route(&self) -> Result<Route> {
-        lock(&self.link).request(self.key)?.0.route()
+        Ok(lock(&self.link).request(self.key)?.0.route())
     }
 
     pub(crate) fn peer(&self) -> String {

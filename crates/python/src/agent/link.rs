@@ -5,8 +5,8 @@
 use std::time::Duration;
 
 use lanebench_engine::{
-    Descriptor, Lane, LaneOptions, Op, Part, Peer, RegionId, RemotePages, RemoteRegion, Route,
-    Ticket,
+    Descriptor, Lane, LaneOptions, Op, Part, Peer, PeerId, RegionId, RemotePages, RemoteRegion,
+    Route, Ticket,
 };
 use rustc_hash::FxHashMap;
 
@@ -225,12 +225,24 @@ impl Link {
         self.close()
     }
 
+    /// Closes the link if it is over the connection `gone`, and not over a later one.
+    pub(super) fn close_if_over(&mut self, gone: PeerId) -> Result<()> {
+        if !self.open.as_ref().is_ok_and(|open| open.peer.id() == gone) {
+            return Ok(());
+        }
+        let name = &self.name;
+        self.loss.get_or_insert(failure!(RemoteDisconnect, "agent {name:?} has exited or hung up"));
+        self.close()
+    }
+
     /// If this succeeds, no post touches our memory any more. If not, it can be tried again.
     pub(super) fn close(&mut self) -> Result<()> {
         let Ok(Open { lane, last_notification, .. }) = &mut self.open else { return Ok(()) };
         if let (Some(ticket), None) = (*last_notification, &self.loss) {
             drop(lane.wait(ticket, FAREWELL));
         }
+        // What has arrived stays complete.
+        self.requests.values_mut().for_each(|request| drop(request.poll(Ok(lane))));
         let removed = || failure!(NotFound, "agent {:?} was removed or replaced", self.name);
         let loss = self.loss.get_or_insert_with(removed).clone();
         lane.close(self.timeout)?;

@@ -8,6 +8,7 @@ mod handles;
 mod interface;
 mod link;
 mod local;
+mod losses;
 mod memory;
 mod metadata;
 mod peers;
@@ -35,6 +36,8 @@ pub(crate) use self::request::{StreamOrder, Telemetry};
 /// Names a list or a transfer within its agent, and is never used again.
 type Key = u64;
 type SharedLink = Arc<Mutex<Link>>;
+/// By name, and by whether they lead to files, which need a lane of their own.
+type Links = HashMap<(String, bool), SharedLink>;
 
 pub(crate) struct Settings {
     pub(crate) interface: Option<String>,
@@ -54,8 +57,7 @@ pub(crate) struct Agent {
     next_key: AtomicU64,
     /// `None` once the agent is closed.
     local: RwLock<Option<Local>>,
-    /// By name, and by whether they lead to files, which need a lane of their own.
-    links: Mutex<HashMap<(String, bool), SharedLink>>,
+    links: Arc<Mutex<Links>>,
 }
 
 impl Agent {
@@ -69,6 +71,8 @@ impl Agent {
         getrandom(&mut instance, GetRandomFlags::empty())
             .map_err(|cause| failure!(Backend, "cannot get random bytes: {cause}"))?;
         let engine = lanebench_engine::Agent::with_options(name, &options)?;
+        let links = Arc::default();
+        losses::watch(engine.watch_peers()?, Arc::downgrade(&links))?;
         Ok(Self {
             name: name.into(),
             instance,
@@ -78,7 +82,7 @@ impl Agent {
             telemetry,
             next_key: AtomicU64::new(0),
             local: RwLock::new(Some(Local::new(engine))),
-            links: Mutex::default(),
+            links,
         })
     }
 

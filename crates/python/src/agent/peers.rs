@@ -50,7 +50,7 @@ impl Agent {
         Ok(())
     }
 
-    /// Whether the peer was added, has not been seen to fail, and has registered all of `extents`.
+    /// Whether the peer was added, has neither gone nor failed, and has registered all of `extents`.
     pub(crate) fn knows(&self, name: &str, extents: &[Extent]) -> bool {
         let knows = |local: &Local| {
             let link = self.link(local, name, Kind::Dram)?;

@@ -25,8 +25,8 @@ pub(crate) struct StreamOrder {
 }
 
 pub(super) struct Request {
-    /// `None` once its memory was deregistered or its peer removed.
-    transfer: Option<Transfer>,
+    /// Only its route is left once its memory was deregistered, or its link closed.
+    transfer: std::result::Result<Transfer, Box<Route>>,
     uses: Uses,
     notification: Vec<u8>,
     bytes: usize,
@@ -57,7 +57,7 @@ impl Request {
         notification: Vec<u8>,
         (bytes, descriptors): (usize, usize),
     ) -> Self {
-        Self { transfer: Some(transfer), uses, notification, bytes, descriptors, post: None }
+        Self { transfer: Ok(transfer), uses, notification, bytes, descriptors, post: None }
     }
 
     /// Says whether it is complete already. A `notification` replaces the earlier one.
@@ -112,8 +112,8 @@ impl Request {
         })
     }
 
-    pub(super) fn route(&self) -> Result<Route> {
-        self.transfer().map(Transfer::route)
+    pub(super) fn route(&self) -> Route {
+        self.transfer.as_ref().map_or_else(|route| Route::clone(route), Transfer::route)
     }
 
     pub(super) fn let_go(&mut self, deregistered: &[RegionId]) {
@@ -123,13 +123,13 @@ impl Request {
     }
 
     pub(super) fn unprepare(&mut self) {
-        self.transfer = None;
+        self.transfer = Err(self.route().into());
     }
 
     fn transfer(&self) -> Result<&Transfer> {
         let gone =
-            || failure!(NotFound, "the transfer's memory was deregistered, or its peer removed");
-        self.transfer.as_ref().ok_or_else(gone)
+            |_| failure!(NotFound, "the transfer's memory was deregistered, or its peer removed");
+        self.transfer.as_ref().map_err(gone)
     }
 }
 
