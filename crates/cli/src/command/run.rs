@@ -8,13 +8,13 @@ use lanebench_engine::Op;
 
 use super::{Failure, status_of};
 use crate::group::{Relay, Role, Venue, check_host_memory, meet, withdraw};
-use crate::method::{Bench, News, OverBudget, measure_live};
+use crate::method::{Bench, News, OverBudget, measure_live, replay};
 use crate::plan::{Plan, outline};
-use crate::report::{LiveReport, Output, Recording, warn};
+use crate::report::{LiveReport, Output, Recording, place_of, warn};
 use crate::result::Status;
 use crate::settings::{
-    self, Launched, Meeting, MeetingFlags, OutputOptions, Rate, Series, SeriesFlags, Settings, Way,
-    Workload,
+    self, Launched, Meeting, MeetingFlags, OutputOptions, Rate, Series, SeriesFlags, Settings,
+    Traffic, Way, Workload,
 };
 use crate::storage::fit_to_user_files;
 
@@ -99,6 +99,9 @@ fn check(flags: SeriesFlags, meeting: MeetingFlags) -> Result<(Series, Meeting)>
         warn("each process of the launcher runs a benchmark of its own; --rendezvous joins them");
     }
     series.kv_cache().iter().flat_map(|cache| &cache.remarks.warnings).for_each(|it| warn(it));
+    for key in series.traffic().iter().flat_map(|traffic| &traffic.ignored) {
+        warn(&format!("the key {key:?} in --traffic has no effect"));
+    }
     if workload.op_type == Op::Read && series.runs()[0].local().files.overwrite {
         warn("with --overwrite, a READ first replaces the data that it will read");
     }
@@ -153,7 +156,7 @@ fn lead(
         let role =
             first.take().map_or_else(|| meet(reunion, settings), |it| Ok(Role::Leader(it)))?;
         let Role::Leader(venue) = role else { bail!(LOST_PLACE) };
-        measure(venue, settings, index + 1 == series.runs().len(), &mut report)
+        measure(venue, settings, series.traffic(), index + 1 == series.runs().len(), &mut report)
     });
     // A run that missed its budget has still measured all that it was asked to.
     let is_measured = outcome.as_ref().is_err_and(Error::is::<OverBudget>);
@@ -168,13 +171,18 @@ fn lead(
 fn measure(
     venue: Venue,
     settings: &Settings,
+    traffic: Option<&Traffic>,
     is_last: bool,
     report: &mut LiveReport,
 ) -> Result<()> {
     let workload = settings.workload();
     let mut bench = Bench::start_at(venue, settings, Plan::for_this_host(workload))?;
-    let wrong =
-        sweep(&mut bench, workload, report).inspect_err(|failure| bench.abandon(failure))?;
+    introduce(&bench, workload, &mut report.recording);
+    let measured = match traffic {
+        Some(traffic) => patterns(&mut bench, workload, traffic, report),
+        None => sweep(&mut bench, workload, report),
+    };
+    let wrong = measured.inspect_err(|failure| bench.abandon(failure))?;
     let missed = OverBudget::among(report.recording.rows()).filter(|_| is_last);
     bench.conclude(wrong.or(missed.map(Error::new)).map_or(Ok(()), Err))
 }
@@ -187,7 +195,6 @@ pub(super) fn introduce(bench: &Bench, workload: &Workload, recording: &mut Reco
 
 /// Returns the first failure of a verification. The later rows show whether it depends on the size.
 fn sweep(bench: &mut Bench, workload: &Workload, report: &mut LiveReport) -> Result<Option<Error>> {
-    introduce(bench, workload, &mut report.recording);
     let mut first_wrong = None;
     for (index, (shape, rate)) in workload.rows().enumerate() {
         report.announce(shape, rate);
@@ -206,4 +213,18 @@ fn sweep(bench: &mut Bench, workload: &Workload, report: &mut LiveReport) -> Res
         report.add_row(row)?;
     }
     Ok(first_wrong)
+}
+
+/// Returns the first failure of a verification.
+fn patterns(
+    bench: &mut Bench,
+    workload: &Workload,
+    traffic: &Traffic,
+    report: &mut LiveReport,
+) -> Result<Option<Error>> {
+    let rows = replay(bench, workload, traffic, &|step| report.announce_step(step))?;
+    let wrong = rows.iter().find_map(|row| {
+        Some(anyhow!("verification failed at {}: {}", place_of(row), row.failure.as_ref()?))
+    });
+    report.add_rows(rows).map(|()| wrong)
 }

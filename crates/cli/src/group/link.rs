@@ -22,6 +22,8 @@ pub(super) const SECRET: &str = "LANEBENCH_SECRET";
 
 /// Of each message until the run begins. Nobody has to be trusted with more.
 const MAX_INTRODUCTION_LEN: u64 = 256 << 10;
+/// Of a caller that knows the secret. Its workload may have a matrix of traffic.
+pub(super) const MAX_HELLO_LEN: u64 = 2 << 20;
 
 /// The first message each way.
 #[derive(Serialize, Deserialize)]
@@ -91,7 +93,11 @@ impl Link {
 
     /// All messages that are received this way share one time-out.
     pub(super) fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
-        match read_message(&mut self.0, MAX_INTRODUCTION_LEN) {
+        self.receive_up_to(MAX_INTRODUCTION_LEN)
+    }
+
+    pub(super) fn receive_up_to<T: DeserializeOwned>(&mut self, max_len: u64) -> Result<T> {
+        match read_message(&mut self.0, max_len) {
             Ok(message) => message.context("it closed the connection"),
             Err(error) => match error.downcast_ref().map(io::Error::kind) {
                 Some(io::ErrorKind::TimedOut) => {

@@ -112,10 +112,14 @@ impl Script {
     /// Listed requests and faults are for the self-test, and random places for storage. Neither
     /// leaves its host.
     fn has_room_for(&self, job: &Job) -> bool {
-        let (Requests::Walk(walk), None) = (&job.requests, job.fault) else { return false };
-        walk.randomize.0 == Randomize::None
-            && (1..=walk.count).contains(&job.depth)
-            && self.streams.iter().all(|stream| walk.fits(stream.span))
+        let (count, fits) = match &job.requests {
+            Requests::Walk(walk) if walk.randomize.0 == Randomize::None => {
+                (walk.count, self.streams.iter().all(|stream| walk.fits(stream.span)))
+            }
+            Requests::Cells(cells) => (cells.count, self.streams.iter().all(|it| cells.fits(it))),
+            _ => return false,
+        };
+        fits && job.fault.is_none() && (1..=count).contains(&job.depth)
     }
 }
 

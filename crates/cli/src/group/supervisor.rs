@@ -119,8 +119,13 @@ impl Group {
         Ok(None)
     }
 
-    pub(crate) fn ask_one(&mut self, rank: usize, command: Command) -> Result<Reply> {
+    /// The reply comes through [`Group::listen`].
+    pub(crate) fn tell_one(&self, rank: usize, command: Command) {
         self.members[&rank].tell(command);
+    }
+
+    pub(crate) fn ask_one(&mut self, rank: usize, command: Command) -> Result<Reply> {
+        self.tell_one(rank, command);
         loop {
             if let Some((_, reply)) = self.listen()?.filter(|(from, _)| *from == rank) {
                 return Ok(reply);
@@ -129,7 +134,7 @@ impl Group {
     }
 
     /// Waits a moment for a reply, and fails if any rank has.
-    pub(super) fn listen(&mut self) -> Result<Option<(usize, Reply)>> {
+    pub(crate) fn listen(&mut self) -> Result<Option<(usize, Reply)>> {
         Ok(match self.hear()? {
             Some((rank, Event::Reply(reply))) => Some((rank, reply)),
             _ => None,

@@ -18,18 +18,20 @@ use crate::storage::ObjectRemoval;
 use crate::worker::Described;
 
 /// The longest that ranks wait for each other to hear of a start.
-const MAX_HEAD_START: Duration = Duration::from_millis(100);
+pub(super) const MAX_HEAD_START: Duration = Duration::from_millis(100);
 
 pub(crate) struct Bench {
-    group: Group,
+    pub(super) group: Group,
     /// Dropped after the group.
     _objects: Option<ObjectRemoval>,
-    clocks: Clocks,
+    pub(super) clocks: Clocks,
     pub(super) plan: Plan,
     /// By rank.
     pub(super) started: Vec<Started>,
     /// By rank.
     pub(super) hosts: Vec<Host>,
+    /// Those that have a part in the loaded job.
+    pub(super) streams: Vec<Stream>,
     /// Those of the loaded job, by the first stream of each pair.
     pub(super) routes: BTreeMap<usize, Route>,
 }
@@ -69,6 +71,7 @@ impl Bench {
             plan,
             started: Vec::new(),
             hosts: Vec::new(),
+            streams: Vec::new(),
             routes: BTreeMap::new(),
         };
         let filled = venue.fill(&mut bench.group, settings, &bench.plan);
@@ -130,10 +133,27 @@ impl Bench {
 
     /// Prepares a job's requests, and describes the first.
     pub(crate) fn load(&mut self, job: &Job) -> Result<Described> {
-        let described = expect!(self.group.ask(|_| Command::Load(job.clone()))?, Reply::Loaded);
+        self.streams = self.streams_in(job);
+        let jobs = self.parts_of(job);
+        let described =
+            expect!(self.group.ask(|rank| Command::Load(jobs[rank].clone()))?, Reply::Loaded);
         let described: BTreeMap<_, _> = described.into_iter().flatten().collect();
         self.routes = described.iter().map(|(&id, first)| (id, first.route.clone())).collect();
         described.into_values().next().context("no rank posts requests")
+    }
+
+    pub(super) fn streams_in(&self, job: &Job) -> Vec<Stream> {
+        self.plan.streams.iter().filter_map(|stream| job.requests.narrow(stream)).collect()
+    }
+
+    /// What each rank needs to know of a job.
+    pub(super) fn parts_of(&self, job: &Job) -> Vec<Job> {
+        let mut own = vec![Vec::new(); self.plan.ranks.len()];
+        for stream in self.streams_in(job) {
+            own[stream.initiator.rank].push(stream);
+            own[stream.target.rank].push(stream);
+        }
+        own.iter().map(|own| Job { requests: job.requests.among(own), ..*job }).collect()
     }
 
     /// Gives the sources new bytes, and poisons the destinations.
@@ -164,7 +184,7 @@ impl Bench {
             progress(self, self.clocks.in_our_time(rank, part))?;
         }
         let (by_rank, mut tallies) = (expect!(replies.into_values(), Reply::Tallies), Vec::new());
-        tallies::check(&self.plan, &by_rank, phase.yardstick)?;
+        tallies::check(&self.plan, &self.streams, &by_rank, phase.yardstick)?;
         for (rank, own) in by_rank.into_iter().enumerate() {
             tallies.extend(own.into_iter().map(|tally| self.clocks.in_our_time(rank, tally)));
         }

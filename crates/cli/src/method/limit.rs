@@ -10,11 +10,11 @@ use crate::settings::Workload;
 
 /// Whether a network carries some stream, so that no plain copy stands for the row.
 pub(super) fn is_networked(bench: &Bench, workload: &Workload) -> bool {
-    bench.plan.streams.iter().any(|stream| crosses_network(bench, workload, stream))
+    bench.streams.iter().any(|stream| crosses_network(bench, workload, stream))
 }
 
 pub(super) fn is_all_networked(bench: &Bench, workload: &Workload) -> bool {
-    bench.plan.streams.iter().all(|stream| crosses_network(bench, workload, stream))
+    bench.streams.iter().all(|stream| crosses_network(bench, workload, stream))
 }
 
 fn crosses_network(bench: &Bench, workload: &Workload, stream: &Stream) -> bool {
@@ -78,11 +78,8 @@ fn of_pcie(bench: &Bench) -> Option<f64> {
         let rate = bench.started[end.rank].links_gb_s.get(end.buffer).copied();
         Some((memory_at(bench, end), rate.unwrap_or(Some(f64::INFINITY))?))
     };
-    let paths = bench
-        .plan
-        .streams
-        .iter()
-        .map(|stream| Some([link(stream.initiator)?, link(stream.target)?]));
+    let paths =
+        bench.streams.iter().map(|stream| Some([link(stream.initiator)?, link(stream.target)?]));
     Some(capacity(&paths.collect::<Option<Vec<_>>>()?)).filter(|rate| rate.is_finite())
 }
 

@@ -12,7 +12,9 @@ mod budget;
 mod bypass;
 mod figures;
 mod limit;
+mod overlap;
 mod pairs;
+mod replay;
 mod row;
 mod search;
 mod timeline;
@@ -20,5 +22,6 @@ mod timing;
 
 pub(crate) use bench::Bench;
 pub(crate) use budget::OverBudget;
+pub(crate) use replay::replay;
 pub(crate) use row::{measure_live, measure_row, measure_stages, measure_without_limit};
 pub(crate) use timing::News;

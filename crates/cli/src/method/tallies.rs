@@ -1,21 +1,28 @@
 //! Checks what ranks say of a phase, before figures are made of it. Some are on other hosts.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Result, ensure};
 
 use crate::measure::Tally;
-use crate::plan::Plan;
+use crate::plan::{Plan, Stream};
 
-/// Each stream has one tally, from the rank that posts its requests. Otherwise its bytes would go
+/// Each of `streams` has one tally, from the rank that posts its requests. Otherwise its bytes would go
 /// unverified, or count twice. In a phase that `is_optional`, a stream may have none.
-pub(super) fn check(plan: &Plan, by_rank: &[Vec<Tally>], is_optional: bool) -> Result<()> {
-    let mut owed_by = Vec::from_iter(plan.streams.iter().map(|stream| Some(stream.initiator.rank)));
+pub(super) fn check(
+    plan: &Plan,
+    streams: &[Stream],
+    by_rank: &[Vec<Tally>],
+    is_optional: bool,
+) -> Result<()> {
+    let mut owed_by = BTreeMap::from_iter(streams.iter().map(|it| (it.id, it.initiator.rank)));
     for (rank, tallies) in by_rank.iter().enumerate() {
         for tally in tallies {
-            let owner = owed_by.get_mut(tally.stream).and_then(Option::take);
+            let owner = owed_by.remove(&tally.stream);
             ensure!(owner == Some(rank), "{} made up a stream", plan.ranks[rank].name());
         }
     }
-    if let Some(rank) = owed_by.into_iter().flatten().next() {
+    if let Some(rank) = owed_by.into_values().next() {
         ensure!(is_optional, "{} left out a stream", plan.ranks[rank].name());
     }
     Ok(())
@@ -66,7 +73,10 @@ mod tests {
         let plan = Plan::new(settings.workload(), None);
         let verdict = |streams: [&[usize]; 2], is_optional| {
             let by_rank = streams.map(|own| own.iter().copied().map(tally).collect());
-            check(&plan, &by_rank, is_optional).err().map(|why| why.to_string()).unwrap_or_default()
+            check(&plan, &plan.streams, &by_rank, is_optional)
+                .err()
+                .map(|why| why.to_string())
+                .unwrap_or_default()
         };
         assert_eq!(verdict([&[0], &[1]], false), "");
         assert_eq!(verdict([&[0], &[]], true), "");

@@ -1,8 +1,8 @@
 //! The layout of a run in which any rank may post to any other.
 
-use super::layout::{BufferPlan, stride_of};
+use super::layout::{BufferPlan, GUARD_BYTES, stride_of};
 use super::{End, Plan, RankPlan, Side, Stream};
-use crate::settings::Workload;
+use crate::settings::{Cell, WorkerType, Workload};
 
 impl Plan {
     /// Each rank has one buffer, with a slice for each stream that starts or ends there.
@@ -21,10 +21,19 @@ impl Plan {
             }
         };
         let mut plan = Self { ranks: (0..count).map(rank).collect(), streams: Vec::new(), span };
-        for from in 0..count {
-            for to in (0..count).filter(|&to| to != from) {
-                (0..workload.num_threads).for_each(|thread| plan.join([from, to], thread, span));
-            }
+        let others =
+            |from| (0..count).filter(move |&to| to != from).map(move |to| (from, to, span));
+        let everyone = (0..count).filter(|_| sides.cells.is_empty()).flat_map(others);
+        for Cell { from, to, bytes } in everyone.map(Cell::from).chain(sides.cells.iter().copied())
+        {
+            (0..workload.num_threads).for_each(|thread| plan.join([from, to], thread, bytes));
+        }
+        // A rank without traffic has a buffer too, and those of NVSHMEM are all of one size.
+        let is_symmetric = workload.transport.worker_type == WorkerType::Nvshmem;
+        let largest = plan.ranks.iter().map(|rank| rank.buffers[0].size).max();
+        let least = largest.filter(|_| is_symmetric).unwrap_or(GUARD_BYTES);
+        for rank in &mut plan.ranks {
+            rank.buffers[0].size = rank.buffers[0].size.max(least);
         }
         plan
     }

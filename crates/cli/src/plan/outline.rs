@@ -15,7 +15,7 @@ pub(crate) fn outline(series: &Series) -> Outline {
         };
         let stores = plan.ranks.iter().flat_map(|rank| &rank.stores).map(|&size| size as u64);
         let area = Area::of(workload, plan.span).map(|area| (area.files * area.file_bytes) as u64);
-        all.rows += workload.rows().count();
+        all.rows += series.rows_per_run();
         (all.pairs, all.processes) = (workload.sides.pairs(), plan.ranks.len());
         let sizes = workload.shapes().map(|shape| workload.bytes_of(shape) as u64);
         all.bytes_per_request = sizes.fold(all.bytes_per_request, u64::max);

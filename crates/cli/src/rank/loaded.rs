@@ -15,21 +15,26 @@ pub(super) struct Loaded {
     rank: usize,
     /// By stream id.
     rings: BTreeMap<usize, (Stream, Slices, Ring)>,
-    /// What the sources were last painted from.
-    seed: u64,
+    /// What the sources were last painted from, perhaps for an earlier job.
+    pub(super) seed: u64,
 }
 
 impl Loaded {
-    /// `streams` are those that start or end at `rank`.
+    /// `streams` are those of the job that start or end at `rank`.
     pub(super) fn new(
         job: Job,
         rank: usize,
+        seed: u64,
         streams: impl Iterator<Item = (Stream, Slices)>,
     ) -> Self {
         let ring = |(stream, slices): (Stream, _)| {
             (stream.id, (stream, slices, Ring::new(&job.requests, &stream)))
         };
-        Self { rings: streams.map(ring).collect(), job, rank, seed: 0 }
+        Self { rings: streams.map(ring).collect(), job, rank, seed }
+    }
+
+    pub(super) fn involves(&self, stream: &Stream) -> bool {
+        self.rings.contains_key(&stream.id)
     }
 
     pub(super) fn ring(&self, stream: &Stream) -> &Ring {

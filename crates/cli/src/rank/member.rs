@@ -139,19 +139,22 @@ impl Member {
     }
 
     pub(super) fn load(&mut self, job: Job, watch: &Watch) -> Result<Vec<(usize, Described)>> {
-        self.loaded = None;
-        let streams = self.streams.iter().map(|stream| (*stream, self.slices(stream)));
-        let loaded = Loaded::new(job, self.rank.index, streams);
-        for driver in &mut self.drivers {
+        let seed = self.loaded.take().map_or(0, |earlier| earlier.seed);
+        let involved = Vec::from_iter(self.streams.iter().filter_map(|it| job.requests.narrow(it)));
+        let streams = involved.iter().map(|stream| (*stream, self.slices(stream)));
+        let loaded = Loaded::new(job, self.rank.index, seed, streams);
+        let mut described = Vec::new();
+        for driver in self.drivers.iter_mut().filter(|it| loaded.involves(&it.stream)) {
             driver.load(
                 &loaded.job,
                 loaded.ring(&driver.stream),
                 self.stores.shelf.as_ref(),
                 watch,
             )?;
+            described.push((driver.stream.id, driver.lane.describe(0)?));
         }
         self.loaded = Some(loaded);
-        self.drivers.iter().map(|driver| Ok((driver.stream.id, driver.lane.describe(0)?))).collect()
+        Ok(described)
     }
 
     pub(super) fn paint(&mut self, seed: u64, watch: &Watch) -> Result<()> {
@@ -180,14 +183,15 @@ impl Member {
     }
 
     pub(super) fn arm(&mut self, phase: Phase, watchdog: &Watchdog) -> Result<()> {
-        let Loaded { job, .. } = self.loaded.as_ref().context(NO_JOB)?;
+        let loaded @ Loaded { job, .. } = self.loaded.as_ref().context(NO_JOB)?;
         if job.notify && !phase.yardstick {
             let ending_here =
                 self.streams.iter().filter(|stream| stream.target.rank == self.rank.index);
             self.counter = ending_here.map(|stream| stream.id + 1).max().map(Counter::new);
         }
         let workload = self.settings.workload();
-        self.drivers.iter_mut().try_for_each(|driver| driver.arm(job, phase, workload, watchdog))
+        let mut involved = self.drivers.iter_mut().filter(|it| loaded.involves(&it.stream));
+        involved.try_for_each(|driver| driver.arm(job, phase, workload, watchdog))
     }
 
     pub(super) fn drive(
@@ -198,10 +202,11 @@ impl Member {
     ) -> Result<Vec<Tally>> {
         let is_listening = self.is_listening();
         let loaded = self.loaded.as_ref().context(NO_JOB)?;
-        let drivers = self.drivers.iter_mut().map(|driver| {
-            let ring = loaded.ring(&driver.stream);
-            (driver, ring)
-        });
+        let drivers =
+            self.drivers.iter_mut().filter(|it| loaded.involves(&it.stream)).map(|driver| {
+                let ring = loaded.ring(&driver.stream);
+                (driver, ring)
+            });
         let (job, timeout) = (&loaded.job, self.settings.workload().timeout);
         // Its peers may post to it meanwhile.
         let (worker, counter, buffers) = (&mut self.worker, &mut self.counter, &self.buffers);

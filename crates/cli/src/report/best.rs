@@ -47,7 +47,7 @@ fn side_by_side(rows: &[Row]) -> Option<String> {
 fn tuning(rows: &[Row], transport: &str) -> String {
     let mut ranked: Vec<_> = rows
         .iter()
-        .filter(|row| row.service.rate_per_s.is_none())
+        .filter(|row| row.service.rate_per_s.is_none() && row.labels.pattern.is_none())
         .filter_map(|row| Some((row.bandwidth_gb_s?, row)))
         .collect();
     let size = |(_, row): &(f64, &Row)| (row.block_size, row.batch_size);

@@ -27,7 +27,7 @@ pub(crate) struct LiveReport<'a> {
 
 impl<'a> LiveReport<'a> {
     pub(crate) fn start(series: &'a Series, plan: Outline, output: &'a Output) -> Result<Self> {
-        let rows_per_run = series.runs()[0].workload().rows().count();
+        let rows_per_run = series.rows_per_run();
         let progress = Progress::new(rows_per_run * series.runs().len())?;
         let is_tier = series.runs()[0].workload().is_tier();
         progress.announce(if is_tier { "preparing the files" } else { "starting" }.into());
@@ -52,6 +52,11 @@ impl<'a> LiveReport<'a> {
         let subject = rate.map_or(shape.to_string(), |rate| format!("{shape}, rate {rate}"));
         self.progress.announce(subject.clone());
         self.subject = Some(subject);
+    }
+
+    /// The same for a step that makes no row of its own.
+    pub(crate) fn announce_step(&self, step: String) {
+        self.progress.announce(step);
     }
 
     /// The workload of the next row, and the heading of its run unless that has been printed.
@@ -93,6 +98,15 @@ impl<'a> LiveReport<'a> {
         let saved = self.recording.add_row(row);
         let text = heading + &table::latest(workload, &self.recording.rows()[first_of_run..]);
         self.progress.advance(|| self.recording.output.print(&text)).and(saved)
+    }
+
+    /// All the rows of a run at once. Saving after each would take quadratic time.
+    pub(crate) fn add_rows(&mut self, rows: Vec<Row>) -> Result<()> {
+        let (workload, mut text) = self.introduce();
+        text.extend((1..=rows.len()).map(|count| table::latest(workload, &rows[..count])));
+        self.recording.result.rows.extend(rows);
+        let saved = self.recording.output.save(&self.recording.result);
+        self.progress.make_way(|| self.recording.output.print(&text)).and(saved)
     }
 
     /// Ends the table and the recording.

@@ -26,6 +26,7 @@ mod table;
 #[cfg(test)]
 pub(crate) mod tests;
 mod text;
+mod traffic;
 
 pub(crate) use compare::Comparison;
 pub(crate) use diagnostic::{complain, warn};

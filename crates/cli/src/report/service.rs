@@ -1,12 +1,15 @@
 //! The words for a row's load, its budget and its course over time.
 
 use super::text::{indented, paragraph};
-use super::{figure, time_of};
+use super::{figure, time_of, traffic};
 use crate::result::{BesideCompute, Interval, Row};
 use crate::settings::{Budget, Shape};
 
 /// Tells the row apart from the others of its run.
 pub(crate) fn place_of(row: &Row) -> String {
+    if let Some(pattern) = &row.labels.pattern {
+        return format!("pattern {pattern}");
+    }
     let shape = Shape::new(row.block_size, row.batch_size);
     let rate = row.service.rate_per_s.map(|rate| format!(", rate {rate}"));
     format!("{shape}{}", rate.unwrap_or_default())
@@ -38,6 +41,7 @@ pub(super) fn remarks(row: &Row) -> Vec<(&'static str, String)> {
         let words = format!("{forward} GB/s posted by initiators, and {reverse} by targets");
         remarks.push(("Both ways", words));
     }
+    remarks.extend(traffic::slowest_pair(row).map(|words| ("Slowest pair", words)));
     remarks.extend(service.beside_compute.map(|cost| ("Beside compute", cost.words())));
     remarks.extend(service.over_budget.clone().map(|why| ("Over budget", why)));
     if let (true, Some(true), Some(rate)) =

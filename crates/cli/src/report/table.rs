@@ -1,7 +1,7 @@
 //! The table that people read, rendered a row at a time.
 
 use super::text::paragraph;
-use super::{figure, p99_or_count, pairs, service, share_of_limit, storage};
+use super::{figure, p99_or_count, pairs, service, share_of_limit, storage, traffic};
 use crate::result::{Environment, Link, Route, Row};
 use crate::settings::{
     Addresses, Scheme, Sides, Workload, format_size, format_size_roughly, name_of,
@@ -90,14 +90,17 @@ pub(super) fn heading(workload: &Workload, environment: &Environment) -> String 
     ];
     what.extend((workload.regions() > 1).then(|| format!("{} regions", workload.regions())));
     let Sides { scheme, mode, num_initiator_dev: from, num_target_dev: to, .. } = workload.sides;
-    if scheme == Scheme::AllToAll {
+    let is_replay = !workload.sides.cells.is_empty();
+    if is_replay {
+        what.splice(1.., [format!("traffic among {} ranks", workload.sides.ranks())]);
+    } else if scheme == Scheme::AllToAll {
         what.push(format!("alltoall among {} ranks", workload.sides.ranks()));
     } else if workload.sides.couples() > 1 {
         what.push(format!("{} {from} to {to} ({})", name_of(scheme), name_of(mode)));
     }
     let options = [
         (workload.sides.bidirectional, "both ways at once"),
-        (workload.addresses == Addresses::Fixed, "fixed addresses"),
+        (workload.addresses == Addresses::Fixed && !is_replay, "fixed addresses"),
         (workload.notify, "notifications"),
         (workload.recreate_xfer, "requests rebuilt"),
         (workload.reregister_mem, "memory re-registered"),
@@ -137,14 +140,16 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
     if earlier.last().is_none_or(|previous| storage::reach(previous) != storage::reach(row)) {
         text.extend(storage::reach(row));
     }
+    let is_pattern = row.labels.pattern.is_some();
     if earlier.is_empty() || workload.load.interval.is_some() {
         text += if text == "\n" { "" } else { "\n" };
-        text += &line(&|column| column.heading.into());
+        text += &if is_pattern { traffic::headings() } else { line(&|it| it.heading.into()) };
     }
-    text += &line(&|column| (column.cell)(row));
-    text += &pairs::lines(row);
-    if row.links.len() > 1 {
-        text.extend(row.links.iter().map(link));
+    if is_pattern {
+        text += &traffic::line(row, verdict(row));
+    } else {
+        text += &(line(&|column| (column.cell)(row)) + &pairs::lines(row));
+        text.extend(row.links.iter().filter(|_| row.links.len() > 1).map(link));
     }
     if let Some(failure) = &row.failure {
         text += &paragraph(&format!("Verification failed: {failure}"));
@@ -156,7 +161,9 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
 
 /// Explains the marks that `rows` used.
 pub(super) fn legend(rows: &[Row]) -> String {
-    let used = [CACHED, UNSTABLE, FEW].into_iter().filter(|mark| rows.iter().any(mark.applies));
+    let used = [CACHED, UNSTABLE, FEW]
+        .into_iter()
+        .filter(|mark| rows.iter().any(|row| row.labels.pattern.is_none() && (mark.applies)(row)));
     let lines: String = used.map(|mark| format!("{} {}\n", mark.symbol, mark.meaning)).collect();
     if lines.is_empty() { lines } else { format!("\n{lines}") }
 }

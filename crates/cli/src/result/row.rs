@@ -113,6 +113,9 @@ pub(crate) struct Service {
     pub(crate) forward: Option<Direction>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) reverse: Option<Direction>,
+    /// With `--traffic`, what the same passes took without the other patterns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) alone_seconds: Option<f64>,
 }
 
 /// The reads or the writes of a mix, or what one side posted.
@@ -161,6 +164,9 @@ pub(crate) struct Labels {
     pub(crate) automatic: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) kv_cache: Option<KvRate>,
+    /// With `--traffic`, its place in the sequence and the name of its file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) pattern: Option<String>,
 }
 
 /// A row in the terms of whoever serves a model.

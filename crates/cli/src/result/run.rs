@@ -139,6 +139,8 @@ impl Document for RunResult {
         ("reverse_bandwidth_gb_s", |row| {
             row.service.reverse.and_then(|it| it.bandwidth_gb_s).into()
         }),
+        ("pattern", |row| row.labels.pattern.as_deref().into()),
+        ("alone_seconds", |row| row.service.alone_seconds.into()),
     ];
 
     const PART_HEADINGS: &[&str] = &[

@@ -77,10 +77,23 @@ pub(crate) enum Way {
 
 impl MeetingFlags {
     pub(crate) fn check(self, sides: &Sides, launched: Option<&Launched>) -> Result<Meeting> {
+        let origin = match sides.cells.is_empty() {
+            true => "--mode, --num_initiator_dev and --num_target_dev make",
+            false => "--traffic has",
+        };
+        self.check_for((origin, sides.ranks()), launched)
+    }
+
+    /// `size` is what decides on the number of ranks, in words, and that number.
+    pub(crate) fn check_for(
+        self,
+        size: (&str, usize),
+        launched: Option<&Launched>,
+    ) -> Result<Meeting> {
         let rank = self.rank;
         let meeting = self.resolve(launched)?;
         if matches!(meeting.way, Way::Rendezvous { .. }) {
-            check_rank(rank, launched, sides.ranks())?;
+            check_rank(rank, launched, size)?;
         }
         Ok(meeting)
     }
@@ -120,8 +133,12 @@ impl MeetingFlags {
     }
 }
 
-fn check_rank(flag: Option<usize>, launched: Option<&Launched>, ranks: usize) -> Result<()> {
-    let shape = format!("--mode, --num_initiator_dev and --num_target_dev make {ranks} ranks");
+fn check_rank(
+    flag: Option<usize>,
+    launched: Option<&Launched>,
+    (origin, ranks): (&str, usize),
+) -> Result<()> {
+    let shape = format!("{origin} {ranks} ranks");
     let (source, rank) = match (flag, launched) {
         (Some(rank), _) => ("--rank", rank),
         (None, Some(&Launched { rank, size })) => {

@@ -30,6 +30,7 @@ mod syntax;
 #[cfg(test)]
 mod tests;
 mod text_file;
+mod traffic;
 mod transport;
 mod transports;
 mod workload;
@@ -59,12 +60,13 @@ pub(crate) use quantity::{
 };
 pub(crate) use secrecy::{holds_a_secret, without_secrets};
 pub(crate) use series::{Series, SeriesFlags};
-pub(crate) use sides::{Mode, Scheme, Sides};
+pub(crate) use sides::{Cell, Mode, Scheme, Sides};
 pub(crate) use storage::{Medium, Randomize};
 use sweep::Sweep;
 pub(crate) use sweep::{SHORTHANDS, Shape};
 pub(crate) use syntax::parse;
 pub(crate) use text_file::read_json_text;
+pub(crate) use traffic::{Pattern, Traffic};
 pub(crate) use transport::{WorkerType, native_names};
 pub(crate) use workload::{Addresses, Layout, SegType, Workload};
 

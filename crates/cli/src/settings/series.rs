@@ -1,5 +1,6 @@
-//! What `run` takes beyond the flags of one benchmark: lists of settings to try, and a model.
+//! What `run` takes beyond the flags of one benchmark: lists of settings to try, a model, and traffic.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -9,16 +10,18 @@ use serde_json::{Value, json};
 
 use super::lists::Lists;
 use super::model::{KvCache, ModelFlags};
-use super::{Flags, Layout, Settings, Sweep, Workload, config, sweep, transports};
+use super::{
+    Flags, Layout, Settings, Sweep, Traffic, Workload, config, sweep, traffic, transports,
+};
 
 #[derive(Clone)]
 pub(crate) struct SeriesFlags {
     flags: Flags,
     lists: Lists,
     model: ModelFlags,
-    has_layout: bool,
-    /// One of the sweep's flags, if any was given.
-    size_flag: Option<&'static str>,
+    traffic: Option<PathBuf>,
+    /// The flags that do not merely have their defaults.
+    given: BTreeSet<String>,
     config_file: Option<PathBuf>,
 }
 
@@ -27,6 +30,7 @@ pub(crate) struct Series {
     runs: Vec<Settings>,
     lists: Lists,
     kv_cache: Option<KvCache>,
+    traffic: Option<Traffic>,
     config_file: Option<PathBuf>,
 }
 
@@ -38,13 +42,18 @@ impl SeriesFlags {
 
     /// Checks every combination, and passes it through `adjust`, before the first is measured.
     pub(crate) fn check(self, adjust: fn(Settings) -> Result<Settings>) -> Result<Series> {
-        let Self { mut flags, lists, model, has_layout, size_flag, config_file } = self;
+        let Self { mut flags, lists, model, traffic, given, config_file } = self;
+        let is_given = |name: &str| given.contains(name);
+        let traffic = traffic
+            .map(|path| Traffic::apply(&path, &mut flags.workload, &is_given))
+            .transpose()?;
+        let size_flag = sweep::FLAGS.into_iter().find(|name| is_given(name));
         let kv_cache = model.read(size_flag, &flags.workload)?;
         if let Some(cache) = &kv_cache {
             let longest = cache.paging.shapes().max_by_key(|shape| shape.batch);
             flags.workload.sweep = longest.map_or(flags.workload.sweep, Sweep::of);
             flags.workload.paging = Some(cache.paging.clone());
-            if !has_layout {
+            if !is_given("layout") {
                 flags.workload.layout = Layout::Scattered;
             }
         }
@@ -69,7 +78,7 @@ impl SeriesFlags {
         if pairings.len() > 1 {
             transports::check(&flags, &runs)?;
         }
-        Ok(Series { runs, lists, kv_cache, config_file })
+        Ok(Series { runs, lists, kv_cache, traffic, config_file })
     }
 }
 
@@ -82,10 +91,20 @@ impl Series {
         self.kv_cache.as_ref()
     }
 
+    pub(crate) fn traffic(&self) -> Option<&Traffic> {
+        self.traffic.as_ref()
+    }
+
+    pub(crate) fn rows_per_run(&self) -> usize {
+        let swept = || self.runs[0].workload().rows().count();
+        self.traffic().map_or_else(swept, |traffic| traffic.patterns.len())
+    }
+
     /// The user's files that the runs use, which no result may replace.
     pub(crate) fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
         let model = self.kv_cache.iter().flat_map(KvCache::files);
-        model.chain(&self.config_file).chain(&self.runs[0].local.files.filenames)
+        let matrices = self.traffic.iter().flat_map(|traffic| &traffic.files);
+        model.chain(matrices).chain(&self.config_file).chain(&self.runs[0].local.files.filenames)
     }
 
     /// The `settings` of the result.
@@ -94,8 +113,13 @@ impl Series {
         for (name, list) in self.lists.by_name().into_iter().filter(|(_, list)| list.len() > 1) {
             settings[name] = json!(list);
         }
-        // No flag has this name.
-        settings.as_object_mut().map(|settings| settings.remove("paging"));
+        // No flags have these names.
+        for name in ["paging", "cells"] {
+            settings.as_object_mut().map(|settings| settings.remove(name));
+        }
+        if let Some(traffic) = &self.traffic {
+            settings[traffic::FLAG] = json!(traffic.files[0].to_string_lossy());
+        }
         let model = serde_json::to_value(&self.kv_cache).context("cannot record --model")?;
         for (name, value) in model.as_object().into_iter().flatten() {
             settings[name] = value.clone();
@@ -109,6 +133,7 @@ impl Series {
             runs: vec![Settings::from_flags(flags)],
             lists: Default::default(),
             kv_cache: None,
+            traffic: None,
             config_file: None,
         }
     }
@@ -117,7 +142,7 @@ impl Series {
 // Not derived, because some of a benchmark's own flags become lists.
 impl Args for SeriesFlags {
     fn augment_args(command: Command) -> Command {
-        Lists::allow(ModelFlags::augment_args(Flags::augment_args(command)))
+        Lists::allow(ModelFlags::augment_args(Flags::augment_args(command))).arg(traffic::flag())
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -143,8 +168,8 @@ impl FromArgMatches for SeriesFlags {
             flags,
             lists: Lists::of(matches),
             model: ModelFlags::from_arg_matches(matches)?,
-            has_layout: is_given("layout"),
-            size_flag: sweep::FLAGS.into_iter().find(|name| is_given(name)),
+            traffic: matches.get_one(traffic::FLAG).cloned(),
+            given: matches.ids().map(ToString::to_string).filter(|name| is_given(name)).collect(),
         })
     }
 

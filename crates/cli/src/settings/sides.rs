@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::quantity::parse_count;
 use super::{PROCESSES, name_of};
 
-const MAX_DEVICES: usize = 1024;
+pub(super) const MAX_DEVICES: usize = 1024;
 
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Sides {
@@ -33,6 +33,32 @@ pub(crate) struct Sides {
     #[arg(long, help_heading = PROCESSES)]
     #[serde(default)]
     pub(crate) bidirectional: bool,
+
+    /// In place of a scheme, the pairs of ranks in order, each with the room that it needs.
+    #[arg(skip)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) cells: Vec<Cell>,
+}
+
+/// The bytes that one rank posts to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "(usize, usize, usize)", into = "(usize, usize, usize)")]
+pub(crate) struct Cell {
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    pub(crate) bytes: usize,
+}
+
+impl From<(usize, usize, usize)> for Cell {
+    fn from((from, to, bytes): (usize, usize, usize)) -> Self {
+        Self { from, to, bytes }
+    }
+}
+
+impl From<Cell> for (usize, usize, usize) {
+    fn from(Cell { from, to, bytes }: Cell) -> Self {
+        (from, to, bytes)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
@@ -62,7 +88,7 @@ impl Sides {
 
     /// Whether any rank may post to any other, so that pairs go by ranks and not by sides.
     pub(crate) fn is_mesh(&self) -> bool {
-        self.scheme == Scheme::AllToAll
+        self.scheme == Scheme::AllToAll || !self.cells.is_empty()
     }
 
     pub(crate) fn directions(&self) -> usize {
@@ -72,6 +98,7 @@ impl Sides {
     /// Each direction counts as one.
     pub(crate) fn pairs(&self) -> usize {
         match self.scheme {
+            _ if !self.cells.is_empty() => self.cells.len(),
             Scheme::AllToAll => self.ranks() * (self.ranks() - 1),
             _ => self.couples() * self.directions(),
         }
@@ -110,6 +137,7 @@ impl Sides {
             );
         }
         let (fits, need) = match self.scheme {
+            _ if !self.cells.is_empty() => (true, ""),
             Scheme::Pairwise => (initiators == targets, "as many targets as initiators"),
             Scheme::ManyToOne => (targets == 1, "one target"),
             Scheme::OneToMany => (initiators == 1, "one initiator"),
@@ -119,7 +147,12 @@ impl Sides {
             ),
             Scheme::AllToAll => (true, ""),
         };
+        ensure!(
+            self.cells.iter().all(|cell| cell.from.max(cell.to) < self.ranks() && cell.bytes > 0),
+            "the traffic does not fit its ranks"
+        );
         if self.is_mesh() {
+            ensure!(!on_storage, "traffic among ranks goes to memory; choose another --backend");
             ensure!(
                 self.mode == Mode::Sg,
                 "--scheme alltoall has a rank for each device; drop --mode"

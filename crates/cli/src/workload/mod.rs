@@ -1,5 +1,6 @@
 //! What each request holds, and when it is due. Pure: every rank derives the same.
 
+mod cells;
 mod pages;
 mod ring;
 mod schedule;
@@ -7,6 +8,7 @@ mod storage;
 mod tier;
 mod walk;
 
+pub(crate) use cells::Cells;
 pub(crate) use pages::Tensor;
 pub(crate) use ring::{Requests, Ring};
 pub(crate) use schedule::{Pace, Schedule};

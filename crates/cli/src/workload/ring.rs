@@ -4,7 +4,7 @@ use lanebench_engine::{Descriptor, Op};
 use serde::{Deserialize, Serialize};
 
 use super::pages::Numbered;
-use super::{Tensor, Tier, Walk};
+use super::{Cells, Tensor, Tier, Walk};
 use crate::plan::Stream;
 use crate::settings::{Shape, Workload};
 
@@ -13,6 +13,7 @@ use crate::settings::{Shape, Workload};
 pub(crate) enum Requests {
     Walk(Walk),
     Tier(Tier),
+    Cells(Cells),
     Listed(Vec<Vec<Descriptor>>),
 }
 
@@ -22,12 +23,26 @@ impl Requests {
         Tier::of_row(workload, shape, span).map_or_else(walk, Self::Tier)
     }
 
+    /// The stream with a span that ends where these do, unless it has no part in them.
+    pub(crate) fn narrow(&self, stream: &Stream) -> Option<Stream> {
+        let Self::Cells(cells) = self else { return Some(*stream) };
+        Some(Stream { span: cells.bytes.get(&stream.id)? * cells.count, ..*stream })
+    }
+
+    /// Without what concerns other streams than these.
+    pub(crate) fn among(&self, streams: &[Stream]) -> Self {
+        let Self::Cells(cells) = self else { return self.clone() };
+        let own = streams.iter().filter_map(|it| Some((it.id, *cells.bytes.get(&it.id)?)));
+        Self::Cells(Cells { bytes: own.collect(), ..*cells })
+    }
+
     /// The memory that one stream's ring takes.
     pub(crate) fn ring_bytes(&self) -> u64 {
         let (requests, descriptors) = match self {
             Self::Walk(walk) | Self::Tier(Tier { walk, .. }) => {
                 (walk.count, walk.count.saturating_mul(walk.shape.batch))
             }
+            Self::Cells(cells) => (cells.count, cells.count.saturating_mul(cells.shards)),
             Self::Listed(lists) => (lists.len(), lists.iter().map(Vec::len).sum()),
         };
         let bounds = requests.saturating_mul(size_of::<usize>() + size_of::<u64>());
@@ -53,13 +68,8 @@ impl Ring {
             Requests::Tier(tier) => {
                 (tier.descriptors(stream, Op::Read), even(tier.slots(), &tier.walk))
             }
-            Requests::Listed(lists) => {
-                let ends = lists.iter().scan(0, |end, list| {
-                    *end += list.len();
-                    Some(*end)
-                });
-                (lists.concat(), [0].into_iter().chain(ends).collect())
-            }
+            Requests::Cells(cells) => joined(&cells.lists(stream)),
+            Requests::Listed(lists) => joined(lists),
         };
         let pages = match requests {
             Requests::Walk(walk) => walk.tensors().and_then(|it| Numbered::new(it, &descriptors)),
@@ -117,6 +127,15 @@ impl Ring {
     pub(crate) fn reached_by(&self, posts: u64) -> &[Descriptor] {
         &self.descriptors[..self.bounds[posts.min(self.len() as u64) as usize]]
     }
+}
+
+/// The lists as one, and their bounds in it.
+fn joined(lists: &[Vec<Descriptor>]) -> (Vec<Descriptor>, Vec<usize>) {
+    let ends = lists.iter().scan(0, |end, list| {
+        *end += list.len();
+        Some(*end)
+    });
+    (lists.concat(), [0].into_iter().chain(ends).collect())
 }
 
 #[cfg(test)]

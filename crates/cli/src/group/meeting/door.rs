@@ -11,7 +11,7 @@ use rustix::net::{Shutdown, shutdown};
 
 use super::hello::{Answer, Hello, Welcome};
 use crate::group::interrupt::TICK;
-use crate::group::link::Link;
+use crate::group::link::{Link, MAX_HELLO_LEN};
 use crate::rank::Host;
 use crate::report::warn;
 
@@ -93,7 +93,7 @@ fn accept(listener: &Weak<TcpListener>, arrivals: &Place) {
 
 fn introduce(socket: TcpStream, from: SocketAddr, arrivals: &Place) {
     let arrival = Link::as_listener(socket, PATIENCE).and_then(|mut link| {
-        Ok(Arrival { hello: link.receive()?, link, _place: arrivals.clone() })
+        Ok(Arrival { hello: link.receive_up_to(MAX_HELLO_LEN)?, link, _place: arrivals.clone() })
     });
     match arrival {
         Ok(arrival) => drop(arrivals.send(arrival)),

@@ -72,12 +72,13 @@ impl Hello {
             other => other.to_string(),
         };
         let differing = names.into_iter().filter(|&name| ours[name] != theirs[name]);
-        let describe = |name| {
-            format!(
+        let describe = |name: &String| match name.as_str() {
+            "cells" => "--traffic has other cells there than on rank 0".into(),
+            _ => format!(
                 "--{name} is {} there and {} on rank 0",
                 shown(&theirs[name]),
                 shown(&ours[name])
-            )
+            ),
         };
         let differences: Vec<_> = differing.map(describe).collect();
         ensure!(differences.is_empty(), "{}; give all ranks the same", differences.join(", "));

@@ -33,7 +33,9 @@ pub(super) fn of_runs<'a>(old: &'a SavedRun, new: &'a SavedRun) -> [Vec<Sample<'
         kind: name_of(row.op),
         gb_s: row.bandwidth(),
         spread: row.spread,
-        is_too_short: row.spread.is_none() && row.service.rate_per_s.is_none(),
+        is_too_short: row.spread.is_none()
+            && row.service.rate_per_s.is_none()
+            && row.labels.pattern.is_none(),
         route: row.route(),
         p50_us: Some(row.latency_us.p50),
         p99_us: Some(row.latency_us.p99),

@@ -46,8 +46,9 @@ fn of_path(samples: &[Sample], names: &[String]) -> Vec<Chart> {
         [Swept::Rate, Swept::Tokens, Swept::Block, Swept::Batch].into_iter().filter(varies),
     );
 
-    // A survey's few sizes are unlike each other, and a line between them would mean nothing.
-    let Some(&swept) = varying.first().filter(|_| path.is_none()) else {
+    // A survey's few sizes are unlike each other, as patterns are, and a line would mean nothing.
+    let is_sweep = path.is_none() && samples[0].row.labels.pattern.is_none();
+    let Some(&swept) = varying.first().filter(|_| is_sweep) else {
         let shapes = grouped(samples.iter().copied(), |sample| sample.row.shape());
         let rung = |sample: &Sample<'_>| match words(sample) {
             words if words.is_empty() => sample.row.route(),

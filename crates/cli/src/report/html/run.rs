@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use super::{Text, fact_list, tiles};
 use crate::report::grouping::grouped;
 use crate::report::saved::{Distinctions, SavedRun, flatten};
-use crate::report::{figure, p99_or_count, pairs, service, share_of_limit, storage};
+use crate::report::{figure, p99_or_count, pairs, service, share_of_limit, storage, traffic};
 use crate::result::{Environment, Finding, Pair, Row};
 use crate::settings::{REQUESTS_FOR_P99, format_size_roughly, name_of};
 
@@ -160,6 +160,6 @@ fn remarks(row: &Row) -> String {
     let marks = rate.as_deref().into_iter().chain(marks).collect::<Vec<_>>().join(", ");
     let sentences =
         service::remarks(row).into_iter().map(|(label, text)| format!("{label}: {text}"));
-    let sentences = storage::directions(row).chain(sentences);
+    let sentences = storage::directions(row).chain(traffic::words(row)).chain(sentences);
     Vec::from_iter(Some(marks).filter(|it| !it.is_empty()).into_iter().chain(sentences)).join(". ")
 }

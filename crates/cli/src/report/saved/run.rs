@@ -85,8 +85,11 @@ impl Row {
         Some(if self.service.rate_is_max { "highest rate".into() } else { format!("rate {rate}") })
     }
 
-    /// `4 KiB`, or `16 KiB x 256` for a batch.
+    /// `4 KiB`, `16 KiB x 256` for a batch, or the name of a pattern.
     pub(crate) fn shape(&self) -> String {
+        if let Some(pattern) = &self.labels.pattern {
+            return format!("pattern {pattern}");
+        }
         let block = format_size(self.block_size as u64);
         match self.batch_size {
             1 => block,

@@ -71,7 +71,7 @@ impl NixlWorker {
 
         let streams = Plan::new(workload, None).streams;
         let threads = streams.iter().filter(|stream| stream.initiator.rank == rank.index).count();
-        let name = format!("lanebench-{}", rank.index);
+        let name = agent_name(rank.index);
         // The main thread serves the peers while the others post.
         let serves = streams.iter().any(|it| it.target.rank == rank.index && !it.target.in_storage);
         let is_shared = threads + usize::from(serves) > 1;
@@ -90,6 +90,10 @@ impl NixlWorker {
             settings: settings.clone(),
         })
     }
+}
+
+fn agent_name(rank: usize) -> String {
+    format!("lanebench-{rank}")
 }
 
 fn manner(plugin: &str, workload: &Workload, pool: Option<Pool>) -> Manner {
@@ -152,7 +156,10 @@ impl Worker for NixlWorker {
             return Ok(());
         }
         let Metadata { agent, segments } = serde_json::from_slice(metadata)?;
-        let name = self.agent.load_peer(&agent).with_context(|| {
+        // An agent knows itself, and refuses its own metadata.
+        let is_itself = self.name.as_bytes() == agent_name(rank).as_bytes();
+        let known = if is_itself { Ok(self.name.clone()) } else { self.agent.load_peer(&agent) };
+        let name = known.with_context(|| {
             format!("NIXL cannot reach rank {rank}; check --device_list and the plugin's variables")
         })?;
         self.peers.insert(rank, (name, segments));
@@ -187,6 +194,7 @@ impl Worker for NixlWorker {
     }
 
     fn disconnect(&mut self) {
-        self.peers.drain().for_each(|(_, (name, _))| self.agent.forget_peer(&name));
+        let others = self.peers.drain().filter(|(_, (name, _))| *name != self.name);
+        others.for_each(|(_, (name, _))| self.agent.forget_peer(&name));
     }
 }

@@ -13,6 +13,7 @@ mod serve;
 mod slow_link;
 mod striping;
 mod suspension;
+mod traffic;
 
 /// The flags of a short run with this many devices on each side.
 fn shape(scheme: &str, initiators: usize, targets: usize) -> String {
