@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import cluster
 import fio
 import links
 import measures
@@ -175,6 +176,17 @@ def striping() -> Iterator[Target]:
                 yield Target("R1", f"{case}, one a quarter as fast", two, "one link", one, needs)
 
 
+def acceptance() -> Iterator[Target]:
+    minute = constant(60, "s")
+    yield Target("C1", "check, 8 hosts", cluster.seconds(8), "at most", minute, ("tc",), most=1)
+    for hosts in (16, 64):
+        many, few = cluster.seconds_per_host(hosts), cluster.seconds_per_host(8)
+        case = f"check, time for each of {hosts} hosts"
+        yield Target("C1", case, many, "of 8", few, ("tc",), most=1.25)
+    healthy, runs = cluster.passes(20, hosts=4), constant(20, "passed")
+    yield Target("C2", "check, 4 healthy hosts", healthy, "runs", runs, ("tc",), least=1)
+
+
 def storage() -> Iterator[Target]:
     """fio's memory holds only what is in flight. So does ours in the cases with a memory's size; in
     the others it is as large as the file."""
@@ -239,6 +251,7 @@ ALL = [
     *host(),
     *network(),
     *striping(),
+    *acceptance(),
     *storage(),
     *overhead(),
     *linearity(),

@@ -26,8 +26,8 @@ mod ucx;
 pub use driver::{Faults, PeerFault};
 pub use gpu::{GpuConfig, Stall};
 pub use harness::{
-    Emulation, Host, Installed, Network, OtherProcess, Sysfs, call_cuda, check_header, this_test,
-    until,
+    Cluster, Emulation, Host, Installed, Network, OtherProcess, Sysfs, call_cuda, check_header,
+    this_test, until,
 };
 pub use neuron::NeuronConfig;
 pub use nixl::NixlConfig;

@@ -11,7 +11,7 @@ use crate::settings::OutputOptions;
 
 #[derive(Args)]
 pub(super) struct Compare {
-    /// The baseline, as `run`, `survey` or `p2p` saved it with --json
+    /// The baseline, as `run`, `survey`, `check` or `p2p` saved it with --json
     old: PathBuf,
 
     /// The result to judge

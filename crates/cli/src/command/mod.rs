@@ -1,5 +1,6 @@
 //! One file for each subcommand.
 
+mod check;
 mod compare;
 mod completions;
 mod devices;
@@ -51,6 +52,10 @@ enum Command {
 
     /// Measure every path of this machine beside its limit, and say what to change
     Survey(Box<survey::Survey>),
+
+    /// Accept or reject this host's GPUs, or a cluster, and name the part that is at fault
+    #[command(mut_arg("peer", |flag| flag.hide(true)))]
+    Check(Box<check::Check>),
 
     /// Check that every path of this machine moves the right bytes
     Selftest(selftest::Selftest),
@@ -133,6 +138,7 @@ impl CommandLine {
             Command::Devices(devices) => devices.execute(),
             Command::P2p(p2p) => p2p.execute(),
             Command::Survey(survey) => survey.execute(),
+            Command::Check(check) => check.execute(),
             Command::Selftest(selftest) => selftest.execute(),
             Command::Compare(compare) => compare.execute(),
             Command::Report(report) => report.execute(),

@@ -11,7 +11,7 @@ use crate::report::{Output, Saved};
 #[derive(Args)]
 #[command(group = ArgGroup::new("drawing").required(true).multiple(true))]
 pub(super) struct Report {
-    /// What `run`, `survey` or `p2p` saved with --json; runs share their charts
+    /// What `run`, `survey`, `check` or `p2p` saved with --json; runs share their charts
     #[arg(required = true)]
     results: Vec<PathBuf>,
 

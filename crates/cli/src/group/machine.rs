@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use lanebench_engine::{BackendKind, DeviceId, PeerAccess, ProviderInfo, Vendor};
+use anyhow::{Result, bail, ensure};
+use lanebench_engine::{
+    BackendKind, DeviceId, DeviceInfo, PeerAccess, Placement, ProviderInfo, Topology, Vendor,
+};
+use serde::{Deserialize, Serialize};
 
 use super::child::Launch;
 use super::{Group, Interrupted};
-use crate::rank::{Command, Probe, Reply};
+use crate::rank::{Command, Network, Probe, Reply};
+use crate::settings::Settings;
 
 pub(crate) struct Machine {
     /// In order of preference.
@@ -51,6 +55,44 @@ impl Machine {
             .map(|(vendor, _)| vendor.name())
             .chain(backends.map(|(kind, _)| kind.name()))
             .collect()
+    }
+}
+
+/// What a host brings to a check.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Profile {
+    pub(crate) gpus: Vec<(DeviceInfo, Placement)>,
+    /// Why a vendor's library that it has gave it no device.
+    pub(crate) remarks: Vec<String>,
+    /// The rate of its fastest NIC.
+    pub(crate) nic_gb_s: Option<f64>,
+}
+
+impl Profile {
+    /// With the `wanted` devices, or else with all that are no part of another.
+    pub(crate) fn probe(settings: &Settings, wanted: &[DeviceId]) -> Result<Self> {
+        let providers = Machine::probe_providers(settings.workload().timeout)?;
+        let all = || providers.iter().flat_map(|(_, provider)| &provider.devices);
+        for &id in wanted {
+            ensure!(
+                all().any(|device| device.id == id),
+                "--gpus names {id}, which this machine lacks; `lanebench devices` lists the ids"
+            );
+        }
+        let is_wanted = |gpu: &&DeviceInfo| {
+            if wanted.is_empty() { gpu.parent.is_none() } else { wanted.contains(&gpu.id) }
+        };
+        let placed = |gpu: &DeviceInfo| (gpu.clone(), Topology::system().placement(gpu));
+        let loaded = providers.iter().filter(|(_, provider)| provider.library.is_some());
+        let remark = |(vendor, it): &(Vendor, ProviderInfo)| {
+            Some(format!("{vendor}: {}", it.problem.as_ref()?))
+        };
+        let nics = Network::of_rank(settings).nics;
+        Ok(Self {
+            gpus: all().filter(is_wanted).map(placed).collect(),
+            remarks: loaded.filter_map(remark).collect(),
+            nic_gb_s: nics.iter().filter_map(|nic| nic.gb_s).reduce(f64::max),
+        })
     }
 }
 

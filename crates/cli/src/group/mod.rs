@@ -6,6 +6,7 @@ mod inbox;
 mod interrupt;
 mod leftovers;
 mod link;
+mod tether;
 
 // Rank 0's supervisor commands all ranks: its own children, and remote ones.
 mod remote;
@@ -28,7 +29,7 @@ pub(crate) mod extremes;
 pub(crate) use capacity::{check_fits, check_host_memory, remedy};
 pub(crate) use child::allow_many_ranks;
 pub(crate) use interrupt::{Interrupted, catch_interrupts, check as check_interrupt};
-pub(crate) use machine::{Machine, peer_access};
-pub(crate) use meeting::{Role, Server, Venue, meet, withdraw};
+pub(crate) use machine::{Machine, Profile, peer_access};
+pub(crate) use meeting::{Crew, Duty, Hand, Muster, Role, Server, Venue, meet, muster, withdraw};
 pub(crate) use relay::Relay;
 pub(crate) use supervisor::Group;

@@ -118,6 +118,12 @@ impl Bench {
         others.into_iter().cloned().collect()
     }
 
+    /// The name of a rank's NIC, of which a backend may tell only the address.
+    pub(crate) fn nic_name(&self, rank: usize, known_as: &str) -> String {
+        let nic = self.started[rank].network.find(known_as);
+        nic.and_then(|nic| nic.names.first()).map_or(known_as, String::as_str).into()
+    }
+
     pub(super) fn is_remote(&self, rank: usize) -> bool {
         self.group.is_remote(rank)
     }

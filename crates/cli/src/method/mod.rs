@@ -23,5 +23,7 @@ mod timing;
 pub(crate) use bench::Bench;
 pub(crate) use budget::OverBudget;
 pub(crate) use replay::replay;
-pub(crate) use row::{measure_live, measure_row, measure_stages, measure_without_limit};
+pub(crate) use row::{
+    glance, measure_among, measure_live, measure_row, measure_stages, measure_without_limit,
+};
 pub(crate) use timing::News;

@@ -14,7 +14,7 @@ use crate::plan::mix;
 use crate::rank::Phase;
 use crate::result::Row;
 use crate::settings::{Medium, Rate, Shape, Workload};
-use crate::workload::Requests;
+use crate::workload::{Cells, Requests};
 
 /// The longest that the warm-up and the plain copy each go on posting, unless the user says.
 const MAX_PRELUDE: Duration = Duration::from_secs(1);
@@ -57,6 +57,43 @@ pub(crate) fn measure_without_limit(
     Ok(timing.run(bench, None, &mut |_| Ok(()))?.0)
 }
 
+/// The same for some `pairs` of ranks, in order, while the others rest. The workload may have fewer
+/// threads than the bench.
+pub(crate) fn measure_among(
+    bench: &mut Bench,
+    workload: &Workload,
+    (pairs, block): (&[[usize; 2]], usize),
+    index: usize,
+) -> Result<Row> {
+    let requests = (Shape::new(block, 1), among(bench, workload, pairs, block));
+    let (mut timing, _) = prepare_for(bench, workload, requests, index, Extra::Nothing)?;
+    Ok(timing.run(bench, None, &mut |_| Ok(()))?.0)
+}
+
+/// A quick and unverified look at those pairs. Returns the bytes a second of the mean thread, and
+/// the most NICs that any uses.
+pub(crate) fn glance(
+    bench: &mut Bench,
+    workload: &Workload,
+    (pairs, block): (&[[usize; 2]], usize),
+) -> Result<(f64, usize)> {
+    bench.load(&Job::of_workload(workload, among(bench, workload, pairs, block)))?;
+    // The first request may have connections to open.
+    bench.drive(prelude(workload, Some(1)))?;
+    let tallies = bench.drive(prelude(workload, None))?.tallies;
+    let nics = tallies.iter().map(|tally| tally.traffic.len()).max().unwrap_or(0);
+    Ok((1e9 * speed(&tallies)? / tallies.len() as f64, nics))
+}
+
+fn among(bench: &Bench, workload: &Workload, pairs: &[[usize; 2]], block: usize) -> Requests {
+    let streams = bench.plan.streams.iter().filter(|stream| {
+        let ends = [stream.initiator.rank, stream.target.rank];
+        stream.thread < workload.num_threads && pairs.binary_search(&ends).is_ok()
+    });
+    let bytes = streams.map(|stream| (stream.id, block)).collect();
+    Requests::Cells(Cells { bytes, shards: 1, count: workload.pipeline_depth })
+}
+
 /// A row as nixlbench takes it, whose tallies have the stages of its requests.
 pub(crate) fn measure_stages(
     bench: &mut Bench,
@@ -85,8 +122,18 @@ fn prepare<'a>(
     index: usize,
     extra: Extra,
 ) -> Result<(Timing<'a>, f64)> {
-    let stages = extra == Extra::Stages;
     let requests = Requests::of_row(workload, shape, bench.plan.span);
+    prepare_for(bench, workload, (shape, requests), index, extra)
+}
+
+fn prepare_for<'a>(
+    bench: &mut Bench,
+    workload: &'a Workload,
+    (shape, requests): (Shape, Requests),
+    index: usize,
+    extra: Extra,
+) -> Result<(Timing<'a>, f64)> {
+    let stages = extra == Extra::Stages;
     let described = bench.load(&Job { stages, ..Job::of_workload(workload, requests) })?;
     let seed = mix(workload.seed, index as u64);
     let medium = workload.medium();

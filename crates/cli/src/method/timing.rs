@@ -65,7 +65,7 @@ impl Timing<'_> {
         rate: Option<f64>,
         listener: Listener,
     ) -> Result<(Row, Vec<Tally>)> {
-        let timeline = Timeline::new(bench.plan.streams.len(), self.basis.workload.load.interval);
+        let timeline = Timeline::new(bench.streams.len(), self.basis.workload.load.interval);
         let mut progress =
             Progress { rate, timeline, told: 0, verified_seconds: 0.0, storage: None };
         match self.laps(bench, &mut progress, listener) {

@@ -26,7 +26,7 @@ pub(crate) struct Nic {
 }
 
 impl Network {
-    pub(super) fn of_rank(settings: &Settings) -> Self {
+    pub(crate) fn of_rank(settings: &Settings) -> Self {
         // For tests, as in the engine.
         let replaced = std::env::var_os("LANEBENCH_SYSFS_ROOT").filter(|root| !root.is_empty());
         let sysfs = replaced.map_or("/sys".into(), PathBuf::from);

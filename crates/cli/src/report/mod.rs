@@ -1,5 +1,6 @@
 //! The ways out for results: a table, JSON, CSV, a page of charts and a comparison.
 
+pub(crate) mod acceptance;
 mod best;
 mod compare;
 mod contest;

@@ -1,5 +1,6 @@
 //! Results as plain types. Scripts rely on their names in JSON and CSV: add, but never rename.
 
+pub(crate) mod acceptance;
 mod document;
 mod environment;
 pub(crate) mod reach;

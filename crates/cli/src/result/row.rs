@@ -283,3 +283,10 @@ pub(crate) struct Link {
     #[serde(default)]
     pub(crate) busy_seconds: f64,
 }
+
+impl Link {
+    /// While it was busy.
+    pub(crate) fn gb_s(&self) -> f64 {
+        if self.busy_seconds > 0.0 { self.bytes as f64 / self.busy_seconds / 1e9 } else { 0.0 }
+    }
+}

@@ -3,6 +3,7 @@
 //! A flag is a field of [`Workload`] or [`Local`]. That one declaration also makes it a line of the
 //! help, a key of the config file and an entry of the result's `settings`.
 
+mod acceptance;
 mod application;
 mod check;
 mod choice;
@@ -43,6 +44,7 @@ use clap::{Args, Parser};
 use lanebench_engine::Vendor;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use acceptance::{CheckFlags, MAX_HOSTS};
 pub(crate) use application::CallerMemory;
 pub(crate) use check::{MAX_BATCH, MAX_DEPTH, MIN_INTERVAL, parse_timeout};
 pub(crate) use choice::{Choice, name_of};

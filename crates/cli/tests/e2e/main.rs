@@ -29,6 +29,7 @@ mod survey;
 
 mod storage;
 
+mod check;
 mod cluster;
 mod tier;
 mod ucx;

@@ -1,5 +1,6 @@
 //! The test's side: installing emulated drivers, and reading what they recorded.
 
+mod cluster;
 mod cuda_calls;
 mod emulation;
 mod header;
@@ -9,6 +10,7 @@ mod rerun;
 mod sysfs;
 mod waiting;
 
+pub use cluster::Cluster;
 pub use cuda_calls::call_cuda;
 pub use emulation::{Emulation, Installed};
 pub use header::check_header;

@@ -46,7 +46,7 @@ impl Network {
 
     fn build() -> Self {
         let (far, near) = (Host::create(), Host::create());
-        let namespace = format!("/proc/{}/fd/{}", std::process::id(), far.0.as_raw_fd());
+        let namespace = far.path();
         for link in 0..2 {
             ip(&format!("link add link{link} type veth peer name link{link} netns {namespace}"));
         }
@@ -127,11 +127,16 @@ impl Network {
 }
 
 impl Host {
-    fn create() -> Self {
+    pub(super) fn create() -> Self {
         // SAFETY: the call takes no memory, and moves only this thread.
         let status = unsafe { libc::unshare(libc::CLONE_NEWNET) };
         assert_eq!(status, 0, "{}", io::Error::last_os_error());
         Self(File::open("/proc/thread-self/ns/net").unwrap())
+    }
+
+    /// As `ip` takes it.
+    pub(super) fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
     }
 
     /// Moves this thread here, with the sockets, threads and processes that it makes from now on.
@@ -142,11 +147,11 @@ impl Host {
     }
 }
 
-fn ip(arguments: &str) {
+pub(super) fn ip(arguments: &str) {
     run("ip", arguments);
 }
 
-fn run(program: &str, arguments: &str) {
+pub(super) fn run(program: &str, arguments: &str) {
     let status = Command::new(program).args(arguments.split(' ')).status().unwrap();
     assert!(status.success(), "{program} {arguments}");
 }

@@ -22,10 +22,10 @@ pub(super) fn idle_or_slow(rungs: &[Rung]) -> impl Iterator<Item = Finding> {
         else {
             continue;
         };
-        let Some(best) = row.links.iter().max_by(|a, b| gb_s(a).total_cmp(&gb_s(b))) else {
+        let Some(best) = row.links.iter().max_by(|a, b| a.gb_s().total_cmp(&b.gb_s())) else {
             continue;
         };
-        for link in row.links.iter().filter(|link| gb_s(link) < SLOW_SHARE * gb_s(best)) {
+        for link in row.links.iter().filter(|link| link.gb_s() < SLOW_SHARE * best.gb_s()) {
             let (state, evidence, remedy) = if link.bytes == 0 {
                 let remedy = "Check its cable, address and route on both hosts, or leave it out with --device_list.";
                 ("idle", format!("it carried nothing; {}", row.route.reason), remedy)
@@ -33,9 +33,9 @@ pub(super) fn idle_or_slow(rungs: &[Rung]) -> impl Iterator<Item = Finding> {
                 let evidence = format!(
                     "it carried {} at {} GB/s while it was busy, and the link {} reached {} GB/s",
                     format_size_roughly(link.bytes),
-                    figure(gb_s(link)),
+                    figure(link.gb_s()),
                     ends(best),
-                    figure(gb_s(best))
+                    figure(best.gb_s())
                 );
                 (
                     "slow",
@@ -51,10 +51,6 @@ pub(super) fn idle_or_slow(rungs: &[Rung]) -> impl Iterator<Item = Finding> {
         }
     }
     found.into_values()
-}
-
-fn gb_s(link: &Link) -> f64 {
-    if link.busy_seconds > 0.0 { link.bytes as f64 / link.busy_seconds / 1e9 } else { 0.0 }
 }
 
 fn ends(link: &Link) -> String {

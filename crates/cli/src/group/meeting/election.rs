@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::etcd::{Etcd, Held};
-use super::hello::{self, Wish};
+use super::hello::{self, Terms, Wish};
 use super::posting::{ABANDONED_AFTER, Posting};
 use super::{Lobby, Place, listening};
 use crate::group::link::{Nonce, Refusal, nonce};
 use crate::group::{Interrupted, interrupt};
 use crate::measure::Patience;
-use crate::settings::{Endpoint, Meeting, Workload};
+use crate::settings::{Endpoint, Meeting};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -29,10 +29,10 @@ pub(super) fn meet(
     endpoints: &[Endpoint],
     group: &str,
     meeting: &Meeting,
-    workload: &Workload,
+    terms: &Terms,
     excuse: Option<&str>,
 ) -> Result<Place> {
-    let (mut patience, timeout) = (Patience::new(meeting.join_timeout), workload.timeout);
+    let (mut patience, timeout) = (Patience::new(meeting.join_timeout), terms.timeout);
     let (etcd, key) = (Etcd::find(endpoints, timeout)?, format!("lanebench/{group}"));
     loop {
         let ip = meeting.host_address.unwrap_or(etcd.our_address);
@@ -61,8 +61,8 @@ pub(super) fn meet(
         }
         let at = Endpoint::from(address);
         let wish = Wish::Join { rank: None, token: Some(token), excuse: excuse.map(Into::into) };
-        let (to, workload) = (at.clone(), workload.clone());
-        let join = move || hello::call(hello::dial(&to, timeout)?, &workload, wish);
+        let (to, terms) = (at.clone(), terms.clone());
+        let join = move || hello::call(hello::dial(&to, timeout)?, &terms, wish);
         let failure = match interrupt::counting(&mut patience, join) {
             Ok((link, welcome)) => return Ok(Place::Seat(link, welcome)),
             Err(failure) => failure.context(format!("cannot join rank 0 at {at}")),

@@ -6,6 +6,7 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use lanebench_engine::DeviceId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -18,6 +19,20 @@ use crate::settings::{Endpoint, Gpu, Workload};
 const VERSION: &str = env!("LANEBENCH_VERSION");
 /// A process that has only just started may be slower to answer than a short time-out allows.
 const MIN_PATIENCE: Duration = Duration::from_secs(2);
+
+/// What all who meet must agree on.
+#[derive(Clone)]
+pub(super) struct Terms {
+    /// By flag.
+    pub(super) flags: Value,
+    pub(super) timeout: Duration,
+}
+
+impl Terms {
+    pub(super) fn of(workload: &Workload) -> Self {
+        Self { flags: serde_json::json!(workload), timeout: workload.timeout }
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Hello {
@@ -35,6 +50,8 @@ pub(super) enum Wish {
     Join { rank: Option<usize>, token: Option<Nonce>, excuse: Option<String> },
     /// To have a server start one target of a run.
     Target { run: Nonce, rank: usize, gpus: Vec<Gpu> },
+    /// To have a host of a check start one rank of a trial. The token is the one that it gave out.
+    Seat { token: Nonce, rank: usize, gpu: Option<DeviceId> },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,7 +75,7 @@ impl Hello {
     }
 
     /// Names each setting in which the caller differs from rank 0, with both values.
-    pub(super) fn check_agrees(&self, ours: &Workload) -> Result<()> {
+    pub(super) fn check_agrees(&self, ours: &impl Serialize) -> Result<()> {
         self.check_version()?;
         let (ours, theirs) = (&serde_json::to_value(ours)?, &self.workload);
         let names: BTreeSet<_> = [ours, theirs]
@@ -122,9 +139,8 @@ pub(super) fn dial(at: &Endpoint, timeout: Duration) -> Result<TcpStream> {
     })
 }
 
-pub(super) fn call(socket: TcpStream, workload: &Workload, wish: Wish) -> Result<(Link, Welcome)> {
-    let (patience, workload) =
-        (workload.timeout.max(MIN_PATIENCE), serde_json::to_value(workload)?);
+pub(super) fn call(socket: TcpStream, terms: &Terms, wish: Wish) -> Result<(Link, Welcome)> {
+    let (patience, workload) = (terms.timeout.max(MIN_PATIENCE), terms.flags.clone());
     let hello = Hello { version: VERSION.into(), host: Host::this().name, workload, wish };
     interrupt::during(move || {
         let mut link = Link::as_caller(socket, patience)?;

@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, Error, Result, bail, ensure};
 
 use super::door::{Arrival, Door};
-use super::hello::{Answer, Hello, Wish};
+use super::hello::{Answer, Hello, Terms, Wish};
 use super::posting::Posting;
 use crate::group::Group;
 use crate::group::interrupt::{self, TICK};
-use crate::group::link::{Nonce, SECRET, secret};
+use crate::group::link::{Link, Nonce, SECRET, secret};
 use crate::measure::Patience;
 use crate::plan::Plan;
 use crate::report::warn;
@@ -77,6 +77,41 @@ impl Lobby {
         let address = self.host_address.or(address);
         group.declare_gathered(address);
         Ok(address)
+    }
+
+    /// Waits for the same ranks, but does without those that are late or do not fit. `seated` gets
+    /// the rank and host of each that comes. Returns what to say of the others.
+    pub(super) fn admit_any(
+        self,
+        ranks: usize,
+        terms: &Terms,
+        seated: &mut dyn FnMut(usize, String, Result<Link>),
+    ) -> Result<String> {
+        let mut patience = Patience::new(self.join_timeout);
+        let mut vacant = BTreeSet::from_iter(1..ranks);
+        while !vacant.is_empty() && !patience.is_over() {
+            interrupt::check()?;
+            self.notice.iter().try_for_each(|(_, posting)| posting.check_is_ours())?;
+            let Some((arrival, wished)) = self.next(TICK) else { continue };
+            let rank = wished.or(vacant.first().copied()).filter(|rank| vacant.remove(rank));
+            let fit = rank.context("another process has its rank, or there is no such rank");
+            match fit.and_then(|rank| arrival.hello.check_agrees(&terms.flags).map(|()| rank)) {
+                Ok(rank) => {
+                    let (link, host) = arrival.welcome(rank);
+                    seated(rank, host, Ok(link));
+                }
+                Err(why) => {
+                    let (host, why) = (arrival.hello.host.clone(), why.context("was turned away"));
+                    arrival.answer(&Answer::Refused(format!("{host} {why:#}")));
+                    match rank {
+                        Some(rank) => seated(rank, host, Err(why)),
+                        None => warn(&format!("{host} {why:#}")),
+                    }
+                }
+            }
+        }
+        let waited = humantime::format_duration(self.join_timeout);
+        Ok(format!("did not arrive at {} within {waited}", self.door.address))
     }
 
     /// A caller who has come for this run, with the rank that it asks for.

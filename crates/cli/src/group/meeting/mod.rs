@@ -1,6 +1,8 @@
 //! How ranks find each other. Every way ends alike: rank 0's supervisor leads a group of all ranks,
 //! and each other supervisor relays between it and one rank of its own.
 
+mod attendant;
+mod crew;
 mod door;
 mod election;
 mod etcd;
@@ -9,14 +11,20 @@ mod listening;
 mod lobby;
 mod posting;
 mod rendezvous;
+mod seat;
 mod server;
 
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
+use serde_json::json;
 
-use self::hello::{Welcome, Wish};
+use self::attendant::Attendant;
+pub(crate) use self::crew::{Crew, Hand, Muster};
+use self::hello::{Terms, Welcome, Wish};
 use self::lobby::Lobby;
+use self::seat::Seat;
 pub(crate) use self::server::Server;
 use super::child::Launch;
 use super::link::{Link, nonce};
@@ -36,8 +44,19 @@ pub(crate) enum Role {
 /// Where a leader gets its ranks from.
 pub(crate) enum Venue {
     Here,
-    Server { at: Endpoint, host_address: Option<IpAddr> },
+    Server {
+        at: Endpoint,
+        host_address: Option<IpAddr>,
+    },
     Lobby(Box<Lobby>),
+    /// For each rank, a host of a check.
+    Seats(Vec<Seat>),
+}
+
+/// What has become of a process of a check.
+pub(crate) enum Duty {
+    Lead(Muster),
+    Attend(Attendant),
 }
 
 /// What a process that was started by itself finds.
@@ -49,13 +68,11 @@ enum Place {
 /// Returns as soon as the role is known. A leader's ranks may be yet to arrive.
 pub(crate) fn meet(meeting: &Meeting, settings: &Settings) -> Result<Role> {
     let (workload, host_address) = (settings.workload(), meeting.host_address);
-    let place = match &meeting.way {
-        Way::Here => return Ok(Role::Leader(Venue::Here)),
-        Way::Server(at) => return Ok(Role::Leader(Venue::Server { at: at.clone(), host_address })),
-        Way::Rendezvous { at, rank } => rendezvous::meet(at, *rank, meeting, workload, None)?,
-        Way::Etcd { endpoints, group } => {
-            election::meet(endpoints, group, meeting, workload, None)?
-        }
+    let Some(place) = find_place(meeting, &Terms::of(workload), None)? else {
+        return Ok(Role::Leader(match &meeting.way {
+            Way::Server(at) => Venue::Server { at: at.clone(), host_address },
+            _ => Venue::Here,
+        }));
     };
     Ok(match place {
         Place::Lobby(lobby) => Role::Leader(Venue::Lobby(lobby)),
@@ -68,26 +85,40 @@ pub(crate) fn meet(meeting: &Meeting, settings: &Settings) -> Result<Role> {
     })
 }
 
+/// The same for the processes of a check, which may differ in all other flags than these.
+pub(crate) fn muster(meeting: &Meeting, hosts: usize, timeout: Duration) -> Result<Duty> {
+    let flags = json!({"hosts": hosts, "timeout": humantime::format_duration(timeout).to_string()});
+    let (terms, host_address) = (Terms { flags, timeout }, meeting.host_address);
+    let lobby = match find_place(meeting, &terms, None)? {
+        Some(Place::Seat(link, Welcome { host, .. })) => {
+            return Ok(Duty::Attend(Attendant { link, leader: host, host_address }));
+        }
+        Some(Place::Lobby(lobby)) => Some(lobby),
+        None => None,
+    };
+    Ok(Duty::Lead(Muster { lobby, hosts, terms, host_address }))
+}
+
+/// `None` if no other process is started by itself.
+fn find_place(meeting: &Meeting, terms: &Terms, excuse: Option<&str>) -> Result<Option<Place>> {
+    Ok(Some(match &meeting.way {
+        Way::Here | Way::Server(_) => return Ok(None),
+        Way::Rendezvous { at, rank } => rendezvous::meet(at, *rank, meeting, terms, excuse)?,
+        Way::Etcd { endpoints, group } => election::meet(endpoints, group, meeting, terms, excuse)?,
+    }))
+}
+
 /// Tells the other ranks why this process cannot take part, or they would wait for it. `workload`
 /// need not have passed its checks.
 pub(crate) fn withdraw(mut meeting: Meeting, mut workload: Workload, why: &str) {
     let patience = workload.timeout.min(meeting.join_timeout);
     (meeting.join_timeout, workload.timeout) = (patience, patience);
-    let announce = || {
-        let patience = humantime::format_duration(patience);
-        warn(&format!("trying for {patience} to tell the other ranks: {why}"));
-        Some(why)
-    };
-    let place = match &meeting.way {
-        Way::Here | Way::Server(_) => return,
-        Way::Rendezvous { at, rank } => {
-            rendezvous::meet(at, *rank, &meeting, &workload, announce())
-        }
-        Way::Etcd { endpoints, group } => {
-            election::meet(endpoints, group, &meeting, &workload, announce())
-        }
-    };
-    if let Ok(Place::Lobby(lobby)) = place {
+    if matches!(meeting.way, Way::Here | Way::Server(_)) {
+        return;
+    }
+    let shown = humantime::format_duration(patience);
+    warn(&format!("trying for {shown} to tell the other ranks: {why}"));
+    if let Ok(Some(Place::Lobby(lobby))) = find_place(&meeting, &Terms::of(&workload), Some(why)) {
         let why = anyhow!("rank 0 on {} cannot begin: {why}", Host::this().name);
         lobby.turn_away(workload.sides.ranks().saturating_sub(1), &why, patience);
     }
@@ -117,6 +148,7 @@ impl Venue {
             Self::Here => plan.ranks.len(),
             Self::Server { .. } => plan.ranks.partition_point(|rank| rank.side == Side::Initiator),
             Self::Lobby(_) => 1,
+            Self::Seats(_) => 0,
         }]
     }
 
@@ -138,6 +170,10 @@ impl Venue {
                     .with_context(|| format!("cannot use the server at {at}"))?;
                 host_address.or(seen)
             }
+            Self::Seats(seats) => {
+                let mut taken = seats.iter().zip(&plan.ranks);
+                return taken.try_for_each(|(seat, rank)| seat.take(group, settings, rank));
+            }
             Self::Lobby(lobby) => lobby.admit_all(group, settings.workload(), plan)?,
         };
         own.iter()
@@ -156,8 +192,11 @@ fn call_server(
     for target in targets {
         let gpus = settings.local().target_gpus.clone();
         let socket = hello::dial(at, workload.timeout)?;
-        let (link, welcome) =
-            hello::call(socket, workload, Wish::Target { run, rank: target.index, gpus })?;
+        let (link, welcome) = hello::call(
+            socket,
+            &Terms::of(workload),
+            Wish::Target { run, rank: target.index, gpus },
+        )?;
         address = Some(link.our_address()?);
         group.adopt(target.index, target.name_on(&welcome.host), link)?;
     }

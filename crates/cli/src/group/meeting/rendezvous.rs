@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::hello::{self, Wish};
+use super::hello::{self, Terms, Wish};
 use super::listening::{bind, is_taken, look_up, resolve};
 use super::{Lobby, Place};
 use crate::group::interrupt::{self, TICK};
 use crate::measure::Patience;
-use crate::settings::{Endpoint, Meeting, Workload};
+use crate::settings::{Endpoint, Meeting};
 
 const MAX_PAUSE: Duration = Duration::from_millis(400);
 
@@ -18,7 +18,7 @@ pub(super) fn meet(
     at: &Endpoint,
     rank: Option<usize>,
     meeting: &Meeting,
-    workload: &Workload,
+    terms: &Terms,
     excuse: Option<&str>,
 ) -> Result<Place> {
     let listen = || {
@@ -32,7 +32,7 @@ pub(super) fn meet(
         return lead(listen(), at, meeting);
     }
     let dial = |patience: &mut Patience| {
-        let (at, timeout) = (at.clone(), workload.timeout.min(meeting.join_timeout));
+        let (at, timeout) = (at.clone(), terms.timeout.min(meeting.join_timeout));
         interrupt::counting(patience, move || hello::dial(&at, timeout))
     };
     let (mut patience, mut pause) = (Patience::new(meeting.join_timeout), TICK);
@@ -45,7 +45,7 @@ pub(super) fn meet(
         match dial(&mut patience) {
             Ok(socket) => {
                 let wish = Wish::Join { rank, token: None, excuse: excuse.map(Into::into) };
-                let (link, welcome) = hello::call(socket, workload, wish)
+                let (link, welcome) = hello::call(socket, terms, wish)
                     .with_context(|| format!("cannot join rank 0 at {at}"))?;
                 return Ok(Place::Seat(link, welcome));
             }

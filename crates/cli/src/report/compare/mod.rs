@@ -61,10 +61,23 @@ impl Comparison {
                 let differences = differences_of(sample::facts_of(old), sample::facts_of(new));
                 (sample::of_reaches(old, new), [old.status, new.status], differences)
             }
-            _ => bail!(
-                "only one of {:?} and {:?} is a result of p2p; compare two of a kind",
+            (Content::Check(old), Content::Check(new)) => {
+                let [before, after] = [old, new].map(|check| sample::facts_of_check(check));
+                (
+                    sample::of_checks(old, new),
+                    [old.status, new.status],
+                    differences_of(before, after),
+                )
+            }
+            kinds => bail!(
+                "only one of {:?} and {:?} is a result of {}; compare two of a kind",
                 old_file.name,
-                new_file.name
+                new_file.name,
+                if matches!(kinds, (Content::Check(_), _) | (_, Content::Check(_))) {
+                    "check"
+                } else {
+                    "p2p"
+                }
             ),
         };
 

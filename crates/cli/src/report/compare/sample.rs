@@ -1,6 +1,7 @@
 //! What is compared of a row, whichever kind of result it comes from.
 
 use crate::report::saved::{Distinctions, Facts, SavedRun, flatten};
+use crate::result::acceptance::{Acceptance, Edge, Member};
 use crate::result::reach::{self, Reach};
 use crate::result::{Pair, Row};
 use crate::settings::name_of;
@@ -98,4 +99,28 @@ pub(super) fn facts_of(reach: &Reach) -> Facts {
     let devices =
         reach.devices.iter().map(|it| serde_json::json!({"is": it.info, "at": it.placement}));
     flatten(&serde_json::json!({ "devices": Vec::from_iter(devices) }))
+}
+
+/// A sample for each link. Hosts go by their names, since their ranks may differ from run to run.
+pub(super) fn of_checks(old: &Acceptance, new: &Acceptance) -> [Vec<Sample<'static>>; 2] {
+    let lacks_a_host = new.hosts.iter().any(|host| host.problem.is_some());
+    [old, new].map(|check| {
+        let names = Member::names(&check.hosts);
+        let sample = |link: &Edge| Sample {
+            label: format!("{} to {}", link.from.name(&names), link.to.name(&names)),
+            gb_s: link.bandwidth_gb_s,
+            spread: link.spread,
+            route: link.route.clone().unwrap_or("none".into()),
+            p50_us: link.latency_us,
+            is_lost_if_missing: lacks_a_host,
+            ..Sample::default()
+        };
+        check.links.iter().map(sample).collect()
+    })
+}
+
+pub(super) fn facts_of_check(check: &Acceptance) -> Facts {
+    let mut facts = flatten(&check.settings);
+    facts.extend(flatten(&serde_json::json!(check.environment)));
+    facts
 }

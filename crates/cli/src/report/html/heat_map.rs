@@ -9,7 +9,7 @@ use crate::report::saved::flatten;
 use crate::result::reach::{FIGURES, Figure, Pair, Reach};
 
 /// The style sheet has this many.
-const SHADES: usize = 6;
+pub(super) const SHADES: usize = 6;
 
 pub(super) fn overview(reach: &Reach) -> Markup {
     if reach.devices.is_empty() {

@@ -1,5 +1,6 @@
 //! Draws results as one page that needs no script and no network.
 
+mod acceptance;
 mod answer;
 mod axis;
 mod canvas;
@@ -96,15 +97,24 @@ fn title(result: &Saved) -> String {
             format!("{}{subject} on {host}", model.unwrap_or_default())
         }
         Content::Reach(_) => "Peer-to-peer between GPUs".into(),
+        Content::Check(check) => super::acceptance::title(check),
     }
 }
 
 fn overview(result: &Saved, among_others: bool) -> Markup {
     let (status, error, date, body) = match &result.content {
         Content::Run(run) => {
-            (run.status, run.error.as_deref(), &run.started_at, run::overview(run))
+            (run.status, run.error.as_deref(), run.started_at.as_ref(), run::overview(run))
         }
-        Content::Reach(reach) => (reach.status, None, &reach.started_at, heat_map::overview(reach)),
+        Content::Reach(reach) => {
+            (reach.status, None, reach.started_at.as_ref(), heat_map::overview(reach))
+        }
+        Content::Check(check) => (
+            check.status,
+            check.error.as_deref(),
+            Some(&check.started_at),
+            acceptance::overview(check),
+        ),
     };
     html! {
         section {

@@ -49,16 +49,20 @@ pub(super) fn overview(run: &SavedRun) -> Markup {
         } @else if let Some(model) = run.plan.as_ref().and_then(|plan| plan.model.as_ref()) {
             (fact_list("Model", &flatten(&serde_json::json!(model)), !model.warnings.is_empty()))
         }
-        @if let Some(findings) = &run.findings {
-            h2 { "Findings" }
-            @if findings.is_empty() { p { "None." } }
-            @for Finding { summary, evidence, remedy } in findings {
-                article.finding {
-                    h3 { (Text(summary)) }
-                    dl {
-                        dt { "Evidence" } dd { (Text(evidence)) }
-                        dt { "Remedy" } dd { (Text(remedy)) }
-                    }
+        @if let Some(all) = &run.findings { (findings(all)) }
+    }
+}
+
+pub(super) fn findings(all: &[Finding]) -> Markup {
+    html! {
+        h2 { "Findings" }
+        @if all.is_empty() { p { "None." } }
+        @for Finding { summary, evidence, remedy } in all {
+            article.finding {
+                h3 { (Text(summary)) }
+                dl {
+                    dt { "Evidence" } dd { (Text(evidence)) }
+                    dt { "Remedy" } dd { (Text(remedy)) }
                 }
             }
         }

@@ -9,6 +9,7 @@ mod tests;
 pub(super) use facts::{Facts, flatten};
 pub(super) use run::{Distinctions, SavedRun};
 
+use crate::result::acceptance::Acceptance;
 use crate::result::reach::Reach;
 
 /// A result that has figures.
@@ -22,13 +23,14 @@ pub(super) enum Content {
     /// Of `run` or `survey`.
     Run(Box<SavedRun>),
     Reach(Reach),
+    Check(Box<Acceptance>),
 }
 
 impl Saved {
     pub(super) fn run(&self) -> Option<&SavedRun> {
         match &self.content {
             Content::Run(run) => Some(run),
-            Content::Reach(_) => None,
+            Content::Reach(_) | Content::Check(_) => None,
         }
     }
 }

@@ -67,7 +67,7 @@ impl Process {
     }
 
     /// The ranks that it has started.
-    pub(super) fn children(&self) -> Vec<Pid> {
+    pub(crate) fn children(&self) -> Vec<Pid> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
         let lists =
             threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());

@@ -1,0 +1,68 @@
+//! What is wrong with the hosts themselves: those that are missing, and those that lack GPUs.
+
+use std::collections::BTreeMap;
+
+use crate::result::Finding;
+use crate::result::acceptance::Member;
+
+/// A finding names no more than this many hosts.
+const MAX_LISTED: usize = 16;
+
+pub(super) fn findings(hosts: &[Member]) -> Vec<Finding> {
+    let names = Member::names(hosts);
+    let lost = hosts.iter().filter(|host| host.host.is_some()).filter_map(|host| {
+        Some(Finding {
+            summary: format!("{} dropped out", names[host.rank]),
+            evidence: format!("It is rank {}, and {}.", host.rank, host.problem.as_ref()?),
+            remedy: "Read its own output and its `dmesg`, and check again once it is back.".into(),
+        })
+    });
+    absent(hosts).into_iter().chain(lost).chain(short_of_gpus(hosts, &names)).collect()
+}
+
+fn absent(hosts: &[Member]) -> Option<Finding> {
+    let absent = Vec::from_iter(hosts.iter().filter(|host| host.host.is_none()));
+    let mut ranks =
+        Vec::from_iter(absent.iter().take(MAX_LISTED).map(|host| host.rank.to_string()));
+    ranks.extend(
+        (absent.len() > MAX_LISTED).then(|| format!("and {} more", absent.len() - MAX_LISTED)),
+    );
+    let (noun, pronoun) = if absent.len() == 1 { ("Rank", "It") } else { ("Ranks", "They") };
+    Some(Finding {
+        summary: format!("{noun} {} never arrived", ranks.join(", ")),
+        evidence: format!("{pronoun} {}.", absent.first()?.problem.as_ref()?),
+        remedy: "See which host the matrix lacks, and that it started, has the same secret and \
+                 reaches that address; or raise --join_timeout."
+            .into(),
+    })
+}
+
+/// Those with fewer than is commonest among the hosts that have any.
+fn short_of_gpus(hosts: &[Member], names: &[String]) -> Vec<Finding> {
+    let present = || hosts.iter().filter(|host| host.problem.is_none());
+    let mut counts = BTreeMap::new();
+    for host in present().filter(|host| !host.devices.is_empty()) {
+        *counts.entry(host.devices.len()).or_insert(0) += 1;
+    }
+    let Some((usual, owners)) = counts.into_iter().max_by_key(|&(gpus, hosts)| (hosts, gpus))
+    else {
+        return Vec::new();
+    };
+    let finding = |host: &Member| {
+        let mut evidence = format!("{owners} of the {} hosts found {usual}.", present().count());
+        evidence.extend(host.remarks.iter().map(|remark| format!(" Here, {remark}.")));
+        Finding {
+            summary: format!(
+                "{} has {} of the {usual} GPUs that others have",
+                names[host.rank],
+                host.devices.len()
+            ),
+            evidence,
+            remedy:
+                "Run `lanebench devices` there, and see which GPUs the job is given. Check hosts \
+                     of different builds apart."
+                    .into(),
+        }
+    };
+    present().filter(|host| host.devices.len() < usual).map(finding).collect()
+}

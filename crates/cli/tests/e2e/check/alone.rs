@@ -1,0 +1,79 @@
+//! One host, with emulated GPUs.
+
+use lanebench_test_drivers::{Emulation, Faults, GpuConfig, PeerFault};
+use serde_json::Value;
+
+use super::{QUICK, hard_findings, links, name};
+use crate::support::{on, on_host};
+
+fn check(config: GpuConfig, flags: &str) -> Value {
+    let ended =
+        on(&Emulation::new().cuda(config).install(), &format!("check {QUICK} --json - {flags}"));
+    let result = ended.json();
+    assert_eq!(ended.status, Some(i32::from(result["passed"] == false)), "{}", ended.stderr);
+    result
+}
+
+fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
+#[test]
+fn each_gpu_is_verified_against_the_host_both_ways_and_against_each_other() {
+    let result = check(GpuConfig { devices: 3, ..GpuConfig::default() }, "--gpus cuda:0,cuda:2");
+    let mut found =
+        Vec::from_iter(links(&result).iter().map(|it| name(it).replace(&(host() + "/"), "")));
+    found.sort();
+    let expected = "cuda:0>cuda:2 cuda:0>host cuda:2>cuda:0 cuda:2>host host>cuda:0 host>cuda:2";
+    assert_eq!((&*found.join(" "), hard_findings(&result)), (expected, vec![]));
+    for link in links(&result) {
+        assert!(link["verified"] == true && link["latency_us"].is_number(), "{link:#}");
+        assert_eq!(link["both_ways_gb_s"].is_number(), name(link).contains("/host"), "{link:#}");
+    }
+}
+
+#[test]
+fn a_gpu_without_peer_access_is_named_and_its_partners_are_not() {
+    let no_peer_access = (0..3).flat_map(|other| [(3, other), (other, 3)]).collect();
+    let result = check(GpuConfig { devices: 4, no_peer_access, ..GpuConfig::default() }, "");
+    let expected = format!("cuda:3 of {} lacks the peer access that the others have", host());
+    assert_eq!(hard_findings(&result), [expected]);
+}
+
+#[test]
+fn a_pair_that_corrupts_or_hangs_spoils_no_other() {
+    let peer_copies = vec![(0, 1, PeerFault::Hang), (2, 1, PeerFault::Corrupt)];
+    let faults = Faults { peer_copies, ..Faults::default() };
+    let result = check(GpuConfig { devices: 3, ..GpuConfig::with(faults) }, "--timeout 3s");
+    let link = |from| format!("The link from cuda:{from} of {0} to cuda:1 of {0} delivers", host());
+    assert_eq!(hard_findings(&result), [link(2) + " wrong bytes", link(0) + " nothing"]);
+    assert_eq!(links(&result).iter().filter(|link| link["verified"] == true).count(), 10);
+}
+
+#[test]
+fn without_gpus_host_memory_is_checked_and_held_to_the_budget() {
+    let none = Emulation::new().install();
+    let ended = on(&none, &format!("check {QUICK}")).succeeded();
+    assert!(ended.stdout.contains("No GPU was found") && ended.stdout.contains("PASSED: 1 link"));
+    for budget in ["--min_bandwidth 9000", "--max_latency 1ns"] {
+        let result =
+            on(&none, &format!("check {QUICK} {budget} --json -")).failed(1, &[budget]).json();
+        assert_eq!(result["links"][0]["measurements"], 3);
+    }
+}
+
+#[test]
+fn flags_that_make_no_check_are_refused() {
+    for (flags, words) in [
+        ("--hosts 2", "needs a way to meet"),
+        ("--hosts 0", "from 1 to 1024"),
+        ("--hosts 2 --rendezvous 127.0.0.1:1 --rank 2", "--hosts makes 2 ranks"),
+        ("--peer 127.0.0.1:1", "use --rendezvous"),
+        ("--backend POSIX", "use one of"),
+        ("--block_size 0", "from 1 to 1 GiB"),
+        ("--gpus cuda:99", "this machine lacks"),
+        ("--json /absent/r.json", "cannot write"),
+    ] {
+        on_host(&format!("check {flags}")).failed(2, &[words]);
+    }
+}
