@@ -23,7 +23,7 @@ pub mod prerequisite;
 mod spirv;
 mod ucx;
 
-pub use driver::{Faults, PeerFault};
+pub use driver::{BusFault, Faults, PeerFault};
 pub use gpu::{GpuConfig, Stall};
 pub use harness::{
     Cluster, Emulation, Host, Installed, Network, OtherProcess, Sysfs, call_cuda, check_header,

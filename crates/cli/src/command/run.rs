@@ -99,9 +99,7 @@ fn check(flags: SeriesFlags, meeting: MeetingFlags) -> Result<(Series, Meeting)>
         warn("each process of the launcher runs a benchmark of its own; --rendezvous joins them");
     }
     series.kv_cache().iter().flat_map(|cache| &cache.remarks.warnings).for_each(|it| warn(it));
-    for key in series.traffic().iter().flat_map(|traffic| &traffic.ignored) {
-        warn(&format!("the key {key:?} in --traffic has no effect"));
-    }
+    series.traffic().iter().flat_map(|traffic| &traffic.warnings).for_each(|it| warn(it));
     if workload.op_type == Op::Read && series.runs()[0].local().files.overwrite {
         warn("with --overwrite, a READ first replaces the data that it will read");
     }

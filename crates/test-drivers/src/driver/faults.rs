@@ -20,6 +20,17 @@ pub struct Faults {
     pub no_ipc: bool,
     /// What becomes of copies from the first device's memory to the second's.
     pub peer_copies: Vec<(usize, usize, PeerFault)>,
+    /// CUDA and HIP: what becomes of plain copies between a device and the host, either way.
+    pub host_copies: Vec<(usize, BusFault)>,
+}
+
+/// What is wrong with a device's link to its host.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum BusFault {
+    /// One byte of each copy arrives changed.
+    Corrupt,
+    /// It carries only this many bytes a second.
+    Rate(f64),
 }
 
 /// What goes wrong between two devices that claim to reach each other.
@@ -52,6 +63,15 @@ impl Faults {
     /// Whether a device may hold `bytes` in all.
     pub fn has_room_for(&self, bytes: usize) -> bool {
         self.memory_limit.is_none_or(|limit| bytes <= limit)
+    }
+
+    /// Takes as long as the link of `device` needs for `bytes`, and says whether to corrupt them.
+    pub fn on_host_copy(&self, device: usize, bytes: usize) -> bool {
+        let fault = self.host_copies.iter().find(|fault| fault.0 == device).map(|fault| fault.1);
+        if let Some(BusFault::Rate(rate)) = fault {
+            std::thread::sleep(Duration::from_secs_f64(bytes as f64 / rate));
+        }
+        fault == Some(BusFault::Corrupt)
     }
 
     pub fn of_peer_copy(&self, from: usize, to: usize) -> Option<PeerFault> {

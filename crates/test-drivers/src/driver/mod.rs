@@ -7,7 +7,7 @@ pub(crate) mod record;
 pub(crate) mod settings;
 
 pub use deferred::Deferred;
-pub use faults::{Faults, PeerFault, hang};
+pub use faults::{BusFault, Faults, PeerFault, hang};
 pub use memory::{AddressMap, Pages, PagesName, Reservation};
 pub use record::{at_exit, count, violation};
 pub use settings::config;

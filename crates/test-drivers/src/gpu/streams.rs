@@ -208,6 +208,7 @@ impl Gpu {
             (self.copy_window(card, from, len)?, self.copy_window(card, to, len)?);
         let corrupt = match (source.card, target.card) {
             (Some(from), Some(to)) if from != to => Halt::on_peer_copy(from, to)?,
+            (Some(card), None) | (None, Some(card)) => CONFIG.faults.on_host_copy(card, len),
             _ => false,
         };
         if let (Some(from), Some(to)) = (source.bytes(from, len), target.bytes(to, len)) {

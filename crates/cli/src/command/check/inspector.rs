@@ -35,8 +35,10 @@ pub(super) struct Inspector<'a> {
 impl<'a> Inspector<'a> {
     pub(super) fn new(flags: &'a CheckFlags, settings: &'a Settings, crew: &'a Crew) -> Self {
         let present = crew.hands.iter().enumerate().filter(|(_, hand)| hand.problem().is_none());
-        let Schedule { paths, rounds } =
-            Schedule::of(&Vec::from_iter(present.map(|(rank, it)| (rank, &it.profile))));
+        let mut hosts = Vec::from_iter(present.map(|(rank, hand)| (rank, &hand.profile)));
+        // Ranks may go by arrival, and two checks should pair the same GPUs to be comparable.
+        hosts.sort_by_key(|&(rank, _)| &crew.hands[rank].name);
+        let Schedule { paths, rounds } = Schedule::of(&hosts);
         let trials = Trials { flags, settings, crew, names: Member::names(&members(crew)) };
         Self { trials, paths, first_rounds: rounds, crowds: Vec::new() }
     }

@@ -111,7 +111,12 @@ impl Lobby {
             }
         }
         let waited = humantime::format_duration(self.join_timeout);
-        Ok(format!("did not arrive at {} within {waited}", self.door.address))
+        let at = self.door.addresses[0];
+        let advice = match at.ip().is_loopback() {
+            true => "; other hosts cannot reach that address, so give rank 0 a --host_address",
+            false => "",
+        };
+        Ok(format!("did not arrive at {at} within {waited}{advice}"))
     }
 
     /// A caller who has come for this run, with the rank that it asks for.

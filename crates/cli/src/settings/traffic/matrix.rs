@@ -10,14 +10,23 @@ pub(super) struct Matrix {
     pub(super) ranks: usize,
     /// Those that are not zero, line by line.
     pub(super) cells: Vec<Cell>,
+    /// Whether the file also has traffic to storage, which is not replayed.
+    pub(super) has_storage: bool,
 }
 
 pub(super) fn parse(text: &str) -> Result<Matrix> {
     const MAX_RANKS: usize = 2 * MAX_DEVICES;
     let (mut cells, mut senders, mut first) = (Vec::new(), 0, None);
+    let (mut is_storage, mut has_storage) = (false, false);
     for (number, line) in (1..).zip(text.lines()) {
+        // kvbench's generator writes these sections.
+        if let section @ ("[rdma]" | "[read]" | "[write]") = line.trim() {
+            is_storage = section != "[rdma]";
+            has_storage |= is_storage;
+            continue;
+        }
         let words = Vec::from_iter(words_of(line).take(MAX_RANKS + 1));
-        if words.is_empty() {
+        if words.is_empty() || is_storage {
             continue;
         }
         ensure!(words.len() <= MAX_RANKS, "line {number} has more than {MAX_RANKS} cells");
@@ -36,11 +45,12 @@ pub(super) fn parse(text: &str) -> Result<Matrix> {
         }
         senders += 1;
     }
-    let (_, ranks) = first.context("it is empty")?;
+    let (_, ranks) =
+        first.context(if has_storage { "it has traffic to storage alone" } else { "it is empty" })?;
     ensure!(senders == ranks, "it has {ranks} columns, but {senders} lines; it must be square");
     ensure!(ranks > 1, "it has one rank, and traffic needs two");
     ensure!(!cells.is_empty(), "every cell is 0, so there is nothing to replay");
-    Ok(Matrix { ranks, cells })
+    Ok(Matrix { ranks, cells, has_storage })
 }
 
 /// Between commas or semicolons a cell may be empty, or hold a space as in `4 KiB`.
@@ -84,7 +94,7 @@ mod tests {
             let end = if separator.contains([',', ';']) { end } else { end.trim_start_matches(',').into() };
             let lines = [["0", mebibyte], ["5K", "7"]].map(|cells| start.clone() + &cells.join(&separator) + &end);
             let cells = [(0, 1, 1 << 20), (1, 0, 5120), (1, 1, 7)].map(Cell::from).into();
-            prop_assert_eq!(parse(&lines.concat()).unwrap(), Matrix { ranks: 2, cells });
+            prop_assert_eq!(parse(&lines.concat()).unwrap(), Matrix { ranks: 2, cells, has_storage: false });
         }
     }
 
@@ -102,6 +112,7 @@ mod tests {
             ("0 0\n0 0", "every cell is 0"),
             ("1", "needs two"),
             ("# nothing\n", "it is empty"),
+            ("[read]\n1M 0\n", "storage alone"),
             (&"0 ".repeat(3000), "more than 2048 cells"),
         ] {
             let message = format!("{:#}", parse(text).expect_err(expected));

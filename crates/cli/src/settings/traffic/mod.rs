@@ -24,6 +24,10 @@ const MAX_TEXT_BYTES: u64 = 256 << 20;
 /// Likewise. Each becomes a pair in the result.
 const MAX_CELLS: usize = 1 << 20;
 
+const NO_MEM_TYPE: &str = "--traffic names no mem_type, so it is replayed on host memory; for GPUs, \
+    as in kvbench, add --initiator_seg_type VRAM --target_seg_type VRAM";
+const NO_STORAGE: &str = "the [read] and [write] sections in --traffic have no effect";
+
 /// The flags of `run` whose meaning the file takes over.
 const DECIDED: [&str; 17] = [
     "model",
@@ -57,8 +61,8 @@ pub(crate) struct Traffic {
     pub(super) files: Vec<PathBuf>,
     /// There is at least one.
     pub(crate) patterns: Vec<Pattern>,
-    /// Keys of the YAML that have no effect.
-    pub(crate) ignored: BTreeSet<String>,
+    /// Where the replay departs from kvbench's.
+    pub(crate) warnings: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -84,9 +88,13 @@ impl Traffic {
             bail!("--{flag} conflicts with --traffic, which decides on the requests; drop one");
         }
         let mut read = || {
-            let (traffic, ranks, sequence) = Self::read(path)?;
+            let (mut traffic, ranks, sequence) = Self::read(path)?;
             traffic.shape(workload, ranks);
             let named = sequence.seg_type()?;
+            let is_chosen = is_given("initiator_seg_type") || is_given("target_seg_type");
+            if named.is_none() && !is_chosen && !sequence.entries.is_empty() {
+                traffic.warnings.insert(NO_MEM_TYPE.into());
+            }
             let kind = |flag, own| named.filter(|_| !is_given(flag)).unwrap_or(own);
             workload.initiator_seg_type = kind("initiator_seg_type", workload.initiator_seg_type);
             workload.target_seg_type = kind("target_seg_type", workload.target_seg_type);
@@ -104,11 +112,12 @@ impl Traffic {
     fn read(path: &Path) -> Result<(Self, usize, Sequence)> {
         let text = read_text(path, MAX_FILE_BYTES)?;
         let mut traffic =
-            Self { files: vec![path.into()], patterns: Vec::new(), ignored: BTreeSet::new() };
+            Self { files: vec![path.into()], patterns: Vec::new(), warnings: BTreeSet::new() };
         let is_yaml = |line: &str| line.split('#').next().is_some_and(|it| it.contains(':'));
         if !text.lines().any(is_yaml) {
-            let Matrix { ranks, cells } = matrix::parse(&text)?;
-            traffic.add(path, cells, 1, [Duration::ZERO; 2]);
+            let matrix = matrix::parse(&text)?;
+            let ranks = matrix.ranks;
+            traffic.add(path, matrix, 1, [Duration::ZERO; 2]);
             return Ok((traffic, ranks, Sequence::default()));
         }
         let sequence = Sequence::parse(&text)?;
@@ -133,20 +142,22 @@ impl Traffic {
                      not 0",
                     format_size(MAX_TEXT_BYTES)
                 );
-                traffic.add(&file, matrix.cells, shards, entry.sleeps()?);
+                traffic.add(&file, matrix, shards, entry.sleeps()?);
                 Ok(())
             };
             add().with_context(|| format!("in pattern {number}, {file:?}"))?;
             traffic.files.push(file);
         }
-        traffic.ignored = sequence.ignored().cloned().collect();
+        let ignored = |key| format!("the key {key:?} in --traffic has no effect");
+        traffic.warnings.extend(sequence.ignored().map(ignored));
         Ok((traffic, ranks.unwrap_or_default(), sequence))
     }
 
-    fn add(&mut self, file: &Path, cells: Vec<Cell>, shards: usize, sleeps: [Duration; 2]) {
+    fn add(&mut self, file: &Path, matrix: Matrix, shards: usize, sleeps: [Duration; 2]) {
         let (number, file) = (self.patterns.len() + 1, file.file_name().unwrap_or_default());
         let name = format!("{number} {}", file.display());
-        self.patterns.push(Pattern { name, cells, shards, sleeps });
+        self.warnings.extend(matrix.has_storage.then(|| NO_STORAGE.into()));
+        self.patterns.push(Pattern { name, cells: matrix.cells, shards, sleeps });
     }
 
     /// Each pair gets room for its largest cell.

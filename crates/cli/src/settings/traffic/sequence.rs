@@ -26,6 +26,7 @@ pub(super) struct Sequence {
 
 #[derive(Default, Deserialize)]
 pub(super) struct Entry {
+    #[serde(alias = "tp_file")]
     pub(super) matrix_file: PathBuf,
     pub(super) shards: Option<usize>,
     mem_type: Option<String>,

@@ -1,9 +1,9 @@
 //! One host, with emulated GPUs.
 
-use lanebench_test_drivers::{Emulation, Faults, GpuConfig, PeerFault};
+use lanebench_test_drivers::{BusFault, Emulation, Faults, GpuConfig, PeerFault};
 use serde_json::Value;
 
-use super::{QUICK, hard_findings, links, name};
+use super::{QUICK, findings, hard_findings, links, name};
 use crate::support::{on, on_host};
 
 fn check(config: GpuConfig, flags: &str) -> Value {
@@ -48,6 +48,23 @@ fn a_pair_that_corrupts_or_hangs_spoils_no_other() {
     let link = |from| format!("The link from cuda:{from} of {0} to cuda:1 of {0} delivers", host());
     assert_eq!(hard_findings(&result), [link(2) + " wrong bytes", link(0) + " nothing"]);
     assert_eq!(links(&result).iter().filter(|link| link["verified"] == true).count(), 10);
+}
+
+#[test]
+fn a_gpu_with_a_slow_or_corrupting_link_to_its_host_is_named() {
+    let with = |host_copies| GpuConfig {
+        devices: 3,
+        ..GpuConfig::with(Faults { host_copies, ..Faults::default() })
+    };
+    let rates = [1e6, 1e6, 5e4].map(BusFault::Rate).into_iter().enumerate();
+    let result = check(with(rates.collect()), "");
+    let slow = format!("cuda:2 of {} sends and receives at ", host());
+    let is_it = |it: &&str| it.starts_with(&slow) && it.ends_with("on its link to the host");
+    assert!(findings(&result).iter().any(is_it), "{:#}", result["findings"]);
+
+    let result = check(with(vec![(1, BusFault::Corrupt)]), "");
+    let wrong = format!("cuda:1 of {} sends and receives wrong bytes", host());
+    assert!(matches!(hard_findings(&result)[..], [it] if it.starts_with(&wrong)), "{result:#}");
 }
 
 #[test]

@@ -64,6 +64,19 @@ fn a_sequence_has_a_row_for_each_pattern_and_the_command_line_wins_over_its_keys
 }
 
 #[test]
+fn what_kvbenchs_generator_writes_is_replayed_and_what_is_left_out_is_said() {
+    let yaml = "traffic_patterns:\n- tp_file: tp_0.tp\n  sleep_before_launch_sec: 1.2e-05\n  \
+        metadata: {isl: 7}\niters: 2\nisolation_iters: 5\n";
+    let pattern = "[rdma]\n0 1.25K\n512B 0\n\n[read]\n3M 0\n\n[write]\n1M 0\n";
+    let (_files, traffic) = saved(&[("metadata.yaml", yaml), ("tp_0.tp", pattern)]);
+    let ended = on_host(&format!("run {traffic}"));
+    for words in ["names no mem_type", "[read] and [write] sections", "\"isolation_iters\""] {
+        assert!(ended.stderr.contains(words), "{}", ended.stderr);
+    }
+    assert_eq!(of_pairs(&ended.verified_row(), "bytes"), json!([2 * 1280, 2 * 512]));
+}
+
+#[test]
 fn patterns_with_other_senders_share_a_link_and_those_of_one_sender_take_turns() {
     Network::run(|network| {
         let secret = [("LANEBENCH_SECRET", "shared")];
