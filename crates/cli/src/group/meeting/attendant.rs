@@ -1,6 +1,6 @@
 //! A host of a check other than rank 0's. It starts the ranks of each trial that it has a part in.
 
-use std::net::{IpAddr, TcpListener};
+use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::thread;
 
@@ -8,6 +8,7 @@ use anyhow::{Context, Error, Result, anyhow};
 
 use super::door::{Arrival, Door};
 use super::hello::{Answer, Wish};
+use super::listening;
 use super::seat::Entrance;
 use crate::group::interrupt::TICK;
 use crate::group::link::{Link, Nonce, nonce};
@@ -38,8 +39,9 @@ impl Attendant {
             }
         };
         let Self { link, leader, .. } = self;
-        link.send(&Ok::<_, ()>((Entrance { at: door.address, token }, profile)))?;
-        let (timeout, address) = (settings.workload().timeout, door.address.ip());
+        let at = door.addresses[0];
+        link.send(&Ok::<_, ()>((Entrance { at, token }, profile)))?;
+        let (timeout, address) = (settings.workload().timeout, at.ip());
         let verdict = thread::scope(|scope| {
             let hold = move || tether::hold(link, timeout, &OnceLock::new());
             let tether = thread::Builder::new().spawn_scoped(scope, hold)?;
@@ -60,10 +62,7 @@ impl Attendant {
 
     fn open_door(&self) -> Result<(Door, Nonce)> {
         let ip = self.host_address.map_or_else(|| self.link.our_address(), Ok)?;
-        let listener = TcpListener::bind((ip, 0)).with_context(|| {
-            format!("cannot listen on {ip}, which must be an address of this host")
-        })?;
-        Ok((Door::open(vec![listener])?, nonce()?))
+        Ok((Door::open(vec![listening::bind((ip, 0).into())?])?, nonce()?))
     }
 }
 
@@ -83,5 +82,5 @@ fn seat(arrival: Arrival, ours: Nonce, own: &Settings, address: IpAddr) -> Resul
     let (settings, rank) =
         plan().inspect_err(|why| arrival.answer(&Answer::Refused(format!("{why:#}"))))?;
     let (link, leader) = arrival.welcome(rank.index);
-    Relay { link, leader, settings, rank, host_address: Some(address) }.run()
+    Relay { link, leader, settings, rank, address: Some(address) }.run()
 }

@@ -45,8 +45,11 @@ pub(super) fn parse(text: &str) -> Result<Matrix> {
         }
         senders += 1;
     }
-    let (_, ranks) =
-        first.context(if has_storage { "it has traffic to storage alone" } else { "it is empty" })?;
+    let (_, ranks) = first.context(if has_storage {
+        "it has traffic to storage alone"
+    } else {
+        "it is empty"
+    })?;
     ensure!(senders == ranks, "it has {ranks} columns, but {senders} lines; it must be square");
     ensure!(ranks > 1, "it has one rank, and traffic needs two");
     ensure!(!cells.is_empty(), "every cell is 0, so there is nothing to replay");

@@ -146,7 +146,9 @@ impl Connection for IpcConnection {
         // The regions hold the mappings and pins that the batch's addresses point into.
         unsafe {
             match batch.downcast()? {
-                IpcBatch::Mapped { batch, queue, .. } => self.queues.at(*queue).submit(&**batch, token),
+                IpcBatch::Mapped { batch, queue, .. } => {
+                    self.queues.at(*queue).submit(&**batch, token)
+                }
                 IpcBatch::CrossMemory(batch) => batch.copy().map(|()| Submitted::Done),
             }
         }
