@@ -173,6 +173,22 @@ def test_a_notification_holds_a_mebibyte(near: Side, far: Elsewhere) -> None:
     assert far.call("update_notifs") == {"near": [longest, b"kept"]}
 
 
+@pytest.mark.parametrize("backend", ["ipc", "tcp"])
+def test_transfers_complete_while_their_notifications_lie_unread(
+    backend: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("LANEBENCH_BACKEND", backend)
+    near, messages = Side("near"), [b"%1000d" % number for number in range(3000)]
+    with Elsewhere("far") as far:
+        near.agent.add_remote_agent(far.metadata())
+        lists = near.lists("far", far)
+        for message in messages:
+            handle = near.agent.make_prepped_xfer("WRITE", lists[0], [0], lists[1], [1], message)
+            near.agent.transfer(handle)
+        until(lambda: near.agent.check_xfer_state(handle) == "DONE")
+        assert far.call("get_new_notifs") == {"near": messages}
+
+
 def sockets() -> set[str]:
     """By inode, since earlier agents may still be closing theirs."""
     found = set()

@@ -33,8 +33,7 @@ pub(super) struct List {
 }
 
 impl Local {
-    pub(super) fn new(engine: lanebench_engine::Agent) -> Self {
-        let engine = Arc::new(engine);
+    pub(super) fn new(engine: Arc<lanebench_engine::Agent>) -> Self {
         Self { engine, book: Book::default(), regions: <_>::default(), lists: <_>::default() }
     }
 

@@ -3,20 +3,13 @@
 //! A dead process's GPU memory stays allocated while it is mapped here, and its successor needs it.
 
 use std::sync::{Mutex, Weak};
-use std::thread;
-use std::time::Duration;
 
 use lanebench_engine::{PeerEvents, PeerState};
 
-use super::{Links, Result, failure, lock};
-
-/// How long the thread may outlive its agent.
-const LAST_WAIT: Duration = Duration::from_secs(1);
+use super::{LAST_WAIT, Links, Result, lock, spawn};
 
 pub(super) fn watch(events: PeerEvents, links: Weak<Mutex<Links>>) -> Result<()> {
-    let thread = thread::Builder::new().name("lane-losses".into());
-    let started = thread.spawn(move || run(&events, &links));
-    started.map(drop).map_err(|cause| failure!(Backend, "cannot start a thread: {cause}"))
+    spawn("lane-losses", move || run(&events, &links))
 }
 
 fn run(events: &PeerEvents, links: &Weak<Mutex<Links>>) -> Option<()> {

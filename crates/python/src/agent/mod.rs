@@ -5,6 +5,7 @@
 mod book;
 mod failure;
 mod handles;
+mod inbox;
 mod interface;
 mod link;
 mod local;
@@ -19,6 +20,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard};
+use std::thread;
 use std::time::Duration;
 
 use lanebench_engine::{AgentOptions, LaneOptions};
@@ -27,11 +29,16 @@ use rustix::rand::{GetRandomFlags, getrandom};
 pub(crate) use self::book::{Extent, Kind, Strided};
 pub(crate) use self::failure::{Failure, Result, Status, bail, failure};
 pub(crate) use self::handles::{ListHandle, TransferHandle};
+pub(crate) use self::inbox::Notification;
+use self::inbox::{Inbox, SharedInbox};
 use self::link::Link;
 pub(crate) use self::link::{NewRoute, Sort};
 use self::local::Local;
 pub(crate) use self::memory::Owner;
 pub(crate) use self::request::{StreamOrder, Telemetry};
+
+/// How long a thread may outlive its agent.
+const LAST_WAIT: Duration = Duration::from_secs(1);
 
 /// Names a list or a transfer within its agent, and is never used again.
 type Key = u64;
@@ -58,6 +65,7 @@ pub(crate) struct Agent {
     /// `None` once the agent is closed.
     local: RwLock<Option<Local>>,
     links: Arc<Mutex<Links>>,
+    inbox: SharedInbox,
 }
 
 impl Agent {
@@ -70,7 +78,7 @@ impl Agent {
         let mut instance = [0; 16];
         getrandom(&mut instance, GetRandomFlags::empty())
             .map_err(|cause| failure!(Backend, "cannot get random bytes: {cause}"))?;
-        let engine = lanebench_engine::Agent::with_options(name, &options)?;
+        let engine = Arc::new(lanebench_engine::Agent::with_options(name, &options)?);
         let links = Arc::default();
         losses::watch(engine.watch_peers()?, Arc::downgrade(&links))?;
         Ok(Self {
@@ -81,6 +89,7 @@ impl Agent {
             timeout,
             telemetry,
             next_key: AtomicU64::new(0),
+            inbox: Inbox::open(engine.clone())?,
             local: RwLock::new(Some(Local::new(engine))),
             links,
         })
@@ -92,20 +101,16 @@ impl Agent {
         let links = std::mem::take(&mut *lock(&self.links));
         // The engine holds on to the memory of a lane that will not close.
         links.values().for_each(|link| drop(lock(link).close()));
+        lock(&self.inbox).take();
         drop(local);
     }
 
-    /// The notifications that have arrived, with their senders.
-    pub(crate) fn receive(&self) -> Result<Vec<(String, Vec<u8>)>> {
-        let mut received = Vec::new();
-        let outcome = self.with_local(|local| {
-            let keep = |it: lanebench_engine::Notification<'_>| {
-                received.push((it.sender.into(), it.payload.into()));
-            };
-            Ok(local.engine.receive(Duration::ZERO, keep)?)
-        });
-        // One sender's failure must not cost the others their messages.
-        if received.is_empty() { outcome.map(|_| received) } else { Ok(received) }
+    pub(crate) fn receive(&self) -> Result<Vec<Notification>> {
+        lock(&self.inbox).as_mut().ok_or_else(|| self.closed())?.take()
+    }
+
+    fn closed(&self) -> Failure {
+        failure!(NotAllowed, "agent {:?} is closed", self.name)
     }
 
     fn local(&self) -> RwLockReadGuard<'_, Option<Local>> {
@@ -118,10 +123,7 @@ impl Agent {
     }
 
     fn with_local<T>(&self, work: impl FnOnce(&Local) -> Result<T>) -> Result<T> {
-        match &*self.local() {
-            Some(local) => work(local),
-            None => bail!(NotAllowed, "agent {:?} is closed", self.name),
-        }
+        work(self.local().as_ref().ok_or_else(|| self.closed())?)
     }
 
     /// `None` if the agent is closed.
@@ -132,6 +134,12 @@ impl Agent {
     fn key(&self) -> Key {
         self.next_key.fetch_add(1, Ordering::Relaxed)
     }
+}
+
+/// `work` returns `None` when its agent has gone.
+fn spawn(name: &str, work: impl FnOnce() -> Option<()> + Send + 'static) -> Result<()> {
+    let started = thread::Builder::new().name(name.into()).spawn(work);
+    started.map(drop).map_err(|cause| failure!(Backend, "cannot start a thread: {cause}"))
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use super::arguments::{Message, Table, indices, op};
 use super::calls::Guarded;
 use super::handles::{List, Route, Transfer};
-use crate::agent::{self, NewRoute, Owner, Settings, Sort, TransferHandle};
+use crate::agent::{self, NewRoute, Notification, Owner, Settings, Sort, TransferHandle};
 
 #[pyclass(frozen, module = "lanebench._core")]
 pub(super) struct Agent {
@@ -123,7 +123,7 @@ impl Agent {
         self.agent.call(py, |agent| agent.notify(peer, payload))
     }
 
-    fn receive(&self, py: Python<'_>) -> PyResult<Vec<(String, Vec<u8>)>> {
+    fn receive(&self, py: Python<'_>) -> PyResult<Vec<Notification>> {
         self.agent.call(py, |agent| agent.receive())
     }
 
