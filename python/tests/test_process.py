@@ -44,9 +44,7 @@ def test_each_peers_route_is_logged_once() -> None:
 
 
 def test_a_listener_names_the_port_that_it_was_given() -> None:
-    code = (
-        "import sides; it = sides.Side('a', enable_listen_thread=True, listen_port=0); input()"
-    )
+    code = "import sides; it = sides.Side('a', enable_listen_thread=True, listen_port=0); input()"
     command, pipe = [sys.executable, "-c", code], subprocess.PIPE
     with subprocess.Popen(command, cwd=Path(__file__).parent, stdin=pipe, stderr=pipe) as far:
         port = next(line for line in far.stderr if b"listening on port" in line).split()[-1]

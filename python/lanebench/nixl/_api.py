@@ -20,7 +20,6 @@ from .logging import get_logger
 
 __all__ = [
     "DEFAULT_COMM_PORT",
-    "Route",
     "nixlBind",
     "nixl_agent",
     "nixl_agent_config",

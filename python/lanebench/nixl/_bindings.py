@@ -1,6 +1,6 @@
 """What callers take from NIXL's compiled module."""
 
-from typing import NoReturn
+import typing as _typing
 
 from .._core import nixlXferTelemetry as nixlXferTelemetry
 from ._errors import *  # noqa: F403
@@ -20,7 +20,7 @@ NIXL_INIT_AGENT = ""
 HAVE_UCX_GPU_DEVICE_API = False
 
 
-def nixlAgent(*arguments: object, **keywords: object) -> NoReturn:
+def nixlAgent(*arguments: object, **keywords: object) -> _typing.NoReturn:
     raise _unsupported("the raw binding below nixl_agent")
 
 
