@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::judge::Ailment;
+use super::judge::{Ailment, Family};
 use super::path::{Kind, Path, Spot};
 
 /// A part is at fault if this share of its paths ail.
@@ -47,7 +47,7 @@ pub(super) fn charges<'a>(judged: &'a [Judged<'a>]) -> Vec<Charge<'a>> {
     BTreeSet::from_iter(families).into_iter().flat_map(|it| of_family(judged, it)).collect()
 }
 
-fn of_family<'a>(judged: &'a [Judged<'a>], family: u8) -> Vec<Charge<'a>> {
+fn of_family<'a>(judged: &'a [Judged<'a>], family: Family) -> Vec<Charge<'a>> {
     let ailment = |index: usize| judged[index].1.as_ref().filter(|it| it.family() == family);
     let mut unexplained =
         BTreeSet::from_iter((0..judged.len()).filter(|&it| ailment(it).is_some()));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::path::{Figures, Kind, Path, Spot};
+use super::path::{Build, Figures, Kind, Path, Spot};
 use crate::result::acceptance::Strand;
 use crate::settings::Budget;
 
@@ -33,6 +33,16 @@ pub(super) enum Ailment {
     OverLatency(f64, Duration),
 }
 
+/// One fault explains only ailments of one family. The gravest comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Family {
+    WrongBytes,
+    Broken,
+    Staged,
+    Slow,
+    Late,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Yardstick {
     Like,
@@ -52,7 +62,7 @@ pub(super) struct Norm {
 
 pub(super) struct Judge<'a> {
     /// Also by whether they are staged.
-    norms: BTreeMap<(Kind, &'a str, bool), Norm>,
+    norms: BTreeMap<(Kind, &'a Build, bool), Norm>,
     /// The GPUs that have a direct path, and whether it is one that starts there.
     direct: BTreeSet<(Kind, Spot, bool)>,
     budget: Budget,
@@ -62,7 +72,7 @@ impl<'a> Judge<'a> {
     pub(super) fn new(paths: &'a [Path], budget: Budget) -> Self {
         let (mut groups, mut direct) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
         for (path, first) in paths.iter().filter_map(|path| Some((path, path.first.as_ref()?))) {
-            groups.entry((path.kind(), &*path.build, first.route.staged)).or_default().push(first);
+            groups.entry((path.kind(), &path.build, first.route.staged)).or_default().push(first);
             if !first.route.staged {
                 direct.extend([(path.kind(), path.from, true), (path.kind(), path.to, false)]);
             }
@@ -148,14 +158,13 @@ impl Norm {
 }
 
 impl Ailment {
-    /// One fault explains only ailments of one family.
-    pub(super) fn family(&self) -> u8 {
+    pub(super) fn family(&self) -> Family {
         match self {
-            Self::WrongBytes(_) => 0,
-            Self::Broken(_) => 1,
-            Self::Staged(_) => 2,
-            Self::SlowNic(..) | Self::Slow(..) => 3,
-            Self::Late(..) | Self::OverLatency(..) => 4,
+            Self::WrongBytes(_) => Family::WrongBytes,
+            Self::Broken(_) => Family::Broken,
+            Self::Staged(_) => Family::Staged,
+            Self::SlowNic(..) | Self::Slow(..) => Family::Slow,
+            Self::Late(..) | Self::OverLatency(..) => Family::Late,
         }
     }
 

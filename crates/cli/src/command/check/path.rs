@@ -25,12 +25,20 @@ pub(super) enum Kind {
     GpuNetwork,
 }
 
+/// The same for all paths of one kind that should be as fast.
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Build {
+    /// Of the GPUs at its ends.
+    pub(super) models: [Option<String>; 2],
+    /// Whether two GPUs of a host lie under one PCIe root.
+    pub(super) shares_a_root: bool,
+}
+
 #[derive(Debug)]
 pub(super) struct Path {
     pub(super) from: Spot,
     pub(super) to: Spot,
-    /// The same for all paths of its kind that should be as fast.
-    pub(super) build: String,
+    pub(super) build: Build,
     /// Of the GPU's PCIe link, if that is all that it crosses.
     pub(super) bus_gb_s: Option<f64>,
     pub(super) attempts: u32,
@@ -92,12 +100,11 @@ impl Kind {
 
 impl Path {
     pub(super) fn new(from: Spot, to: Spot) -> Self {
-        let (build, bus_gb_s) = (String::new(), None);
         Self {
             from,
             to,
-            build,
-            bus_gb_s,
+            build: Build::default(),
+            bus_gb_s: None,
             attempts: 0,
             first: None,
             best: None,

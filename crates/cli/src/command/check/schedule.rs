@@ -1,10 +1,11 @@
 //! Which paths there are, and which are measured at the same time.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat_n;
 
 use lanebench_engine::{DeviceInfo, Placement, Vendor};
 
-use super::path::{Kind, Path, Spot};
+use super::path::{Build, Kind, Path, Spot};
 use crate::group::Profile;
 
 /// Paths that one set of processes measures, one after the other.
@@ -70,13 +71,13 @@ impl Schedule {
         let (rounds, mut seen) = (tournament(owners.len()), BTreeSet::new());
         let rails = owners.iter().map(|(_, gpus)| gpus.len()).max().unwrap_or(0);
         // Of an odd number, one sits out in each round.
-        let each = rounds.len().min(2 + owners.len() % 2);
-        for (index, couples) in
-            rounds.iter().cycle().take(rounds.len().max(each * rails)).enumerate()
-        {
+        let rounds_per_rail = rounds.len().min(2 + owners.len() % 2);
+        let count = rounds.len().max(rounds_per_rail * rails);
+        let turns = (0..rails).flat_map(|rail| repeat_n(rail, rounds_per_rail)).cycle();
+        for (couples, rail) in rounds.iter().cycle().zip(turns).take(count) {
             let end = |owner: usize| {
                 let (host, gpus) = &owners[owner];
-                (*host, Some(gpus[index / each % rails % gpus.len()]))
+                (*host, Some(gpus[rail % gpus.len()]))
             };
             let ends = couples.iter().map(|couple| couple.map(end));
             let new = ends.filter(|ends| seen.insert(ends.map(spot)));
@@ -91,9 +92,10 @@ impl Schedule {
         for &from in ends {
             for &to in ends.iter().filter(|&&to| spot(to) != spot(from)) {
                 let mut path = Path::new(spot(from), spot(to));
-                let models = [from, to].map(|(_, gpu)| gpu.map(|(info, _)| &info.name));
+                let models = [from, to].map(|(_, gpu)| gpu.map(|(info, _)| info.name.clone()));
                 let [one, other] = [from, to].map(|(_, gpu)| gpu.map(|(_, at)| &at.root));
-                path.build = format!("{models:?} {}", path.kind() == Kind::Peer && one == other);
+                path.build =
+                    Build { models, shares_a_root: path.kind() == Kind::Peer && one == other };
                 let card =
                     from.1.or(to.1).filter(|(it, _)| path.kind() == Kind::Bus && !it.integrated);
                 path.bus_gb_s = card.and_then(|(_, at)| Some(at.max_link?.gb_s()));
@@ -131,15 +133,15 @@ fn tournament(count: usize) -> Vec<Vec<[usize; 2]>> {
 /// Rounds for the `suspects`. Each path has a trial to itself, so that it takes no other down with
 /// it, except for the two between a GPU and its host, which are also measured together.
 pub(super) fn again(paths: &[Path], suspects: &[usize]) -> Vec<Round> {
+    let buses = paths.iter().enumerate().filter(|(_, path)| path.kind() == Kind::Bus);
+    let buses = BTreeMap::from_iter(buses.map(|(index, path)| ((path.from, path.to), index)));
     let mut trials = BTreeMap::new();
     for &index in suspects {
-        let path = &paths[index];
-        let trial = match path.kind() {
-            Kind::Bus if path.from.gpu.is_some() => vec![index, index + 1],
-            Kind::Bus => vec![index - 1, index],
-            _ => vec![index],
-        };
-        trials.insert(trial, [path.from.host, path.to.host]);
+        let Path { from, to, .. } = paths[index];
+        let mut trial =
+            Trial::from_iter(buses.get(&(to, from)).copied().into_iter().chain([index]));
+        trial.sort_unstable();
+        trials.insert(trial, [from.host, to.host]);
     }
     let mut rounds: Vec<(BTreeSet<usize>, Round)> = Vec::new();
     for (trial, hosts) in trials {

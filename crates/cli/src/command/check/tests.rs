@@ -8,7 +8,7 @@ use serde_json::json;
 use super::crowd::Crowd;
 use super::judge::Judge;
 use super::path::{Figures, Kind, Outcome, Path, Spot};
-use super::schedule::Schedule;
+use super::schedule::{Schedule, again};
 use super::{blame, wording};
 use crate::group::Profile;
 use crate::report::{self, tests::row};
@@ -93,6 +93,18 @@ fn every_link_has_one_turn_in_rounds_of_disjoint_hosts_that_grow_linearly() {
                 of(Kind::GpuNetwork).filter(|it| it.from == bus.from).count() >= 2.min(hosts - 1)
             );
         }
+    }
+}
+
+#[test]
+fn a_suspect_is_tried_again_by_itself_unless_it_is_one_way_of_a_bus() {
+    let mut paths = schedule(2, 2).paths;
+    paths.rotate_left(1);
+    for (index, path) in paths.iter().enumerate() {
+        let tried = again(&paths, &[index]).concat().concat();
+        let ends = BTreeSet::from_iter(tried.iter().map(|&it| [paths[it].from, paths[it].to]));
+        let back = (path.kind() == Kind::Bus).then_some([path.to, path.from]);
+        assert_eq!(ends, back.into_iter().chain([[path.from, path.to]]).collect());
     }
 }
 
