@@ -39,7 +39,7 @@ impl Machine {
             Reply::Provider(info) => Ok((vendor, info)),
             Reply::Verdict(problem) => {
                 let mut info = ProviderInfo::default();
-                info.problem = problem;
+                (info.problem, info.has_failed) = (problem, true);
                 Ok((vendor, info))
             }
             other => bail!("a probe answered with {other:?}"),
@@ -64,6 +64,8 @@ pub(crate) struct Profile {
     pub(crate) gpus: Vec<(DeviceInfo, Placement)>,
     /// Why a vendor's library that it has gave it no device.
     pub(crate) remarks: Vec<String>,
+    /// The same where a library has failed, crashed or hung.
+    pub(crate) driver_failures: Vec<String>,
     /// The rate of its fastest NIC.
     pub(crate) nic_gb_s: Option<f64>,
 }
@@ -83,7 +85,10 @@ impl Profile {
             if wanted.is_empty() { gpu.parent.is_none() } else { wanted.contains(&gpu.id) }
         };
         let placed = |gpu: &DeviceInfo| (gpu.clone(), Topology::system().placement(gpu));
-        let loaded = providers.iter().filter(|(_, provider)| provider.library.is_some());
+        // Whoever names the GPUs has no use for other drivers.
+        let (failed, others): (Vec<_>, Vec<_>) =
+            providers.iter().partition(|(_, provider)| provider.has_failed && wanted.is_empty());
+        let loaded = others.into_iter().filter(|(_, provider)| provider.library.is_some());
         let remark = |(vendor, it): &(Vendor, ProviderInfo)| {
             Some(format!("{vendor}: {}", it.problem.as_ref()?))
         };
@@ -91,6 +96,7 @@ impl Profile {
         Ok(Self {
             gpus: all().filter(is_wanted).map(placed).collect(),
             remarks: loaded.filter_map(remark).collect(),
+            driver_failures: failed.into_iter().filter_map(remark).collect(),
             nic_gb_s: nics.iter().filter_map(|nic| nic.gb_s).reduce(f64::max),
         })
     }

@@ -34,6 +34,9 @@ pub(crate) struct Member {
     pub(crate) devices: Vec<DeviceInfo>,
     /// Why a vendor's library that it has gave it no device.
     pub(crate) remarks: Vec<String>,
+    /// The same where a library has failed, crashed or hung.
+    #[serde(default)]
+    pub(crate) driver_failures: Vec<String>,
     /// Why it took no part, or not to the end.
     pub(crate) problem: Option<String>,
 }

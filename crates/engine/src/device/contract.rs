@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 
 use super::{AllocOptions, Buffer, CopyOptions, DeviceInfo, GpuStream, ProviderInfo, Streams};
-use crate::memory::{Blocks, Location, Op, Result, bail, check_range};
+use crate::memory::{Blocks, ErrorKind, Location, Op, Result, bail, check_range};
 
 /// The outcome of opening a vendor's library. It is made once and lives as long as the process.
 pub(crate) struct Provider {
@@ -26,7 +26,10 @@ impl Provider {
     ) -> Self {
         let mut provider = Self { info: ProviderInfo::default(), devices: Vec::new() };
         match discover(&mut provider.info) {
-            Err(problem) => provider.info.problem = Some(problem.to_string()),
+            Err(problem) => {
+                provider.info.has_failed = problem.kind() != ErrorKind::Unavailable;
+                provider.info.problem = Some(problem.to_string());
+            }
             Ok(found) if found.is_empty() => {
                 provider.info.problem = Some("the driver reports no device".into());
             }

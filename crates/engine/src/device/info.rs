@@ -13,6 +13,10 @@ use crate::memory::{DeviceId, Uuid};
 pub struct ProviderInfo {
     /// Why there is no usable device, with the remedy. `None` when there is one.
     pub problem: Option<String>,
+    /// Whether that problem is a failure of the driver, and not merely the absence of it or of a
+    /// device.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed: bool,
     /// The library that was loaded.
     pub library: Option<PathBuf>,
     /// The version that the library reports.

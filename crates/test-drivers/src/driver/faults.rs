@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Faults {
     /// A line printed to standard output when the driver starts.
     pub banner: Option<String>,
+    /// CUDA and HIP: the driver is there, but reports an error when it starts.
+    pub start_fails: bool,
     /// A process runs out of memory above this many bytes on one device.
     pub memory_limit: Option<usize>,
     /// How long each allocation of device memory takes.

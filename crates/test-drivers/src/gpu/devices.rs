@@ -15,6 +15,9 @@ impl Gpu {
             return Ok(());
         }
         CONFIG.faults.print_banner();
+        if CONFIG.faults.start_fails {
+            refuse!(NotInitialized);
+        }
         let card = |entry: &str| entry.parse().ok().filter(|&card| card < CONFIG.devices);
         self.cards = match std::env::var(visible_devices) {
             Ok(list) => list.split(',').map_while(card).collect(),

@@ -237,6 +237,7 @@ fn members(crew: &Crew) -> Vec<Member> {
         host: hand.name.clone(),
         devices: hand.profile.gpus.iter().map(|(gpu, _)| gpu.clone()).collect(),
         remarks: hand.profile.remarks.clone(),
+        driver_failures: hand.profile.driver_failures.clone(),
         problem: hand.problem().cloned(),
     };
     crew.hands.iter().enumerate().map(member).collect()

@@ -1,4 +1,5 @@
-//! What is wrong with the hosts themselves: those that are missing, and those that lack GPUs.
+//! What is wrong with the hosts themselves: those that are missing, and those that lack GPUs or a
+//! working driver.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +18,19 @@ pub(super) fn findings(hosts: &[Member]) -> Vec<Finding> {
             remedy: "Read its own output and its `dmesg`, and check again once it is back.".into(),
         })
     });
-    absent(hosts).into_iter().chain(lost).chain(short_of_gpus(hosts, &names)).collect()
+    let driverless = hosts.iter().filter(|host| !host.driver_failures.is_empty()).map(|host| Finding {
+        summary: format!("A GPU driver of {} does not start", names[host.rank]),
+        evidence: format!("{}.", host.driver_failures.join(". ")),
+        remedy: "Run `lanebench devices` there and read `dmesg`. If the host does not need that driver, \
+                 take its library out of the search path, or name the devices with --gpus."
+            .into(),
+    });
+    absent(hosts)
+        .into_iter()
+        .chain(lost)
+        .chain(driverless)
+        .chain(short_of_gpus(hosts, &names))
+        .collect()
 }
 
 fn absent(hosts: &[Member]) -> Option<Finding> {
@@ -64,5 +77,10 @@ fn short_of_gpus(hosts: &[Member], names: &[String]) -> Vec<Finding> {
                     .into(),
         }
     };
-    present().filter(|host| host.devices.len() < usual).map(finding).collect()
+    let is_unexplained = |host: &&Member| host.driver_failures.is_empty();
+    present()
+        .filter(|host| host.devices.len() < usual)
+        .filter(is_unexplained)
+        .map(finding)
+        .collect()
 }

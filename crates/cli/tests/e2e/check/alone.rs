@@ -1,6 +1,6 @@
 //! One host, with emulated GPUs.
 
-use lanebench_test_drivers::{BusFault, Emulation, Faults, GpuConfig, PeerFault};
+use lanebench_test_drivers::{BusFault, Emulation, Faults, GpuConfig, PeerFault, broken};
 use serde_json::Value;
 
 use super::{QUICK, findings, hard_findings, links, name};
@@ -65,6 +65,21 @@ fn a_gpu_with_a_slow_or_corrupting_link_to_its_host_is_named() {
     let result = check(with(vec![(1, BusFault::Corrupt)]), "");
     let wrong = format!("cuda:1 of {} sends and receives wrong bytes", host());
     assert!(matches!(hard_findings(&result)[..], [it] if it.starts_with(&wrong)), "{result:#}");
+}
+
+#[test]
+fn a_driver_that_fails_or_crashes_is_a_finding_and_one_without_devices_is_not() {
+    let failing = GpuConfig::with(Faults { start_fails: true, ..Faults::default() });
+    let expected = format!("A GPU driver of {} does not start", host());
+    let result = check(failing, "");
+    assert_eq!(findings(&result), [&expected]);
+    assert!(result["findings"].to_string().contains("CUDA_ERROR_NOT_INITIALIZED"), "{result:#}");
+    assert_eq!(check(GpuConfig { devices: 0, ..GpuConfig::default() }, "")["passed"], true);
+
+    let drivers = Emulation::new().rocm(GpuConfig::default()).install();
+    broken::crashing(&drivers.directory().join("libcuda.so.1"));
+    on(&drivers, &format!("check {QUICK}")).failed(1, &[&expected]);
+    on(&drivers, &format!("check {QUICK} --gpus rocm:0")).succeeded();
 }
 
 #[test]
