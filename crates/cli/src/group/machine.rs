@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::child::Launch;
 use super::{Group, Interrupted};
-use crate::rank::{Command, Network, Probe, Reply};
+use crate::rank::{Command, Host, Network, Probe, Reply};
 use crate::settings::Settings;
 
 pub(crate) struct Machine {
@@ -61,6 +61,8 @@ impl Machine {
 /// What a host brings to a check.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Profile {
+    /// The same for processes that have no network between them.
+    pub(crate) place: String,
     pub(crate) gpus: Vec<(DeviceInfo, Placement)>,
     /// Why a vendor's library that it has gave it no device.
     pub(crate) remarks: Vec<String>,
@@ -92,8 +94,9 @@ impl Profile {
         let remark = |(vendor, it): &(Vendor, ProviderInfo)| {
             Some(format!("{vendor}: {}", it.problem.as_ref()?))
         };
-        let nics = Network::of_rank(settings).nics;
+        let (Network { namespace, nics, .. }, host) = (Network::of_rank(settings), Host::this());
         Ok(Self {
+            place: format!("{} {} {namespace}", host.name, host.id),
             gpus: all().filter(is_wanted).map(placed).collect(),
             remarks: loaded.filter_map(remark).collect(),
             driver_failures: failed.into_iter().filter_map(remark).collect(),

@@ -31,6 +31,8 @@ pub(crate) struct Member {
     pub(crate) rank: usize,
     /// `None` if it never arrived.
     pub(crate) host: Option<String>,
+    /// The lowest rank on its host, if that is another.
+    pub(crate) shares_host_with: Option<usize>,
     pub(crate) devices: Vec<DeviceInfo>,
     /// Why a vendor's library that it has gave it no device.
     pub(crate) remarks: Vec<String>,

@@ -1,14 +1,14 @@
 //! The flags of `check`, and the settings of `run` that they make for each trial.
 
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{ArgAction, Args};
 use lanebench_engine::{BackendKind, DeviceId};
 use serde::Serialize;
 
-use super::check::time;
 use super::nics::{NETWORK, Nics};
 use super::quantity::{parse_count, time_as_text};
 use super::transport::parse_backend;
@@ -20,13 +20,14 @@ use super::{
 pub(crate) const MAX_HOSTS: usize = 1024;
 const MAX_THREADS: usize = 64;
 const MAX_BLOCK: usize = 1 << 30;
-const MAX_DURATION: Duration = Duration::from_secs(3600);
+const DURATIONS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(3600);
 
 #[derive(Args, Serialize)]
 pub(crate) struct CheckFlags {
     /// How many hosts take part, each with one process; they meet by --rendezvous or etcd
-    #[arg(long, value_name = "N", default_value = "1", value_parser = parse_count::<usize>)]
-    pub(crate) hosts: usize,
+    /// [default: 1]
+    #[arg(long, value_name = "N", value_parser = parse_count::<usize>)]
+    hosts: Option<usize>,
 
     /// This host's devices to check, as ids such as cuda:0,cuda:3 [default: all]
     #[arg(long, value_name = "IDS", action = ArgAction::Set, value_delimiter = ',')]
@@ -78,10 +79,14 @@ pub(crate) struct CheckFlags {
 }
 
 impl CheckFlags {
+    pub(crate) fn hosts(&self) -> usize {
+        self.hosts.unwrap_or(1)
+    }
+
     /// Returns how the hosts meet, and the settings of a trial between two of them.
     pub(crate) fn check(&self) -> Result<(Meeting, Settings)> {
         for (flag, value, max) in [
-            ("--hosts", self.hosts, MAX_HOSTS),
+            ("--hosts", self.hosts(), MAX_HOSTS),
             ("--num_threads", self.num_threads.unwrap_or(1), MAX_THREADS),
         ] {
             ensure!((1..=max).contains(&value), "{flag} is {value}; it must be from 1 to {max}");
@@ -92,10 +97,10 @@ impl CheckFlags {
             (1..=most).contains(&block),
             "--block_size is {shown}; it must be from 1 to {limit}"
         );
-        time("--duration", self.duration, Duration::from_millis(1))?;
         ensure!(
-            self.duration <= MAX_DURATION,
-            "--duration is for each link; keep it within an hour"
+            DURATIONS.contains(&self.duration),
+            "--duration is {}; it is for each link, and must be from 1ms to 1h",
+            humantime::format_duration(self.duration)
         );
         let names = || native_names().filter(|&name| name != BackendKind::Posix.name());
         ensure!(
@@ -113,19 +118,20 @@ impl CheckFlags {
     }
 
     fn meeting(&self) -> Result<Meeting> {
-        let (hosts, launched) = (self.hosts, Launched::from_environment());
-        let meeting =
-            self.meeting.clone().check_for(("--hosts makes", hosts), launched.as_ref())?;
-        ensure!(
-            !matches!(meeting.way, Way::Server(_)),
-            "check has a process on each host, and no --peer; use --rendezvous"
-        );
-        ensure!(
-            hosts == 1 || !matches!(meeting.way, Way::Here),
-            "--hosts {hosts} needs a way to meet; add --rendezvous HOST:PORT, where HOST is the \
-             first of them, or --etcd_endpoints"
-        );
-        Ok(meeting)
+        let (hosts, launched) = (self.hosts(), Launched::from_environment());
+        match self.meeting.clone().resolve(launched.as_ref())?.way {
+            Way::Server(_) => {
+                bail!("check has a process on each host, and no --peer; use --rendezvous")
+            }
+            Way::Here => ensure!(
+                hosts == 1,
+                "--hosts {hosts} needs a way to meet; add --rendezvous HOST:PORT, where HOST is the \
+                 first of them, or --etcd_endpoints"
+            ),
+            // Each would check itself alone, and pass.
+            _ => ensure!(self.hosts.is_some(), "add --hosts, to say how many hosts are to meet"),
+        }
+        self.meeting.clone().check_for(("--hosts makes", hosts), launched.as_ref())
     }
 }
 

@@ -235,6 +235,7 @@ fn members(crew: &Crew) -> Vec<Member> {
     let member = |(rank, hand): (usize, &Hand)| Member {
         rank,
         host: hand.name.clone(),
+        shares_host_with: hand.shares_host_with,
         devices: hand.profile.gpus.iter().map(|(gpu, _)| gpu.clone()).collect(),
         remarks: hand.profile.remarks.clone(),
         driver_failures: hand.profile.driver_failures.clone(),

@@ -40,7 +40,7 @@ impl Check {
         let (meeting, settings) = flags.check().map_err(Failure::Usage)?;
         let profile = Profile::probe(&settings, &flags.gpus);
         crate::group::check_interrupt().map_err(|_| Failure::Interrupted)?;
-        match (muster(&meeting, flags.hosts, flags.timeout)?, profile) {
+        match (muster(&meeting, flags.hosts(), flags.timeout)?, profile) {
             (Duty::Attend(attendant), Ok(profile)) => Ok(attendant.attend(&settings, &profile)?),
             (Duty::Attend(attendant), Err(why)) => {
                 attendant.excuse(&why);
@@ -69,7 +69,7 @@ fn lead(
 ) -> Result<()> {
     let mut result = Acceptance::begin(serde_json::to_value(flags)?);
     output.save(&result)?;
-    let waiting = Progress::new(flags.hosts)?;
+    let waiting = Progress::new(flags.hosts())?;
     waiting.announce("waiting for the hosts".into());
     let crew = muster.gather(profile)?;
     drop(waiting);

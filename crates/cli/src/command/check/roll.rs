@@ -11,13 +11,7 @@ const MAX_LISTED: usize = 16;
 
 pub(super) fn findings(hosts: &[Member]) -> Vec<Finding> {
     let names = Member::names(hosts);
-    let lost = hosts.iter().filter(|host| host.host.is_some()).filter_map(|host| {
-        Some(Finding {
-            summary: format!("{} dropped out", names[host.rank]),
-            evidence: format!("It is rank {}, and {}.", host.rank, host.problem.as_ref()?),
-            remedy: "Read its own output and its `dmesg`, and check again once it is back.".into(),
-        })
-    });
+    let lost = hosts.iter().filter_map(|host| lost(host, &names[host.rank]));
     let driverless = hosts.iter().filter(|host| !host.driver_failures.is_empty()).map(|host| Finding {
         summary: format!("A GPU driver of {} does not start", names[host.rank]),
         evidence: format!("{}.", host.driver_failures.join(". ")),
@@ -31,6 +25,23 @@ pub(super) fn findings(hosts: &[Member]) -> Vec<Finding> {
         .chain(driverless)
         .chain(short_of_gpus(hosts, &names))
         .collect()
+}
+
+/// Of one that arrived, and was not measured to the end.
+fn lost(host: &Member, name: &str) -> Option<Finding> {
+    let (own_name, problem) = host.host.as_ref().zip(host.problem.as_ref())?;
+    let (summary, remedy) = match host.shares_host_with {
+        Some(_) => (
+            format!("{own_name} has a process too many, so a host is missing"),
+            "Start one process on each host, as with `srun --ntasks-per-node=1`.",
+        ),
+        None => (
+            format!("{name} dropped out"),
+            "Read its own output and its `dmesg`, and check again once it is back.",
+        ),
+    };
+    let evidence = format!("It is rank {}, and {problem}.", host.rank);
+    Some(Finding { summary, evidence, remedy: remedy.into() })
 }
 
 fn absent(hosts: &[Member]) -> Option<Finding> {

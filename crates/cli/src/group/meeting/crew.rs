@@ -1,6 +1,7 @@
 //! The hosts of a check, as rank 0 sees them. Each trial has ranks of its own on some of them, so
 //! the loss of one host, or of a trial, leaves the rest at work.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
@@ -37,6 +38,8 @@ pub(crate) struct Hand {
     /// `None` if it never arrived.
     pub(crate) name: Option<String>,
     pub(crate) profile: Profile,
+    /// The lowest rank on its host, if that is another.
+    pub(crate) shares_host_with: Option<usize>,
     reach: Option<Reach>,
     problem: Arc<OnceLock<String>>,
 }
@@ -68,6 +71,7 @@ impl Muster {
         }
         let (name, reach) = (Some(Host::this().name), Some(Reach::Own(host_address.or(seen))));
         crew.hands[0] = Hand { name, profile, reach, ..Hand::default() };
+        crew.keep_one_on_each_host();
         Ok(crew)
     }
 }
@@ -86,6 +90,21 @@ impl Crew {
             }
         })?);
         Ok(())
+    }
+
+    /// Memory is so much faster than a network that it would put all real links to shame. A crew
+    /// that is all on one host has none, and stays whole.
+    fn keep_one_on_each_host(&mut self) {
+        let mut firsts = HashMap::new();
+        for (rank, hand) in self.hands.iter_mut().enumerate().filter(|(_, it)| it.reach.is_some()) {
+            let first = *firsts.entry(hand.profile.place.clone()).or_insert(rank);
+            hand.shares_host_with = (first != rank).then_some(first);
+        }
+        for hand in self.hands.iter().filter(|_| firsts.len() > 1) {
+            if let Some(first) = hand.shares_host_with {
+                let _ = hand.problem.set(format!("runs on the same host as rank {first}"));
+            }
+        }
     }
 
     /// For a rank that messages call `name`.

@@ -22,12 +22,25 @@ pub(crate) fn report(result: &Acceptance) -> String {
 
 fn heading(result: &Acceptance) -> String {
     let mut text = paragraph(&title(result));
-    if result.hosts.iter().all(|host| host.devices.is_empty()) {
-        text += "No GPU was found, so only host memory is checked.\n";
+    text.extend(gaps(result).map(paragraph));
+    if has_no_gpu(result) {
         let remarks = result.hosts.iter().take(1).flat_map(|host| &host.remarks);
         text.extend(remarks.map(|remark| indented("  ", remark)));
     }
     text
+}
+
+fn has_no_gpu(result: &Acceptance) -> bool {
+    !result.hosts.is_empty() && result.hosts.iter().all(|host| host.devices.is_empty())
+}
+
+/// What a pass would say nothing about.
+pub(super) fn gaps(result: &Acceptance) -> impl Iterator<Item = &'static str> {
+    let is_one_host = matches!(&result.hosts[..], [_, others @ ..]
+        if !others.is_empty() && others.iter().all(|it| it.shares_host_with.is_some()));
+    let network = is_one_host.then_some("All processes are on one host, so no NIC is checked.");
+    let gpus = has_no_gpu(result).then_some("No GPU was found, so only host memory is checked.");
+    network.into_iter().chain(gpus)
 }
 
 pub(super) fn title(result: &Acceptance) -> String {

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::heat_map::SHADES;
 use super::{Text, fact_list, run, tile};
-use crate::report::acceptance::{Matrix, Table, median, typical, verdict};
+use crate::report::acceptance::{Matrix, Table, gaps, median, typical, verdict};
 use crate::report::saved::flatten;
 use crate::report::{figure, time_of};
 use crate::result::acceptance::{Acceptance, Edge, Member};
@@ -20,6 +20,7 @@ pub(super) fn overview(result: &Acceptance) -> Markup {
     let verified = format!("{} verified", count(|link| link.verified == Some(true)));
     html! {
         p.verdict.failed[!result.passed] { (verdict(result)) }
+        @for gap in gaps(result) { p { (gap) } }
         .tiles {
             (tile("Hosts", &present.to_string(), &format!("of {}", names.len()), &format!("with {gpus} GPUs")))
             (tile("Links passed", &count(|link| link.passed).to_string(), &format!("of {}", result.links.len()), &verified))

@@ -98,6 +98,9 @@ fn without_gpus_host_memory_is_checked_and_held_to_the_budget() {
 fn flags_that_make_no_check_are_refused() {
     for (flags, words) in [
         ("--hosts 2", "needs a way to meet"),
+        ("--rendezvous 127.0.0.1:1", "add --hosts"),
+        ("--etcd_endpoints 127.0.0.1:1", "add --hosts"),
+        ("--duration 0", "from 1ms to 1h"),
         ("--hosts 0", "from 1 to 1024"),
         ("--hosts 2 --rendezvous 127.0.0.1:1 --rank 2", "--hosts makes 2 ranks"),
         ("--peer 127.0.0.1:1", "use --rendezvous"),
