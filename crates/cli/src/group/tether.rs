@@ -19,6 +19,7 @@ pub(super) type Verdict = Option<String>;
 #[derive(Serialize, Deserialize)]
 enum Word {
     Beat,
+    Interrupted,
     End(Verdict),
 }
 
@@ -36,10 +37,11 @@ pub(super) fn hold(link: Link, timeout: Duration, ours: &OnceLock<Verdict>) -> R
                 next_beat = Instant::now() + timeout / BEATS_PER_TIMEOUT;
             }
         }
-        match (inbox.next()?, told) {
+        match (inbox.next().inspect_err(|_| outgoing.send(&Word::Interrupted))?, told) {
             (Some(Heard::Message(Word::End(verdict))), _) => return Ok(verdict),
             (Some(Heard::Message(Word::Beat)), None) => silence = Silence::up_to(timeout),
             (Some(Heard::Message(Word::Beat)), Some(_)) => {}
+            (Some(Heard::Message(Word::Interrupted)), _) => bail!("was interrupted"),
             (Some(Heard::Closed), Some(verdict)) => return Ok(verdict.clone()),
             (Some(Heard::Closed), None) => bail!(describe_exit(None)),
             (Some(Heard::Garbled(how)), _) => bail!(how),

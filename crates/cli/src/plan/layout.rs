@@ -150,11 +150,18 @@ impl Plan {
     }
 }
 
+impl Side {
+    /// What messages call a rank of this side.
+    pub(crate) fn name_of(self, rank: usize) -> String {
+        let side = if self == Self::Initiator { "initiator" } else { "target" };
+        format!("rank {rank} ({side})")
+    }
+}
+
 impl RankPlan {
     /// What messages call it.
     pub(crate) fn name(&self) -> String {
-        let side = if self.side == Side::Initiator { "initiator" } else { "target" };
-        format!("rank {} ({side})", self.index)
+        self.side.name_of(self.index)
     }
 
     pub(crate) fn name_on(&self, host: &str) -> String {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::path::Spot;
-use super::trial::{Trials, describe};
+use super::trial::Trials;
 use super::wording::fraction;
 use crate::report::figure;
 use crate::result::acceptance::Share;
@@ -45,7 +45,7 @@ impl Crowd {
             (self.attempts, self.error) = (self.attempts + 1, None);
             match self.row(trials) {
                 Ok(row) => self.note(row),
-                Err(error) => self.error = Some(describe(error)?),
+                Err(error) => self.error = Some(trials.describe(error, &self.spots)?),
             }
             if self.spots.iter().any(|spot| trials.crew.hands[spot.host].problem().is_some()) {
                 return Ok(false);

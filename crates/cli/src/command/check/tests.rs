@@ -139,6 +139,12 @@ fn the_culprit_is_named_and_not_its_victims() {
 }
 
 #[test]
+fn a_share_is_put_as_people_say_it() {
+    let words = [0.51, 0.21, 0.64, 0.003].map(wording::fraction);
+    assert_eq!(words, ["half", "a fifth", "64%", "less than 1%"]);
+}
+
+#[test]
 fn islands_of_gpus_are_no_fault_but_one_staged_pair_or_host_is() {
     let mut staged = sound();
     staged.route.staged = true;

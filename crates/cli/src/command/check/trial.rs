@@ -6,7 +6,7 @@ use lanebench_engine::BackendKind;
 use super::path::{Figures, Kind, Outcome, Spot};
 use crate::group::{Crew, Interrupted, Venue};
 use crate::method::{Bench, glance, measure_among};
-use crate::plan::Plan;
+use crate::plan::{Plan, Side};
 use crate::result::acceptance::Strand;
 use crate::result::{Link, Row};
 use crate::settings::{Cell, CheckFlags, SegType, Settings, Workload};
@@ -46,14 +46,6 @@ pub(super) struct Rig {
 impl Trials<'_> {
     /// An outcome for each of `paths`, which are of one kind. The only error is an interruption.
     pub(super) fn run(&self, paths: &[[Spot; 2]]) -> Result<Vec<Outcome>> {
-        let mut outcomes = Vec::new();
-        if let Err(error) = self.measure(paths, &mut outcomes) {
-            outcomes.resize(paths.len(), Outcome::Failed(describe(error)?));
-        }
-        Ok(outcomes)
-    }
-
-    fn measure(&self, paths: &[[Spot; 2]], outcomes: &mut Vec<Outcome>) -> Result<()> {
         let (mut spots, kind) = (paths.concat(), Kind::of(paths[0][0], paths[0][1]));
         spots.sort_by_key(|spot| (spot.gpu.is_none(), *spot));
         if kind != Kind::Memory {
@@ -65,7 +57,21 @@ impl Trials<'_> {
             ends.map(Option::unwrap_or_default)
         };
         let pairs = Vec::from_iter(paths.iter().map(ranks));
-        let mut rig = self.start(&spots, &pairs, 1)?;
+        let mut outcomes = Vec::new();
+        if let Err(error) = self.measure(kind, &spots, &pairs, &mut outcomes) {
+            outcomes.resize(paths.len(), Outcome::Failed(self.describe(error, &spots)?));
+        }
+        Ok(outcomes)
+    }
+
+    fn measure(
+        &self,
+        kind: Kind,
+        spots: &[Spot],
+        pairs: &[[usize; 2]],
+        outcomes: &mut Vec<Outcome>,
+    ) -> Result<()> {
+        let mut rig = self.start(spots, pairs, 1)?;
         if kind == Kind::Bus {
             let mut both = vec![rig.one_way(pairs[0])?, rig.one_way(pairs[1])?];
             if let [Outcome::Measured(one), Outcome::Measured(other)] = &mut both[..] {
@@ -78,7 +84,7 @@ impl Trials<'_> {
             }
             outcomes.extend(both);
         } else {
-            for pair in pairs {
+            for &pair in pairs {
                 outcomes.push(rig.one_way(pair)?);
             }
         }
@@ -118,6 +124,22 @@ impl Trials<'_> {
         let settings = Settings::of_seat(workload.clone(), self.settings.local(), None)?;
         let bench = Bench::start_at(venue, &settings, Plan::new(&workload, None))?;
         Ok(Rig { bench, workload, largest, rows: 0 })
+    }
+
+    /// The failure of a trial among `spots`. An interruption says nothing of them, and is passed on.
+    pub(super) fn describe(&self, error: Error, spots: &[Spot]) -> Result<String> {
+        if error.is::<Interrupted>() {
+            return Err(error);
+        }
+        // The engine knows a peer by its rank in the trial, which a reader would take for a host's.
+        let mut text = format!("{error:#}");
+        for (rank, spot) in spots.iter().enumerate() {
+            for side in [Side::Initiator, Side::Target] {
+                let peer = format!("peer {:?}", side.name_of(rank));
+                text = text.replace(&peer, &spot.name(&self.names));
+            }
+        }
+        Ok(text)
     }
 
     fn threads(&self) -> usize {
@@ -181,9 +203,4 @@ impl Rig {
     pub(super) fn finish(self) -> Result<()> {
         self.bench.finish()
     }
-}
-
-/// Passes an interruption on, since it says nothing of the path.
-pub(super) fn describe(error: Error) -> Result<String> {
-    if error.is::<Interrupted>() { Err(error) } else { Ok(format!("{error:#}")) }
 }

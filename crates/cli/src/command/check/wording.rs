@@ -36,7 +36,7 @@ pub(super) fn symptom(ailment: &Ailment) -> String {
     match ailment {
         Ailment::WrongBytes(what) => format!("wrong bytes arrived at {what}"),
         Ailment::Broken(why) => why.clone(),
-        Ailment::Staged(why) => format!("it is staged through host memory ({why})"),
+        Ailment::Staged(why) => format!("it is not direct ({why})"),
         Ailment::SlowNic(strand, best) => format!(
             "{} GB/s from {} to {}, and {} between its best NICs",
             figure(strand.bandwidth_gb_s),
@@ -156,7 +156,11 @@ pub(super) fn fraction(share: f64) -> String {
     let words = ["half", "a third", "a quarter", "a fifth", "a sixth", "a seventh", "an eighth"];
     let parts = (2..).zip(words).chain([(10, "a tenth")]);
     let mut near = parts.filter(|&(parts, _)| (share * f64::from(parts) - 1.0).abs() < 0.08);
-    near.next().map_or_else(|| format!("{:.0}%", 100.0 * share), |(_, word)| word.into())
+    match near.next() {
+        Some((_, word)) => word.into(),
+        None if share < 0.01 => "less than 1%".into(),
+        None => format!("{:.0}%", 100.0 * share),
+    }
 }
 
 fn remedy(charge: &Charge, ailment: &Ailment) -> &'static str {

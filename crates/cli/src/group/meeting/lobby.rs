@@ -14,6 +14,7 @@ use crate::group::interrupt::{self, TICK};
 use crate::group::link::{Link, Nonce, SECRET, secret};
 use crate::measure::Patience;
 use crate::plan::Plan;
+use crate::rank::Host;
 use crate::report::warn;
 use crate::settings::{Meeting, Workload};
 
@@ -111,8 +112,8 @@ impl Lobby {
             }
         }
         let waited = humantime::format_duration(self.join_timeout);
-        let at = self.door.addresses[0];
-        let advice = match at.ip().is_loopback() {
+        let at = self.place();
+        let advice = match self.addresses().iter().all(|at| at.ip().is_loopback()) {
             true => "; other hosts cannot reach that address, so give rank 0 a --host_address",
             false => "",
         };
@@ -146,6 +147,15 @@ impl Lobby {
         }
     }
 
+    /// Where other hosts should have called.
+    fn place(&self) -> String {
+        let outer = self.addresses().iter().find(|at| !at.ip().is_loopback());
+        match outer.unwrap_or(&self.addresses()[0]) {
+            all if all.ip().is_unspecified() => format!("{}:{}", Host::this().name, all.port()),
+            one => one.to_string(),
+        }
+    }
+
     fn describe_absence(&self, vacant: &BTreeSet<usize>) -> String {
         let mut names: Vec<_> = vacant.iter().take(MAX_LISTED).map(usize::to_string).collect();
         names.extend(
@@ -156,7 +166,7 @@ impl Lobby {
              address, or raise --join_timeout",
             if vacant.len() == 1 { "rank" } else { "ranks" },
             names.join(", "),
-            self.door.addresses[0],
+            self.place(),
             humantime::format_duration(self.join_timeout)
         )
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{QUICK, failed, findings, hard_findings, links, name};
 use crate::cluster::etcd::Etcd;
-use crate::cluster::process::Process;
+use crate::cluster::process::{Process, free_address};
 use crate::faults::eventually;
 use crate::support::{lanebench, on_host};
 
@@ -84,6 +84,8 @@ fn a_slow_cable_and_a_missing_route_are_blamed_on_no_host() {
         assert_eq!(broken, "The link between node2 and node3 delivers nothing");
         assert!(slow.starts_with("The link between node0 and node1 runs at "), "{terminal}");
         assert_eq!(failed(&result).len(), 4);
+        let evidence = result["findings"][0]["evidence"].as_str().unwrap();
+        assert!(evidence.contains("cannot connect to node"), "{evidence}");
     });
 }
 
@@ -148,6 +150,48 @@ fn hosts_that_never_arrive_die_or_freeze_are_findings_and_the_rest_are_measured(
             .filter(|it| ["from", "to"].iter().all(|end| it[end]["rank"].as_u64() < Some(2)));
         assert_eq!(between.filter(|link| link["passed"] == true).count(), 2, "{terminal}");
     });
+}
+
+#[test]
+fn hosts_meet_at_a_name_that_is_loopback_on_the_first_and_a_second_process_there_is_left_out() {
+    Cluster::run(2, 1, RATE, |cluster| {
+        let none = Emulation::new().install();
+        let start = |(rank, (host, address)): (usize, (usize, &str))| {
+            let script = format!(
+                "echo {address} node0 >hosts && mount --bind hosts /etc/hosts && exec \"$0\" check \
+                 --hosts 4 --rank {rank} --rendezvous node0:5270 --join_timeout 5s {SHAPED} --json r.json"
+            );
+            let mut command = cluster.command(host, "unshare");
+            command.args(["--mount", "sh", "-c", &script, env!("CARGO_BIN_EXE_lanebench")]);
+            Process::of(none.apply(&mut command).env("LANEBENCH_SECRET", "shared"))
+        };
+        let hosts = [(0, "127.0.1.1"), (0, "127.0.1.1"), (1, "10.0.0.1")];
+        let (result, terminal) = end(&mut Vec::from_iter(hosts.into_iter().enumerate().map(start)));
+        let expected =
+            ["Rank 3 never arrived", "node0 has a process too many, so a host is missing"];
+        assert_eq!(findings(&result), expected, "{terminal}");
+        assert!(terminal.contains("did not arrive at node0:5270"), "{terminal}");
+        assert_eq!((links(&result).len(), failed(&result)), (2, vec![]), "{terminal}");
+    });
+}
+
+#[test]
+fn processes_of_one_host_say_so_and_tell_each_other_of_an_interruption() {
+    let none = Emulation::new().install();
+    let start = |flags: &str| {
+        let words =
+            format!("check --hosts 2 --rendezvous {} --json r.json {flags}", free_address());
+        [0, 1]
+            .map(|rank| Process::of(none.apply(&mut lanebench(&format!("{words} --rank {rank}")))))
+    };
+    let (_, terminal) = end(&mut start(QUICK));
+    assert!(terminal.contains("All processes are on one host"), "{terminal}");
+
+    let [mut first, mut second] = start("--block_size 4K --duration 1min");
+    eventually(|| first.has_thread("trial"));
+    first.signal(Signal::INT);
+    assert!(first.end().failed(130, &["interrupted"]).stdout.contains("UNFINISHED"));
+    second.end().failed(1, &["rank 0 on ", "was interrupted"]);
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl Process {
         pids.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap()).collect()
     }
 
-    pub(super) fn has_thread(&self, name: &str) -> bool {
+    pub(crate) fn has_thread(&self, name: &str) -> bool {
         let mut threads = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
         threads
             .any(|it| fs::read_to_string(it.path().join("comm")).is_ok_and(|it| it.trim() == name))
