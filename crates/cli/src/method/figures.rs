@@ -39,6 +39,7 @@ impl Basis<'_> {
         let (seconds, spread) =
             (interval(tallies), tallies.iter().filter_map(Tally::spread).reduce(f64::max));
         let preparing_us = sum(|tally| tally.preparing_ns) as f64 / 1e3;
+        let quickest_ns = tallies.iter().filter_map(Tally::min_latency).min();
         let backlogs = || tallies.iter().filter_map(|tally| tally.backlog);
         let (latency_us, pairs) =
             (latency(tallies)?, pairs::of_row(bench, &workload.sides, tallies, bandwidth)?);
@@ -106,6 +107,7 @@ impl Basis<'_> {
                 write,
                 forward: forward?,
                 reverse: reverse?,
+                quickest_us: quickest_ns.map(|ns| ns as f64 / 1e3),
                 ..Service::default()
             },
             labels: Labels { kv_cache, ..Labels::default() },

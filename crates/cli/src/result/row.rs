@@ -116,6 +116,9 @@ pub(crate) struct Service {
     /// With `--traffic`, what the same passes took without the other patterns.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) alone_seconds: Option<f64>,
+    /// The time of its quickest request, which a busy host hardly changes.
+    #[serde(skip)]
+    pub(crate) quickest_us: Option<f64>,
 }
 
 /// The reads or the writes of a mix, or what one side posted.

@@ -15,8 +15,11 @@ const NIC_SHARE: f64 = 0.6;
 const BUS_SHARE: f64 = 0.5;
 /// Of the speed of the best NIC of the same path.
 const STRAND_SHARE: f64 = 0.6;
-/// A path is late with this many times the latency of its like, and that many microseconds more.
-const LATE: (f64, f64) = (4.0, 1000.0);
+/// A path is late if even its quickest write takes this many times the median of its like, since a
+/// busy host delays most writes, but a long way all.
+const LATE_FACTOR: f64 = 4.0;
+/// It must also take this much longer.
+const LATE_US: f64 = 1000.0;
 
 #[derive(Clone, Debug)]
 pub(super) enum Ailment {
@@ -130,7 +133,8 @@ impl<'a> Judge<'a> {
 
     fn lateness(&self, path: &Path, best: &Figures) -> Option<Ailment> {
         let like = self.like(path).median_us;
-        let like = like.filter(|like| best.median_us > f64::max(LATE.0 * like, like + LATE.1));
+        let like =
+            like.filter(|like| best.quickest_us > f64::max(LATE_FACTOR * like, like + LATE_US));
         let most = self.budget.max_latency.filter(|most| best.tail_us > most.as_secs_f64() * 1e6);
         (most.map(|most| Ailment::OverLatency(best.tail_us, most)))
             .or(like.map(|like| Ailment::Late(best.median_us, like)))

@@ -57,6 +57,7 @@ pub(super) struct Figures {
     pub(super) spread: Option<f64>,
     pub(super) both_ways_gb_s: Option<f64>,
     pub(super) nics_gb_s: Option<f64>,
+    pub(super) quickest_us: f64,
     pub(super) median_us: f64,
     pub(super) tail_us: f64,
     pub(super) route: Route,
@@ -148,6 +149,7 @@ impl Figures {
                 .into_iter()
                 .chain(other.both_ways_gb_s)
                 .reduce(f64::max),
+            quickest_us: self.quickest_us.min(other.quickest_us),
             median_us: self.median_us.min(other.median_us),
             tail_us: self.tail_us.min(other.tail_us),
             ..if self.gb_s >= other.gb_s { self } else { other }

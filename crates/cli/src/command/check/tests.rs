@@ -37,6 +37,7 @@ fn sound() -> Figures {
     let (spread, both_ways_gb_s, nics_gb_s, strands) = (None, None, None, Vec::new());
     Figures {
         gb_s: 10.0,
+        quickest_us: 8.0,
         median_us: 9.0,
         tail_us: 20.0,
         route,
@@ -134,8 +135,16 @@ fn the_culprit_is_named_and_not_its_victims() {
         let nic = findings(size, &slow, |from, to| is_gpu(to, 1, 3) && from.host != 1);
         assert_eq!(nic, [format!("cuda:3 of node1 receives {fifth}, over the network")]);
     }
-    let late = findings([4, 0], &Figures { median_us: 1800.0, ..sound() }, |_, to| to.host == 3);
-    assert_eq!(late, ["node3 receives with 200 times the others' latency"]);
+}
+
+#[test]
+fn a_host_is_late_if_all_writes_are_and_not_if_it_is_merely_busy() {
+    let found = |quickest_us| {
+        let late = Figures { quickest_us, median_us: 1800.0, ..sound() };
+        findings([4, 0], &late, |_, to| to.host == 3)
+    };
+    assert_eq!(found(1700.0), ["node3 receives with 200 times the others' latency"]);
+    assert_eq!(found(30.0), [""; 0]);
 }
 
 #[test]

@@ -174,6 +174,7 @@ impl Rig {
             spread: large.spread,
             both_ways_gb_s: None,
             nics_gb_s: large.limit_gb_s.filter(|_| large.backend != BackendKind::Ipc.name()),
+            quickest_us: small.service.quickest_us.unwrap_or(small.latency_us.p50),
             median_us: small.latency_us.p50,
             tail_us: if small.has_few_samples() {
                 small.latency_us.max

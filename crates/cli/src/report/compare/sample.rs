@@ -1,5 +1,8 @@
 //! What is compared of a row, whichever kind of result it comes from.
 
+use std::collections::HashMap;
+
+use crate::report::acceptance::median;
 use crate::report::saved::{Distinctions, Facts, SavedRun, flatten};
 use crate::result::acceptance::{Acceptance, Edge, Member};
 use crate::result::reach::{self, Reach};
@@ -105,11 +108,15 @@ pub(super) fn facts_of(reach: &Reach) -> Facts {
 pub(super) fn of_checks(old: &Acceptance, new: &Acceptance) -> [Vec<Sample<'static>>; 2] {
     let lacks_a_host = new.hosts.iter().any(|host| host.problem.is_some());
     [old, new].map(|check| {
-        let names = Member::names(&check.hosts);
+        let (names, scatters) = (Member::names(&check.hosts), scatters(check));
         let sample = |link: &Edge| Sample {
             label: format!("{} to {}", link.from.name(&names), link.to.name(&names)),
             gb_s: link.bandwidth_gb_s,
-            spread: link.spread,
+            spread: link
+                .spread
+                .into_iter()
+                .chain(scatters.get(&sort_of(link)).copied())
+                .reduce(f64::min),
             route: link.route.clone().unwrap_or("none".into()),
             p50_us: link.latency_us,
             is_lost_if_missing: lacks_a_host,
@@ -119,8 +126,50 @@ pub(super) fn of_checks(old: &Acceptance, new: &Acceptance) -> [Vec<Sample<'stat
     })
 }
 
+/// Whether it leaves its host, and which of its ends are GPUs.
+fn sort_of(link: &Edge) -> [bool; 3] {
+    [link.from.rank != link.to.rank, link.from.is_gpu(), link.to.is_gpu()]
+}
+
+/// How far the median link of each sort lies from its like. Links that agree show that their figures
+/// are sure, however much the few requests of each one varied.
+fn scatters(check: &Acceptance) -> HashMap<[bool; 3], f64> {
+    let mut gaps = HashMap::<_, Vec<_>>::new();
+    for link in &check.links {
+        let both = link.bandwidth_gb_s.zip(link.like_gb_s.filter(|&like| like > 0.0));
+        gaps.entry(sort_of(link))
+            .or_default()
+            .extend(both.map(|(own, like)| (own / like - 1.0).abs()));
+    }
+    gaps.into_iter().filter_map(|(sort, gaps)| Some((sort, median(gaps.into_iter())?))).collect()
+}
+
 pub(super) fn facts_of_check(check: &Acceptance) -> Facts {
     let mut facts = flatten(&check.settings);
     facts.extend(flatten(&serde_json::json!(check.environment)));
     facts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_noise_of_a_link_is_no_more_than_links_like_it_differ() {
+        let noise = |speeds: &[f64], like_gb_s| {
+            let mut check = Acceptance::begin(serde_json::Value::Null);
+            let link = |&speed: &f64| Edge {
+                bandwidth_gb_s: Some(speed),
+                like_gb_s,
+                spread: Some(0.4),
+                ..Edge::default()
+            };
+            (check.hosts, check.links) =
+                (vec![Member::default()], speeds.iter().map(link).collect());
+            of_checks(&check, &check)[0][0].spread
+        };
+        assert_eq!(noise(&[4.0, 8.0, 7.75, 7.75], Some(8.0)), Some(1.0 / 32.0));
+        assert_eq!(noise(&[4.0, 8.0, 2.0], Some(8.0)), Some(0.4));
+        assert_eq!(noise(&[4.0], None), Some(0.4));
+    }
 }
