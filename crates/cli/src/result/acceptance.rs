@@ -123,6 +123,19 @@ impl Member {
         };
         all.iter().map(name).collect()
     }
+
+    /// The ranks, which may go by arrival, in the order of their names: node9 comes before node10.
+    pub(crate) fn order(all: &[Self]) -> Vec<usize> {
+        let key = |&rank: &usize| {
+            let name = all[rank].host.as_deref().unwrap_or_default().as_bytes();
+            let parts = name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+            let digits = |part: &[u8]| part.iter().filter(|it| it.is_ascii_digit()).count();
+            (name.is_empty(), Vec::from_iter(parts.map(|part| (digits(part), part))))
+        };
+        let mut ranks = Vec::from_iter(0..all.len());
+        ranks.sort_by_cached_key(key);
+        ranks
+    }
 }
 
 impl Acceptance {

@@ -212,21 +212,21 @@ fn all_at_once_a_host_is_held_against_the_others_and_all_against_their_links() {
 }
 
 #[test]
-fn a_matrix_of_64_hosts_fits_a_terminal_and_shows_the_slow_row() {
-    let (mut result, names) = (Acceptance::begin(json!({})), names());
-    let member = |(rank, name): (usize, &String)| Member {
-        rank,
-        host: Some(name.clone()),
-        ..Member::default()
-    };
-    result.hosts = names.iter().enumerate().map(member).collect();
-    let link = |Path { from, to, .. }: &Path| Edge {
-        from: from.terminal(&names[from.host]),
-        to: to.terminal(&names[to.host]),
-        bandwidth_gb_s: Some(if from.host == 40 { 2.0 } else { 10.0 }),
-        like_gb_s: Some(10.0),
-        passed: from.host != 40,
-        ..Edge::default()
+fn a_matrix_of_64_hosts_fits_a_terminal_in_the_order_of_their_names_and_shows_the_slow_row() {
+    let mut result = Acceptance::begin(json!({}));
+    let name = |rank: usize| format!("node{}.us-west-2.compute.internal", 63 - rank);
+    let member = |rank| Member { rank, host: Some(name(rank)), ..Member::default() };
+    result.hosts = (0..64).map(member).collect();
+    let link = |Path { from, to, .. }: &Path| {
+        let passed = !name(from.host).starts_with("node40.");
+        Edge {
+            from: from.terminal(&name(from.host)),
+            to: to.terminal(&name(to.host)),
+            bandwidth_gb_s: Some(if passed { 10.0 } else { 2.0 }),
+            like_gb_s: Some(10.0),
+            passed,
+            ..Edge::default()
+        }
     };
     result.links = schedule(64, 0).paths.iter().map(link).collect();
     let text = report::acceptance::report(&result);

@@ -1,6 +1,6 @@
 //! The links of a check as matrices, for the terminal and the page alike.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::result::acceptance::{Acceptance, Edge, Member, Terminal};
 
@@ -17,13 +17,19 @@ pub(in crate::report) struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     pub(crate) fn all(result: &'a Acceptance) -> Vec<Self> {
-        let names = Member::names(&result.hosts);
+        let (names, order) = (short_names(&result.hosts), Member::order(&result.hosts));
+        let labels = Vec::from_iter(order.iter().map(|&rank| names[rank].clone()));
+        let places = BTreeMap::from_iter(order.iter().copied().zip(0..));
         let between = |title: &str, is_gpu: bool| {
             let own = result
                 .links
                 .iter()
                 .filter(|it| it.from.rank != it.to.rank && it.from.is_gpu() == is_gpu);
-            Self::of(title.into(), names.clone(), own.map(|it| ([it.from.rank, it.to.rank], it)))
+            Self::of(
+                title.into(),
+                labels.clone(),
+                own.map(|it| ([it.from.rank, it.to.rank].map(|rank| places[&rank]), it)),
+            )
         };
         let mut all =
             vec![between("Between hosts", false), between("Between hosts, GPU to GPU", true)];
@@ -66,13 +72,25 @@ impl<'a> Matrix<'a> {
     }
 }
 
-/// The links within each host that has any, by its rank.
-pub(super) fn insides(result: &Acceptance) -> BTreeMap<usize, Vec<&Edge>> {
+/// By rank, and without a domain that all hosts share.
+pub(super) fn short_names(hosts: &[Member]) -> Vec<String> {
+    let names = hosts.iter().filter_map(|host| host.host.as_deref());
+    let domains = BTreeSet::from_iter(names.map(|name| name.find('.').map(|dot| &name[dot..])));
+    match Vec::from_iter(domains)[..] {
+        [Some(domain)] => {
+            Member::names(hosts).iter().map(|it| it.replacen(domain, "", 1)).collect()
+        }
+        _ => Member::names(hosts),
+    }
+}
+
+/// The rank of each host that has links within it, and those links.
+pub(super) fn insides(result: &Acceptance) -> Vec<(usize, Vec<&Edge>)> {
     let mut all = BTreeMap::<_, Vec<_>>::new();
     for link in result.links.iter().filter(|link| link.from.rank == link.to.rank) {
         all.entry(link.from.rank).or_default().push(link);
     }
-    all
+    Member::order(&result.hosts).iter().filter_map(|rank| all.remove_entry(rank)).collect()
 }
 
 pub(in crate::report) fn median(values: impl Iterator<Item = f64>) -> Option<f64> {

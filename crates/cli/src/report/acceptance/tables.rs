@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::matrix::insides;
+use super::matrix::{insides, short_names};
 use crate::report::figure;
 use crate::result::acceptance::{Acceptance, Edge, Member};
 
@@ -14,7 +14,7 @@ pub(in crate::report) struct Table {
 
 impl Table {
     pub(crate) fn all(result: &Acceptance) -> Vec<Self> {
-        let names = Member::names(&result.hosts);
+        let names = short_names(&result.hosts);
         let mut all = vec![gpus(result, &names), all_at_once(result, &names)];
         all.retain(|table| table.lines.len() > 1);
         all
@@ -67,14 +67,19 @@ fn gpus(result: &Acceptance, names: &[String]) -> Table {
 fn all_at_once(result: &Acceptance, names: &[String]) -> Table {
     let memories = 1 + usize::from(result.all_at_once.iter().any(|share| share.at.is_gpu()));
     let headings = ["Host", "Sent", "Received", "GPU sent", "GPU received"];
-    let mut table =
-        Table::new("All links at once, in GB/s for each host", &headings[..1 + 2 * memories]);
     let mut hosts = BTreeMap::<_, [[Option<f64>; 2]; 2]>::new();
     for share in &result.all_at_once {
         hosts.entry(share.at.rank).or_default()[usize::from(share.at.is_gpu())] =
             [share.sent_gb_s, share.received_gb_s].map(Some);
     }
-    for (rank, speeds) in hosts {
+    let title = match hosts.len() == names.len() {
+        true => "All links at once, in GB/s for each host",
+        false => "All links at once, in GB/s for each host, without those at fault",
+    };
+    let mut table = Table::new(title, &headings[..1 + 2 * memories]);
+    for (rank, speeds) in
+        Member::order(&result.hosts).iter().filter_map(|it| hosts.remove_entry(it))
+    {
         let cells = speeds[..memories].iter().flatten().map(|&speed| figure(speed));
         table.lines.push([names[rank].clone()].into_iter().chain(cells).collect());
     }
