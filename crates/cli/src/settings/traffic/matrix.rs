@@ -26,9 +26,14 @@ pub(super) fn parse(text: &str) -> Result<Matrix> {
             continue;
         }
         let words = Vec::from_iter(words_of(line).take(MAX_RANKS + 1));
-        if words.is_empty() || is_storage {
+        // Excel's note of the separator.
+        if words.is_empty() || is_storage || (number == 1 && line.starts_with("sep=")) {
             continue;
         }
+        ensure!(
+            !has_a_comma_in_a_cell(line),
+            "line {number} has a comma within a cell; write numbers as 1500000 or 1.5M"
+        );
         ensure!(words.len() <= MAX_RANKS, "line {number} has more than {MAX_RANKS} cells");
         let (model, ranks) = *first.get_or_insert((number, words.len()));
         ensure!(
@@ -37,7 +42,10 @@ pub(super) fn parse(text: &str) -> Result<Matrix> {
              every rank",
             words.len()
         );
-        ensure!(senders < ranks, "line {number} is one more than its {ranks} columns call for");
+        ensure!(
+            senders < ranks,
+            "line {number} is one more than its {ranks} columns call for; remove any headings"
+        );
         for (to, word) in words.into_iter().enumerate() {
             let bytes = bytes_in(word)
                 .with_context(|| format!("cell {} of line {number} is {word:.40?}", to + 1))?;
@@ -69,6 +77,20 @@ fn words_of(line: &str) -> impl Iterator<Item = &str> {
     words.filter(move |word| has_marks || !word.is_empty()).map(|it| it.trim().trim_matches('"'))
 }
 
+/// As a spreadsheet saves `1,500,000` or `1,5M`: in quotes, or between tabs or semicolons.
+fn has_a_comma_in_a_cell(line: &str) -> bool {
+    let line = line.split('#').next().unwrap_or_default().trim();
+    let joins_digits = |text: &str| {
+        text.as_bytes()
+            .windows(3)
+            .any(|it| it[1] == b',' && it[0].is_ascii_digit() && it[2].is_ascii_digit())
+    };
+    match line.contains(['\t', ';']) {
+        true => joins_digits(line),
+        false => line.split('"').skip(1).step_by(2).any(joins_digits),
+    }
+}
+
 fn bytes_in(word: &str) -> Result<usize> {
     ensure!(!word.starts_with('-'), "a size cannot be negative");
     match word.parse::<f64>() {
@@ -90,6 +112,7 @@ mod tests {
         #[test]
         fn a_matrix_is_the_same_however_it_was_saved(
             separator in " {1,3}|\t{1,2}|, ?|;",
+            note in "(sep=;\n)?",
             (start, end) in ("[ \t]?", "[ ,]?\n(\n|,,\n|# note\n)?"),
             mebibyte in prop::sample::select(&["1M", "1048576", "\"1MiB\"", "1.048576000000000000e+06"]),
         ) {
@@ -97,7 +120,7 @@ mod tests {
             let end = if separator.contains([',', ';']) { end } else { end.trim_start_matches(',').into() };
             let lines = [["0", mebibyte], ["5K", "7"]].map(|cells| start.clone() + &cells.join(&separator) + &end);
             let cells = [(0, 1, 1 << 20), (1, 0, 5120), (1, 1, 7)].map(Cell::from).into();
-            prop_assert_eq!(parse(&lines.concat()).unwrap(), Matrix { ranks: 2, cells, has_storage: false });
+            prop_assert_eq!(parse(&(note + &lines.concat())).unwrap(), Matrix { ranks: 2, cells, has_storage: false });
         }
     }
 
@@ -108,6 +131,9 @@ mod tests {
             ("0 1\n-1K 0", "cell 1 of line 2 is \"-1K\": a size cannot be negative"),
             ("0,,1\n", "cell 2 of line 1 is \"\""),
             ("a,b\n0,1", "cell 1 of line 1 is \"a\": expected a size"),
+            ("0\t1,048,576\n1\t0", "line 1 has a comma within a cell"),
+            ("0,1\n\"1,024\",0", "line 2 has a comma within a cell"),
+            ("0;1,5M\n1;0", "line 1 has a comma within a cell"),
             ("0 1.5\n1 0", "a fraction needs a suffix"),
             ("0 nan\n1 0", "cell 2 of line 1"),
             ("0 1\n1 0\n1 1", "line 3 is one more"),
