@@ -13,13 +13,15 @@ use serde_json::{Value, json};
 use super::paths::{Backend, End, Path};
 use crate::group::Venue;
 use crate::settings::{
-    Endpoint, MAX_BATCH, Settings, format_size, name_of, parse_link_rate, parse_size, parse_time,
+    Endpoint, Settings, format_size, name_of, parse_link_rate, parse_size, parse_time,
     parse_timeout,
 };
 
 const SMALL_BLOCK: usize = 4 << 10;
 /// A usual page of a KV cache.
 const PAGE: usize = 16 << 10;
+/// In the large block, which is then 64 GiB.
+const MAX_PAGES: usize = 1 << 22;
 const LARGE_BLOCK: usize = 32 << 20;
 /// Large blocks in a buffer. Each row begins with a pass through all of it, at whatever speed.
 const BLOCKS: usize = 4;
@@ -93,8 +95,8 @@ impl SurveyFlags {
     pub(super) fn check(&self) -> Result<()> {
         let large = self.large_block();
         ensure!(
-            (2..=MAX_BATCH).contains(&(large / PAGE)) && large.is_multiple_of(PAGE),
-            "--block_size is {}; it must be 2 to {MAX_BATCH} whole pages of {}",
+            (2..=MAX_PAGES).contains(&(large / PAGE)) && large.is_multiple_of(PAGE),
+            "--block_size is {}; it must be 2 to {MAX_PAGES} whole pages of {}",
             format_size(large as u64),
             format_size(PAGE as u64)
         );
