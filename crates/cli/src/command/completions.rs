@@ -53,7 +53,8 @@ fn outline(command: &Command) -> Command {
 fn outline_of_argument(argument: &Arg) -> Arg {
     let mut outline = Arg::new(argument.get_id())
         .help(argument.get_help().cloned().unwrap_or_default())
-        .action(argument.get_action().clone());
+        .action(argument.get_action().clone())
+        .global(argument.is_global_set());
     if let Some(name) = argument.get_long() {
         outline = outline.long(name.replace('-', "_"));
     }

@@ -62,7 +62,7 @@ fn offers_what_the_help_shows(shell: &str, program: &str) {
     assert_eq!(without_flags(offers("")), commands);
 
     for command in ["run", "devices", "compare"] {
-        let flags = &listed(&format!("{command} --help"), 6, "--") | &set("--help");
+        let flags = &listed(&format!("{command} --help"), 6, "--") | &set("--help --verbose");
         assert_eq!(offers(&format!("{command} --")), flags, "{command}");
     }
     for (line, values) in [
