@@ -1,5 +1,6 @@
 //! One file for each subcommand.
 
+mod brief;
 mod check;
 mod compare;
 mod completions;
@@ -17,11 +18,12 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Error;
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 
 pub(crate) use self::run::withdraw_unparsed;
 use crate::group::{Interrupted, allow_many_ranks, catch_interrupts};
-use crate::report::show_events;
+use crate::report::{Output, show_events};
 use crate::result::Status;
 use crate::settings::OutputOptions;
 use crate::{rank, settings};
@@ -86,6 +88,10 @@ enum Command {
         timeout: Duration,
         name: String,
     },
+
+    /// The answer to `-h`.
+    #[command(skip)]
+    Brief(&'static str),
 }
 
 /// Why a command did not succeed.
@@ -115,10 +121,15 @@ fn status_of(outcome: &anyhow::Result<()>) -> Status {
 impl CommandLine {
     /// `arguments` start with the program's name.
     pub(crate) fn read(arguments: &[OsString]) -> Result<Self, clap::Error> {
-        let Some(words) = crate::nixlbench::words_of(arguments) else {
-            return settings::parse(arguments);
+        let command = match crate::nixlbench::words_of(arguments) {
+            Some(words) => Command::Nixlbench(nixlbench::Nixlbench { words: words.into() }),
+            None => match settings::parse(arguments) {
+                Err(help) if help.kind() == ErrorKind::DisplayHelp => {
+                    Command::Brief(brief::asked_for(arguments).ok_or(help)?)
+                }
+                parsed => return parsed,
+            },
         };
-        let command = Command::Nixlbench(nixlbench::Nixlbench { words: words.into() });
         Ok(Self { command, verbose: false })
     }
 
@@ -147,6 +158,7 @@ impl CommandLine {
             Command::Completions(completions) => Ok(completions.execute()?),
             Command::Overhead => Ok(overhead::print()?),
             Command::Rank { timeout, .. } => Ok(rank::serve(timeout)?),
+            Command::Brief(text) => Ok(Output::open(&OutputOptions::default())?.print(text)?),
         }
     }
 }

@@ -80,6 +80,7 @@ const MEMORY: &str = "Memory";
 const GPUS: &str = "GPUs";
 const PROCESSES: &str = "Processes";
 const NIXL: &str = "NIXL";
+const NIXL_PLUGINS: &str = "NIXL plugins";
 const FILES: &str = "Files";
 
 /// The flags of `run`, each valid alone but not yet checked against the others.

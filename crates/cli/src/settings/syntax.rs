@@ -9,8 +9,8 @@ use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Command, Parser};
 
-use super::config;
 use super::secrecy::without_secrets;
+use super::{NIXL, NIXL_PLUGINS, config};
 
 /// Parses a command line, program name first, together with the config file that it names.
 ///
@@ -59,11 +59,20 @@ fn respell(word: &mut OsString) {
 
 fn with_rules(command: Command) -> Command {
     let has_operands = command.get_positionals().next().is_some() || command.has_subcommands();
-    command
+    [NIXL, NIXL_PLUGINS]
+        .into_iter()
+        .fold(command, listing_last)
         .args_override_self(true)
         .max_term_width(100)
         .mut_args(|flag| flag_with_rules(flag, has_operands))
         .mut_subcommands(with_rules)
+}
+
+/// The help has its headings in the order of their first flags, and a changed flag goes to the end.
+fn listing_last(command: Command, heading: &str) -> Command {
+    let flags = command.get_arguments().filter(|flag| flag.get_help_heading() == Some(heading));
+    let ids = Vec::from_iter(flags.map(|flag| flag.get_id().clone()));
+    ids.iter().fold(command, |command, id| command.mut_arg(id, |flag| flag))
 }
 
 fn flag_with_rules(flag: Arg, has_operands: bool) -> Arg {

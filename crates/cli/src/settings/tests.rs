@@ -245,23 +245,13 @@ fn a_file_that_is_no_config_is_refused() {
 }
 
 #[test]
-fn help_starts_with_the_common_flags() {
+fn help_starts_with_the_common_flags_and_ends_with_nixls() {
     let help = command_line("run --help").err().unwrap().to_string();
     let unindented = help.lines().filter(|line| !line.starts_with(' '));
     let headings: Vec<_> = unindented.filter_map(|line| line.strip_suffix(':')).collect();
-    let general = [
-        "Options",
-        COMMON,
-        SWEEP,
-        "Load and budget",
-        NIXL,
-        REQUESTS,
-        MEMORY,
-        GPUS,
-        "Storage",
-        PROCESSES,
-    ];
-    assert_eq!(headings, [&general[..], &["Network", "NIXL plugins", FILES]].concat());
+    let general =
+        ["Options", COMMON, SWEEP, "Load and budget", REQUESTS, MEMORY, GPUS, "Storage", PROCESSES];
+    assert_eq!(headings, [&general[..], &["Network", FILES, NIXL, NIXL_PLUGINS]].concat());
     assert!(help.starts_with("Measure\n"), "{help}");
 }
 

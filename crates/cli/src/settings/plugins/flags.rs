@@ -8,9 +8,8 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, value_pars
 use serde::{Deserialize, Serialize};
 
 use super::Value;
+use crate::settings::NIXL_PLUGINS;
 use crate::settings::quantity::{parse_count, parse_size};
-
-const HEADING: &str = "NIXL plugins";
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -108,7 +107,7 @@ pub(super) fn all() -> impl Iterator<Item = (&'static str, &'static Flag)> {
 impl Flag {
     fn argument(&self, plugin: &str) -> Arg {
         let help = format!("{plugin}: {}", self.help);
-        let flag = Arg::new(self.name).long(self.name).help_heading(HEADING).help(help);
+        let flag = Arg::new(self.name).long(self.name).help_heading(NIXL_PLUGINS).help(help);
         let has_default = !matches!(self.default, "" | "false");
         let flag = if has_default { flag.default_value(self.default) } else { flag };
         let plain = |number: usize| Value::Plain(number.to_string());
