@@ -13,8 +13,14 @@ pub(crate) struct Results(TempDir);
 
 impl Results {
     pub(crate) fn new() -> Self {
+        Self::from("schema1")
+    }
+
+    /// With the files of another folder of fixtures.
+    pub(crate) fn from(folder: &str) -> Self {
         let results = Self(tempfile::tempdir().unwrap());
-        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/fixtures/schema1");
+        let fixtures =
+            Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/fixtures").join(folder);
         for file in fs::read_dir(fixtures).unwrap().map(Result::unwrap) {
             fs::copy(file.path(), results.path().join(file.file_name())).unwrap();
         }

@@ -41,4 +41,5 @@ mod nvshmem;
 
 mod completions;
 mod layout;
+mod released;
 mod version;
