@@ -74,7 +74,7 @@ fn all_at_once(result: &Acceptance, names: &[String]) -> Table {
     }
     let title = match hosts.len() == names.len() {
         true => "All links at once, in GB/s for each host",
-        false => "All links at once, in GB/s for each host, without those at fault",
+        false => "All links at once, in GB/s for each host, among those whose links passed",
     };
     let mut table = Table::new(title, &headings[..1 + 2 * memories]);
     for (rank, speeds) in

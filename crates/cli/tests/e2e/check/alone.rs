@@ -56,7 +56,7 @@ fn a_gpu_with_a_slow_or_corrupting_link_to_its_host_is_named() {
         devices: 3,
         ..GpuConfig::with(Faults { host_copies, ..Faults::default() })
     };
-    let rates = [1e6, 1e6, 5e4].map(BusFault::Rate).into_iter().enumerate();
+    let rates = [5e6, 5e6, 2.5e5].map(BusFault::Rate).into_iter().enumerate();
     let result = check(with(rates.collect()), "");
     let slow = format!("cuda:2 of {} sends and receives at ", host());
     let is_it = |it: &&str| it.starts_with(&slow) && it.ends_with("on its link to the host");

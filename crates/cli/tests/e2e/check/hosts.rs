@@ -60,7 +60,7 @@ fn sound_hosts_pass_and_one_that_sends_slowly_is_named_and_fails_the_comparison(
         let slow = check(cluster, 3, SHAPED);
         assert_blames(&slow, "node2 sends at ");
         assert_eq!(failed(&slow.0), ["node2/host>node0/host", "node2/host>node1/host"]);
-        assert!(slow.1.contains("for each host, without those at fault"), "{}", slow.1);
+        assert!(slow.1.contains("for each host, among those whose links passed"), "{}", slow.1);
         assert_eq!(links(&slow.0)[5]["measurements"], 3);
 
         let files = tempfile::tempdir().unwrap();
