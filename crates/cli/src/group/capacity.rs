@@ -37,10 +37,13 @@ pub(crate) fn check_fits<'a>(
         (descriptors * BYTES_PER_DESCRIPTOR).saturating_add(if counts { rank.bytes() } else { 0 })
     });
     let needed = bytes.fold(0, u64::saturating_add);
+    let sizes = match workload.sides.cells.is_empty() {
+        true => "--total_buffer_size, or the block size, batch size, threads or depth",
+        false => "the sizes in --traffic, or the --block_size of a check",
+    };
     ensure!(
         needed <= available,
-        "the buffers need {} of host memory, but {} is available; lower --total_buffer_size, or the \
-         block size, batch size, threads or depth",
+        "the buffers need {} of host memory, but {} is available; lower {sizes}",
         format_size_roughly(needed),
         format_size_roughly(available)
     );

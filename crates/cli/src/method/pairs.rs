@@ -69,10 +69,13 @@ fn mark_slow(pairs: &mut [Pair]) {
     }
 }
 
-/// Names every route that some pair takes.
+/// Names every route that some pair takes, with the reason of the first that does. A reason may have
+/// addresses in it, and so differ for each of thousands of pairs.
 pub(super) fn all_routes(bench: &Bench) -> Route {
+    let firsts = BTreeMap::from_iter(bench.routes.values().rev().map(|route| (&route.name, route)));
     let joined = |part: fn(&Route) -> &str, separator| {
-        Vec::from_iter(bench.routes.values().map(part).collect::<BTreeSet<_>>()).join(separator)
+        Vec::from_iter(BTreeSet::from_iter(firsts.values().map(|route| part(route))))
+            .join(separator)
     };
     Route {
         name: joined(|route| &route.name, " and "),

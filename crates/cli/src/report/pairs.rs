@@ -4,7 +4,7 @@ use super::{figure, printable, time_of};
 use crate::result::{Pair, Row};
 
 /// Of more, only the slowest are shown.
-const MAX_SHOWN: usize = 64;
+pub(super) const MAX_SHOWN: usize = 64;
 const SLOWEST: usize = 8;
 
 /// Those that get a line, and a remark on the others.

@@ -149,7 +149,8 @@ pub(super) fn latest(workload: &Workload, rows: &[Row]) -> String {
         text += &traffic::line(row, verdict(row));
     } else {
         text += &(line(&|column| (column.cell)(row)) + &pairs::lines(row));
-        text.extend(row.links.iter().filter(|_| row.links.len() > 1).map(link));
+        let are_shown = (2..=pairs::MAX_SHOWN).contains(&row.links.len());
+        text.extend(row.links.iter().filter(|_| are_shown).map(link));
     }
     if let Some(failure) = &row.failure {
         text += &paragraph(&format!("Verification failed: {failure}"));

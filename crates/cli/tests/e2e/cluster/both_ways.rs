@@ -1,7 +1,7 @@
 //! Ranks that both post and receive: `--bidirectional` and `--scheme alltoall`.
 
 use lanebench_test_drivers::libfabric::packaged;
-use lanebench_test_drivers::{Emulation, Faults, GpuConfig, PeerFault, prerequisite};
+use lanebench_test_drivers::{Cluster, Emulation, Faults, GpuConfig, PeerFault, prerequisite};
 use serde_json::{Value, json};
 
 use super::process::{Process, free_address, the_one_row};
@@ -83,6 +83,27 @@ fn in_alltoall_each_rank_posts_to_every_other_however_they_meet() {
     for (flag, words) in [("--mode MG", "drop --mode"), ("--bidirectional", "both ways already")] {
         on_host(&format!("run {flags} {flag}")).failed(2, &[words]);
     }
+}
+
+#[test]
+fn the_report_of_alltoall_does_not_grow_with_the_pairs_of_hosts() {
+    Cluster::run(9, 1, "1gbit", |cluster| {
+        let flags = format!(
+            "run {} --num_iter 1 --rendezvous 10.0.0.1:5270 --json -",
+            shape("alltoall", 5, 4)
+        );
+        let start = |host: usize| {
+            let mut command = cluster.command(host, env!("CARGO_BIN_EXE_lanebench"));
+            command.args(flags.split_whitespace()).env("RANK", host.to_string());
+            Process::of(command.env("LANEBENCH_SECRET", "shared"))
+        };
+        let mut ranks = Vec::from_iter((0..9).map(start));
+        let ended = ranks[0].end().succeeded();
+        assert!(ended.stderr.lines().count() < 40, "{}", ended.stderr);
+        let row = ended.verified_row();
+        assert_eq!([&row["pairs"], &row["links"]].map(|it| it.as_array().unwrap().len()), [72; 2]);
+        assert_eq!(row["route"]["reason"].as_str().unwrap().matches("not IPC").count(), 1);
+    });
 }
 
 #[test]

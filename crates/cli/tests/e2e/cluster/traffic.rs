@@ -129,6 +129,7 @@ fn a_file_that_cannot_be_replayed_is_refused_with_the_place() {
     for (text, flags, words) in [
         ("0 1\n\n1\n".into(), "", "line 3 has 1 cells"),
         ("0 1\n1 0".into(), "--block_size 4K", "--block_size conflicts with --traffic"),
+        ("0 9T\n1 0".into(), "", "lower the sizes in --traffic"),
         ("0 1\n1 0".into(), "--backend POSIX", "goes to memory"),
         (of_two("matrix_file: absent"), "", "in pattern 2"),
         (of_two("matrix_file: wide"), "", "it has 3 ranks, but the first has 2"),
