@@ -70,12 +70,12 @@ fn narrowed<T: Element>(array: &PyUntypedBuffer, widen: impl Fn(T) -> u64) -> Op
     }
     // SAFETY: the buffer keeps its memory, and this thread holds the GIL throughout.
     let items = unsafe { array.as_typed::<T>().ok()?.as_slice_ptr()?.as_ref() };
-    let mut all_bits = 0;
-    let narrow = |&item| {
+    // This loop is vectorised, which a `collect` whose closure gathers the bits was not.
+    let (mut indices, mut all_bits) = (vec![0; items.len()], 0);
+    for (index, &item) in indices.iter_mut().zip(items) {
         all_bits |= widen(item);
-        widen(item) as u32
-    };
-    let indices = items.iter().map(narrow).collect();
+        *index = widen(item) as u32;
+    }
     (all_bits >> 32 == 0).then_some(indices)
 }
 
