@@ -112,11 +112,7 @@ pub(super) fn of_checks(old: &Acceptance, new: &Acceptance) -> [Vec<Sample<'stat
         let sample = |link: &Edge| Sample {
             label: format!("{} to {}", link.from.name(&names), link.to.name(&names)),
             gb_s: link.bandwidth_gb_s,
-            spread: link
-                .spread
-                .into_iter()
-                .chain(scatters.get(&sort_of(link)).copied())
-                .reduce(f64::min),
+            spread: noise_of(link, &scatters),
             route: link.route.clone().unwrap_or("none".into()),
             p50_us: link.latency_us,
             is_lost_if_missing: lacks_a_host,
@@ -131,17 +127,26 @@ fn sort_of(link: &Edge) -> [bool; 3] {
     [link.from.rank != link.to.rank, link.from.is_gpu(), link.to.is_gpu()]
 }
 
-/// How far the median link of each sort lies from its like. Links that agree show that their figures
-/// are sure, however much the few requests of each one varied.
+/// How far it lies from what the links like it reach, as a share of that.
+fn gap_of(link: &Edge) -> Option<f64> {
+    Some((link.bandwidth_gb_s? / link.like_gb_s.filter(|&like| like > 0.0)? - 1.0).abs())
+}
+
+/// The median gap of each sort.
 fn scatters(check: &Acceptance) -> HashMap<[bool; 3], f64> {
     let mut gaps = HashMap::<_, Vec<_>>::new();
     for link in &check.links {
-        let both = link.bandwidth_gb_s.zip(link.like_gb_s.filter(|&like| like > 0.0));
-        gaps.entry(sort_of(link))
-            .or_default()
-            .extend(both.map(|(own, like)| (own / like - 1.0).abs()));
+        gaps.entry(sort_of(link)).or_default().extend(gap_of(link));
     }
     gaps.into_iter().filter_map(|(sort, gaps)| Some((sort, median(gaps.into_iter())?))).collect()
+}
+
+/// Links that agree show that their figures are sure, however much the few requests of each varied.
+/// One that stands apart may have been unlucky, unless it was measured again.
+fn noise_of(link: &Edge, scatters: &HashMap<[bool; 3], f64>) -> Option<f64> {
+    let own = gap_of(link).filter(|_| link.measurements < 2).unwrap_or(0.0);
+    let most = scatters.get(&sort_of(link)).map(|scatter| scatter.max(own));
+    link.spread.into_iter().chain(most).reduce(f64::min)
 }
 
 pub(super) fn facts_of_check(check: &Acceptance) -> Facts {
@@ -156,11 +161,12 @@ mod tests {
 
     #[test]
     fn the_noise_of_a_link_is_no_more_than_links_like_it_differ() {
-        let noise = |speeds: &[f64], like_gb_s| {
+        let noise = |speeds: &[f64], like_gb_s, measurements| {
             let mut check = Acceptance::begin(serde_json::Value::Null);
             let link = |&speed: &f64| Edge {
                 bandwidth_gb_s: Some(speed),
                 like_gb_s,
+                measurements,
                 spread: Some(0.4),
                 ..Edge::default()
             };
@@ -168,8 +174,10 @@ mod tests {
                 (vec![Member::default()], speeds.iter().map(link).collect());
             of_checks(&check, &check)[0][0].spread
         };
-        assert_eq!(noise(&[4.0, 8.0, 7.75, 7.75], Some(8.0)), Some(1.0 / 32.0));
-        assert_eq!(noise(&[4.0, 8.0, 2.0], Some(8.0)), Some(0.4));
-        assert_eq!(noise(&[4.0], None), Some(0.4));
+        let agreeing = [6.0, 8.0, 7.75, 7.75];
+        assert_eq!(noise(&agreeing, Some(8.0), 3), Some(1.0 / 32.0));
+        assert_eq!(noise(&agreeing, Some(8.0), 1), Some(0.25));
+        assert_eq!(noise(&[4.0, 8.0, 2.0], Some(8.0), 3), Some(0.4));
+        assert_eq!(noise(&[4.0], None, 1), Some(0.4));
     }
 }
