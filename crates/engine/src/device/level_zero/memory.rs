@@ -117,8 +117,9 @@ impl Memory for GpuMemory {
         // The driver cannot pin read-only memory. It makes a copy instead, which on a whole card it
         // then reads at the wrong offset.
         const CHUNK: usize = 16 << 20;
-        let places = (self.address() + offset..).step_by(CHUNK);
-        places.zip(bytes.chunks(CHUNK).map(Vec::from)).try_for_each(|(to, writable)| {
+        bytes.chunks(CHUNK).map(Vec::from).enumerate().try_for_each(|(index, writable)| {
+            // The driver's addresses lie so high that a step beyond the last chunk may overflow.
+            let to = self.address() + offset + index * CHUNK;
             let from = writable.as_ptr().expose_provenance();
             // SAFETY: the caller checked the range.
             unsafe { self.copy(BlockCopy { from, to, len: writable.len() }) }
