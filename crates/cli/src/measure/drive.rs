@@ -141,6 +141,7 @@ fn wait_for_any(
         if other > 0 && poster.poll(in_flight[other].slot)? {
             return Ok(Some(other));
         }
+        watch.explain(|| poster.waits_for());
         if due.is_some_and(|due| now() >= due) {
             return Ok(None);
         }
@@ -155,7 +156,6 @@ fn wait_for_any(
         } else if tick != u64::MAX && now() > tick {
             return Ok(None);
         } else {
-            watch.explain(|| poster.waits_for());
             thread::yield_now();
         }
     }
