@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::{Buffer, Copies, Device, GpuCopy, Link, Queue, Span, device_at};
-use crate::memory::{Blocks, Descriptor, Homebound, Location, Op, Result, bail, check_range};
+use crate::memory::{Blocks, Descriptor, Homebound, Location, Op, Result, Uuid, bail, check_range};
 
 /// The device that copies between two buffers, and their addresses as it sees them. The addresses
 /// are valid as long as the buffers.
@@ -13,6 +13,8 @@ pub(crate) struct Bridge {
     local: Range<usize>,
     remote: Range<usize>,
     link_of_write: Link,
+    /// The other GPU, if the link leads to one.
+    pub(super) peer: Option<Uuid>,
 }
 
 impl Bridge {
@@ -35,7 +37,8 @@ impl Bridge {
         };
         let device = device_at(copier)?;
         let range = |buffer: &Buffer| buffer.address_for(device).map(|at| at..at + buffer.size());
-        Ok(Self { device, local: range(local)?, remote: range(remote)?, link_of_write })
+        let peer = (link_of_write == Link::Peer).then(|| remote.info().uuid);
+        Ok(Self { device, local: range(local)?, remote: range(remote)?, link_of_write, peer })
     }
 
     /// `blocks` must lie within the two buffers.
@@ -61,8 +64,8 @@ impl Bridge {
 
     /// Whether one batch can serve both.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
-        self.device.location() == other.device.location()
-            && self.link_of_write == other.link_of_write
+        (self.device.location(), self.link_of_write, self.peer)
+            == (other.device.location(), other.link_of_write, other.peer)
     }
 }
 

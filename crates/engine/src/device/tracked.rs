@@ -3,15 +3,16 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Batch, Buffer, Copies, CopyOptions, Device, GpuStream, Link, Queue, Submitted};
-use crate::memory::{Backoff, Location, Result};
+use super::{Batch, Bridge, Buffer, Copies, CopyOptions, GpuStream, Link, Queue, Submitted};
+use crate::memory::{Backoff, Location, Result, Uuid};
 
 /// Names a submission, for whoever made it.
 pub(crate) type Token = u64;
 
 pub(crate) struct TrackedQueue {
     queue: Box<dyn Queue>,
-    location: Location,
+    /// Its device, and the other GPU that it copies to and from, if any.
+    ends: (Location, Option<Uuid>),
     running: VecDeque<Token>,
     /// After a failure nobody knows what the device still does.
     failed: bool,
@@ -58,7 +59,8 @@ impl TrackedQueue {
     }
 }
 
-/// One thread's queues, one for each device that it has used.
+/// One thread's queues: one for each device that it has used, and one for each link from that to
+/// another GPU, since a queue's trials tell of one link.
 pub(crate) struct Queues {
     options: CopyOptions,
     queues: Vec<TrackedQueue>,
@@ -69,18 +71,18 @@ impl Queues {
         Self { options, queues: Vec::new() }
     }
 
-    /// The index of the device's queue, which the first call opens.
-    pub(crate) fn open(&mut self, device: &'static dyn Device) -> Result<usize> {
-        let location = device.location();
-        if let Some(index) = self.queues.iter().position(|queue| queue.location == location) {
+    /// The index of the bridge's queue, which the first call opens.
+    pub(crate) fn open(&mut self, bridge: &Bridge) -> Result<usize> {
+        let ends @ (location, _) = (bridge.device.location(), bridge.peer);
+        if let Some(index) = self.queues.iter().position(|queue| queue.ends == ends) {
             return Ok(index);
         }
         self.options.gpu_engines.check_for(location)?;
-        let queue = device.queue(self.options)?;
+        let queue = bridge.device.queue(self.options)?;
         if let Some(caveat) = queue.caveat() {
             tracing::info!(device = %location, "{caveat}");
         }
-        self.queues.push(TrackedQueue { queue, location, running: VecDeque::new(), failed: false });
+        self.queues.push(TrackedQueue { queue, ends, running: VecDeque::new(), failed: false });
         Ok(self.queues.len() - 1)
     }
 

@@ -71,7 +71,7 @@ impl Order {
             parts.iter().map(|(bridge, blocks)| bridge.span(Blocks::Listed(blocks))).collect();
 
         let queues = open.get_or_insert_with(|| Queues::new(self.wanted.copy));
-        let queue = queues.open(bridge.device)?;
+        let queue = queues.open(bridge)?;
         let batch = queues.at(queue).prepare(bridge.copies(self.wanted.op, &spans))?;
 
         let mut backoff = Backoff::new(timeout);

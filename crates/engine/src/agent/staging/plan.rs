@@ -93,7 +93,7 @@ impl Stager {
         let local = match local_pool {
             Some(pool) => {
                 let bridge = Bridge::between(&local.buffer, &pool.buffer)?;
-                let queue = self.queues.open(bridge.device)?;
+                let queue = self.queues.open(&bridge)?;
                 Some((bridge, queue))
             }
             None => None,

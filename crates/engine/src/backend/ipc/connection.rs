@@ -85,7 +85,7 @@ impl IpcConnection {
             Link::ToHost => format!("same host; the peer's shared memory is pinned for {copier}"),
             Link::FromHost => format!("same host; the peer's memory on {copier} is mapped"),
         };
-        let queue = self.queues.open(bridge.device)?;
+        let queue = self.queues.open(&bridge)?;
         reason.extend(self.queues.at(queue).caveat().map(|caveat| format!("; {caveat}")));
         let verdict = self.queues.at(queue).try_out(bridge.link(Op::Write), mapped)?;
         reason.extend(verdict.map(|verdict| format!("; {verdict}")));

@@ -118,3 +118,26 @@ fn each_link_has_its_own_trial_whose_verdict_binds_writes_too() {
         }
     });
 }
+
+#[test]
+fn a_lane_to_several_cards_tries_each_link_and_a_later_lane_heeds_the_verdict() {
+    with_slow_engines(3, Some(KernelFault::CorruptsAcrossTo(2)), |_| {
+        let pair = Pair::of(gpu(0), gpu(1), 1 << 20);
+        let lend = |len| pair.owner.register(&Buffer::allocate(gpu(2), len).unwrap()).unwrap();
+        let lent = [1 << 20, 4096].map(lend);
+        let [large, small] = lent.each_ref().map(|it| pair.peer.region(it.id()).unwrap());
+        let block = |at: usize| Descriptor { local: 2 * at, remote: 3 * at, len: 1 };
+        let blocks = Vec::from_iter((0..512).map(block));
+        let method = |lane: &mut Lane, op, far| {
+            lane.prepare(op, &pair.near, far, &blocks).unwrap().route().name
+        };
+
+        let mut lane = pair.lane(&LaneOptions::default());
+        assert_eq!(method(&mut lane, Op::Read, &pair.far), KERNEL);
+        // The last region is too small for a trial.
+        lane.ready([(&pair.near, &large), (&pair.near, &small)]).unwrap();
+        assert_eq!(method(&mut lane, Op::Read, &small), ENGINE);
+        assert_eq!(method(&mut lane, Op::Read, &pair.far), KERNEL);
+        assert_eq!(method(&mut pair.lane(&LaneOptions::default()), Op::Write, &large), ENGINE);
+    });
+}

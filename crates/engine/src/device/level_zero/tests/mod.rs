@@ -82,7 +82,8 @@ struct Pair {
     far: RemoteRegion,
     target: Buffer,
     peer: Peer,
-    _rest: (Region, Agent, Agent),
+    _rest: (Region, Agent),
+    owner: Agent,
 }
 
 impl Pair {
@@ -99,7 +100,8 @@ impl Pair {
             far: peer.region(lent.id()).unwrap(),
             target,
             peer,
-            _rest: (lent, ours, theirs),
+            _rest: (lent, ours),
+            owner: theirs,
         }
     }
 

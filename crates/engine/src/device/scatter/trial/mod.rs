@@ -18,13 +18,19 @@ const MARGIN: f64 = 1.1;
 /// kernel then takes some transfers that the engines could move as fast.
 const FASTEST_LINK: f64 = 400e9;
 
-/// What one queue knows from trials.
+/// A GPU, how it copies, and the GPU across the link, if one is crossed.
+type Kind = (Location, CopyOptions, Option<Uuid>);
+
+/// A process holds each kind of trial once, and one at a time.
+static HELD: Mutex<Vec<(Kind, Arc<Verdict>)>> = Mutex::new(Vec::new());
+
+/// What one queue knows from trials. It crosses at most one link to another GPU.
 pub(crate) struct Trials {
     gpu: Location,
     options: CopyOptions,
     /// From the GPU's own memory.
     within: Option<Arc<Verdict>>,
-    /// The latest buffer across a link, and the verdict on reading there.
+    /// The latest buffer across the link that suits a trial, and the verdict on reading there.
     peers: Option<WeakBuffer>,
     across: Option<Arc<Verdict>>,
 }
@@ -63,7 +69,13 @@ impl Trials {
         let is_open = gpu_copy == GpuCopy::Auto && gpu_engines.is_empty();
         match link {
             Link::Within if is_open => {}
-            Link::Peer if is_open => self.peers = Some(remote.downgrade()),
+            Link::Peer if is_open => {
+                self.across = earlier(&lock(&HELD), self.kind(Some(remote)));
+                // A small buffer would say little about long copies.
+                if remote.size() >= SHORT {
+                    self.peers = Some(remote.downgrade());
+                }
+            }
             _ => return Ok(None),
         }
         Ok(Some(self.within.insert(self.verdict(None)?).reason.clone()))
@@ -104,27 +116,30 @@ impl Trials {
     /// Only a read holds this trial, but its verdict then binds writes too.
     fn across(&mut self, op: Op) -> Result<Option<&Verdict>> {
         let peers = self.peers.take_if(|_| op == Op::Read).and_then(|peers| peers.upgrade());
-        // A small buffer would say little about long copies.
-        if let Some(peers) = peers.filter(|peers| self.across.is_none() && peers.size() >= SHORT) {
+        if let Some(peers) = peers.filter(|_| self.across.is_none()) {
             self.across = Some(self.verdict(Some(&peers))?);
         }
         Ok(self.across.as_deref())
     }
 
-    /// A process holds each kind of trial once for each link, and one at a time.
+    fn kind(&self, peers: Option<&Buffer>) -> Kind {
+        (self.gpu, self.options, peers.map(|peers| peers.info().uuid))
+    }
+
     fn verdict(&self, peers: Option<&Buffer>) -> Result<Arc<Verdict>> {
-        type Kind = (Location, CopyOptions, Option<Uuid>);
-        static HELD: Mutex<Vec<(Kind, Arc<Verdict>)>> = Mutex::new(Vec::new());
-        let kind = (self.gpu, self.options, peers.map(|peers| peers.info().uuid));
-        let mut held = lock(&HELD);
-        if let Some((_, verdict)) = held.iter().find(|(earlier, _)| *earlier == kind) {
-            return Ok(verdict.clone());
+        let (kind, mut held) = (self.kind(peers), lock(&HELD));
+        if let Some(verdict) = earlier(&held, kind) {
+            return Ok(verdict);
         }
         let verdict = Arc::new(judge(self.gpu, self.options, peers)?);
         tracing::info!(device = %self.gpu, across_a_link = peers.is_some(), "{}", verdict.reason);
         held.push((kind, verdict.clone()));
         Ok(verdict)
     }
+}
+
+fn earlier(held: &[(Kind, Arc<Verdict>)], kind: Kind) -> Option<Arc<Verdict>> {
+    held.iter().find(|(known, _)| *known == kind).map(|(_, verdict)| verdict.clone())
 }
 
 fn kernel_wins((kernel, engines): (Costs, Costs), count: usize, bytes: usize) -> bool {
