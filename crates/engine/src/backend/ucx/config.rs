@@ -56,15 +56,15 @@ impl Config {
         let status = unsafe { (ucp.api.ucp_config_read)(ptr::null(), ptr::null(), &mut handle) };
         ucp.check(status, "read its UCX_* environment variables")?;
         let config = Self { ucp, handle };
-        let defaults = defaults(settings, scope, &Topology::system().rdma_ports());
-        for (name, value) in defaults.iter().chain(tuning) {
+        let rdma_ports = Topology::system().rdma_ports();
+        for (name, value) in defaults(settings, scope, &rdma_ports).iter().chain(tuning) {
             if env::var_os(format!("{PREFIX}{name}")).is_none() {
                 config.set(name, value)?;
             }
         }
         if !settings.nics.is_empty() {
-            settings.nics.iter().try_for_each(|name| check_device(name))?;
-            config.set("NET_DEVICES", &settings.nics.join(","))?;
+            let devices = settings.nics.iter().map(|nic| device_named(nic, &rdma_ports));
+            config.set("NET_DEVICES", &devices.collect::<Result<Vec<_>>>()?.join(","))?;
         }
         for (key, value) in &settings.parameters {
             key.strip_prefix(PREFIX).map_or(Ok(()), |name| config.set(name, value))?;
@@ -134,8 +134,13 @@ pub(super) fn tuning(offered: &Transports, named_nics: usize, version: Version) 
     tuning
 }
 
-/// UCX itself only warns of a device that does not exist, and goes on without it.
-fn check_device(name: &str) -> Result<()> {
+/// An RDMA NIC's name, as libfabric takes it, stands for its first active port. UCX itself only
+/// warns of a device that does not exist, and goes on without it.
+fn device_named<'a>(name: &'a str, rdma_ports: &'a [String]) -> Result<&'a str> {
+    let is_its = |port: &&String| port.split_once(':').is_some_and(|(nic, _)| nic == name);
+    if let Some(port) = rdma_ports.iter().find(is_its) {
+        return Ok(port);
+    }
     // SAFETY: the call only reads the string.
     let is_interface = |name: CString| unsafe { libc::if_nametoindex(name.as_ptr()) } != 0;
     let exists = match name.split_once(':') {
@@ -151,7 +156,7 @@ fn check_device(name: &str) -> Result<()> {
              mlx5_0:1"
         );
     }
-    Ok(())
+    Ok(name)
 }
 
 #[cfg(test)]
@@ -175,6 +180,14 @@ mod tests {
 
         let with_rdma = defaults(&settings, Scope::Loopback, &["mlx5_0:1".into()]);
         assert!(with_rdma.contains(&("NET_DEVICES", "lo,mlx5_0:1".into())));
+    }
+
+    #[test]
+    fn an_rdma_nic_may_be_named_without_its_port() {
+        let ports = ["nic_10:1", "nic_1:2"].map(String::from);
+        assert_eq!(device_named("nic_1", &ports).unwrap(), "nic_1:2");
+        assert_eq!(device_named("lo", &ports).unwrap(), "lo");
+        assert!(device_named("nic_2", &ports).is_err());
     }
 
     #[test]
