@@ -39,7 +39,8 @@ fn memory_of_another_context_is_copied_opened_and_exported() {
         for (source, card) in
             [tensor, opened].iter().flat_map(|it| cards().into_iter().map(move |card| (it, card)))
         {
-            for gpu_copy in [GpuCopy::Engine, GpuCopy::Kernel] {
+            // A copy by the engines would map the memory for the kernel too.
+            for gpu_copy in [GpuCopy::Kernel, GpuCopy::Engine] {
                 let pair = Pair::new(source.clone(), Buffer::allocate(card, len).unwrap());
                 pair.write(&mut pair.lane(&LaneOptions { gpu_copy, ..LaneOptions::default() }), 5)
                     .unwrap();
