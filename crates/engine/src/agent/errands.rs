@@ -11,7 +11,7 @@ use super::control::Request;
 use super::lending::Client;
 use super::shared::Shared;
 use super::usage::Revocation;
-use crate::backend::{BackendKind, LoanId, Parcel};
+use crate::backend::{LoanId, Parcel};
 use crate::memory::{Context, Result};
 
 /// How often lanes are looked at while a revoked region waits for their work.
@@ -78,9 +78,6 @@ impl Errands {
             Request::BorrowPool { loan, region } => client.lend_pool(loan, region),
             Request::Collect => Parcel::new(&self.shared.inbox.collect(client.id), None),
             Request::Backend { kind, body } => {
-                if kind != BackendKind::Tcp {
-                    client.grant_own_access()?;
-                }
                 self.shared.backend(kind)?.serve(Parcel { body, fd }, client.clone())
             }
         }

@@ -210,12 +210,6 @@ impl Client {
         self.recall(|lent| lent.region.is_none());
     }
 
-    /// Call this before a backend may give it a mapping or a key.
-    pub(super) fn grant_own_access(&self) -> Result<()> {
-        let _loans = lock(&self.loans);
-        self.check_welcome().map(|()| self.has_own_access.store(true, Ordering::Relaxed))
-    }
-
     fn check_welcome(&self) -> Result<()> {
         if self.is_evicted.load(Ordering::Relaxed) {
             bail!(Revoked, "peer {:?} has evicted this agent", self.shared.name);
@@ -278,6 +272,11 @@ impl Borrower for Client {
     fn loan(&self, id: LoanId) -> Result<Arc<LocalMemory>> {
         let memory = lock(&self.loans).get(&id).map(|lent| lent.memory.clone());
         memory.ok_or_else(|| error!(Revoked, "the region is not on loan"))
+    }
+
+    fn grant_own_access(&self) -> Result<()> {
+        let _loans = lock(&self.loans);
+        self.check_welcome().map(|()| self.has_own_access.store(true, Ordering::Relaxed))
     }
 
     fn listen_at(&self, ip: IpAddr) -> Result<SocketAddr> {

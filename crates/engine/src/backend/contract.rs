@@ -30,12 +30,12 @@ pub struct Traffic {
     pub remote: String,
     /// The payload of completed reads and writes.
     pub bytes: u64,
-    /// How long it had bytes in flight, up to the latest that arrived.
+    /// **For the benchmark.** How long it had bytes in flight, up to the latest that arrived.
     #[serde(default)]
     pub busy: Duration,
     /// The payload that has started on it, and not yet arrived.
-    #[serde(default)]
-    pub bytes_in_flight: u64,
+    #[serde(skip)]
+    pub(crate) bytes_in_flight: u64,
 }
 
 /// One agent's instance of a transport.
@@ -225,6 +225,10 @@ pub(crate) trait Borrower: Send + Sync {
 
     /// A region that it has on loan.
     fn loan(&self, id: LoanId) -> Result<Arc<LocalMemory>>;
+
+    /// Call this before it can reach memory without a thread of ours, by a mapping or a key.
+    /// Evicting it then waits for it to give that up.
+    fn grant_own_access(&self) -> Result<()>;
 
     /// Where it can [`dial`](PeerLink::dial) this agent at `ip`.
     fn listen_at(&self, ip: IpAddr) -> Result<SocketAddr>;

@@ -16,7 +16,7 @@ use crate::memory::{
 ///
 /// A peer may write to registered memory at any time, so no call returns a reference into it:
 /// bytes are copied in and out. A range that is accessed while something else writes to it holds
-/// an unspecified mix of old and new bytes.
+/// an unspecified mix of old and new bytes. A forked child cannot access what it inherits.
 #[derive(Clone)]
 pub struct Buffer(Arc<Homebound<Inner>>);
 
@@ -154,6 +154,7 @@ impl Buffer {
         len: usize,
         access: impl FnOnce(&dyn Memory) -> Result<()>,
     ) -> Result<()> {
+        self.0.birthplace.check()?;
         check_range(offset, len, self.size())?;
         if len == 0 { Ok(()) } else { access(&*self.0.memory) }
     }

@@ -41,7 +41,7 @@ impl Birthplace {
 
 #[cold]
 fn inherited() -> Result<()> {
-    bail!(InvalidInput, "a forked process cannot use its parent's agent; start one after the fork")
+    bail!(InvalidInput, "a forked process cannot use its parent's agents and buffers; make its own")
 }
 
 /// A value that is dropped only in the process that made it.

@@ -28,7 +28,7 @@ pub struct Placement {
     pub nearest_nic: Option<String>,
     /// The RDMA NICs that its transfers are spread over, unless others are named.
     pub nics: Vec<String>,
-    /// **For the benchmark.** What the IOMMU does with its transfers.
+    /// What the IOMMU does with its transfers.
     pub iommu: Option<Iommu>,
     /// Whether a bridge above it uses Access Control Services to send peer traffic up to the root.
     /// Only the superuser can read this.
@@ -37,7 +37,7 @@ pub struct Placement {
     pub physical_function: Option<String>,
 }
 
-/// What the IOMMU does with a device's transfers.
+/// **For the benchmark.** What the IOMMU does with a device's transfers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

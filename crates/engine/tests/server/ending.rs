@@ -2,8 +2,6 @@
 
 use super::*;
 
-const LARGE: usize = 40 << 20;
-
 #[test]
 fn a_post_may_read_its_source_until_it_is_complete() {
     let theirs = OtherProcess::start(|| Side::new(HOST, LARGE, 0).offer());

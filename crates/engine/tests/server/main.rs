@@ -24,6 +24,8 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 const PATIENCE: Duration = Duration::from_secs(20);
 /// Long enough to see that something does not happen.
 const MOMENT: Duration = Duration::from_millis(50);
+/// More than a socket or a staging pool holds.
+const LARGE: usize = 40 << 20;
 const HOST: Location = Location::Host;
 
 fn gpu() -> Location {

@@ -4,6 +4,10 @@ use lanebench_engine::{PeerEvents, PeerId, PeerState};
 
 use super::*;
 
+fn is_brisk(options: &mut AgentOptions) {
+    options.timeout = Duration::from_secs(2);
+}
+
 #[track_caller]
 fn expect(events: &PeerEvents, state: PeerState) -> PeerId {
     let event = events.next(PATIENCE).unwrap().unwrap();
@@ -13,7 +17,6 @@ fn expect(events: &PeerEvents, state: PeerState) -> PeerId {
 
 #[test]
 fn a_peer_connects_falls_silent_wakes_dies_and_is_replaced() {
-    let is_brisk = |options: &mut AgentOptions| options.timeout = Duration::from_secs(2);
     let start = || OtherProcess::start(|| Side::with(filled(HOST, 64, 1), is_brisk).offer());
     let theirs = start();
     let ours = Side::with(filled(HOST, 64, 0), is_brisk);
@@ -38,8 +41,50 @@ fn a_peer_connects_falls_silent_wakes_dies_and_is_replaced() {
 }
 
 #[test]
+fn a_staged_post_outlasts_a_silence() {
+    Emulation::new().cuda(GpuConfig::default()).run(|_| {
+        let theirs = OtherProcess::start(|| Side::new(gpu(), 64, 1).offer());
+        let ours = Side::with(filled(HOST, 64, 0), is_brisk);
+        let events = ours.agent.watch_peers().unwrap();
+        let (mut lane, read) = ours.link(&theirs.metadata, BackendKind::Tcp, Op::Read);
+        expect(&events, PeerState::Connected);
+        let ticket = lane.post(&read).unwrap();
+        freeze(&theirs);
+        let (event, polled) = (events.next(PATIENCE), lane.poll(ticket));
+        thaw(&theirs);
+        assert_eq!(event.unwrap().unwrap().state, PeerState::Silent);
+        assert_eq!(polled.unwrap_err().kind(), ErrorKind::PeerLost);
+        expect(&events, PeerState::Connected);
+        lane.wait(ticket, PATIENCE).unwrap();
+        assert!(read.route().staged && ours.holds(1));
+    });
+}
+
+#[test]
+fn a_peer_that_fell_back_to_tcp_is_cut_off_with_a_post_in_flight() {
+    each_way(|Way(backend, at)| {
+        let (key, value) = match backend {
+            BackendKind::Ucx => ("UCX_TLS", "tcp"),
+            BackendKind::Libfabric => ("libfabric_provider", "absent"),
+            _ => return,
+        };
+        let ours = Side::with(filled(at, LARGE, 0), |options| {
+            options.backend_parameters.insert(key.into(), value.into());
+        });
+        let (events, theirs) = (ours.agent.watch_peers().unwrap(), Side::new(at, LARGE, 1));
+        let peer = theirs.agent.connect(&ours.agent.metadata()).unwrap();
+        let mut refused = LaneOptions::default();
+        refused.backend = Some(backend);
+        assert!(peer.lane_with(&refused).is_err());
+        let (mut lane, remote) = (lane_to(&peer, BackendKind::Tcp), peer.region(ours.region.id()));
+        let write = whole(&mut lane, Op::Write, &theirs.region, &remote.unwrap()).unwrap();
+        let _unpolled = lane.post(&write).unwrap();
+        ours.agent.evict(expect(&events, PeerState::Connected), PATIENCE).unwrap();
+    });
+}
+
+#[test]
 fn nothing_of_an_evicted_peer_lands_and_others_go_on() {
-    const LARGE: usize = 40 << 20;
     each_way(|Way(backend, at)| {
         let (ours, theirs) = (Side::new(at, LARGE, 0), Side::new(at, LARGE, 1));
         let (events, metadata) = (ours.agent.watch_peers().unwrap(), ours.agent.metadata());

@@ -3,11 +3,9 @@
 use std::fs;
 
 use lanebench_engine::MAX_NOTIFICATION_LEN;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::*;
-
-/// More than a socket or a staging pool holds.
-const LARGE: usize = 40 << 20;
 
 #[test]
 fn a_post_completes_unpolled_and_both_sides_are_woken() {
@@ -71,6 +69,8 @@ fn idle_agents_sleep() {
         let counts = status.lines().filter_map(|line| line.split_once("ctxt_switches:"));
         counts.map(|(_, count)| count.trim().parse::<u64>().unwrap()).sum()
     };
+    // A thread that spins on a free core is never put on it again.
+    let cpu_time = || Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap();
     each_way(|Way(backend, at)| {
         // Its targets keep calling their provider.
         if backend != BackendKind::Libfabric {
@@ -79,8 +79,10 @@ fn idle_agents_sleep() {
             let _ = lane.post_and_notify(&write, b"").unwrap();
             assert_eq!(theirs.receive(PATIENCE).len(), 1);
             until(PATIENCE, || {
-                let before = wake_ups();
-                theirs.receive(10 * MOMENT).is_empty() && wake_ups() == before
+                let (woken, busy) = (wake_ups(), cpu_time());
+                theirs.receive(10 * MOMENT).is_empty()
+                    && cpu_time() - busy < MOMENT / 10
+                    && wake_ups() == woken
             });
         }
     });

@@ -187,9 +187,11 @@ impl Channel {
         request: Request,
         fd: Option<OwnedFd>,
     ) -> Result<Pending> {
+        self.check()?;
         self.ask(|id| Message::Request { id, request }, fd)
     }
 
+    /// A silent peer gets it too: a failure would end the lane for good, and the peer may wake.
     pub(crate) fn order(self: &Arc<Self>, order: StageOrder) -> Result<Pending> {
         self.ask(|id| Message::Stage { id, order }, None)
     }
@@ -203,7 +205,9 @@ impl Channel {
         let (sender, answer) = mpsc::channel();
         lock(&self.waiting).insert(id, sender);
         let pending = Pending { channel: self.clone(), id, answer };
-        self.check()?;
+        if self.is_closed() {
+            return Err(self.loss());
+        }
         self.send(&message(id), fd)?;
         Ok(pending)
     }

@@ -38,6 +38,8 @@ impl Backend for Ipc {
         if !from.whereabouts().carries_descriptors() {
             bail!(Unavailable, "IPC serves only peers on this host");
         }
+        // Any lane will do: the kernel copies private memory without asking us.
+        from.grant_own_access()?;
         match request.open()? {
             (Request::Listen, file) => {
                 let waker = from.doorbell().map(|it| duplicate(&it.waker)).transpose()?;

@@ -78,7 +78,7 @@ impl Target {
     fn lend(&self, secrets: &[Secret], loan: LoanId, to: &Arc<dyn Borrower>) -> Result<Vec<Lent>> {
         let memory = to.loan(loan)?;
         let ties = Ties::of(&memory, &self.resources.threads)?;
-        ties.expose_to(to);
+        ties.expose_to(to)?;
         let lend = |&secret| Ok(self.station(secret)?.port.register(&memory.buffer, &ties)?.lent);
         secrets.iter().map(lend).collect()
     }

@@ -59,6 +59,7 @@ impl Backend for Posix {
         if !from.whereabouts().carries_descriptors() || region.buffer.location() != Location::File {
             bail!(Unavailable, "POSIX serves only files, and only to peers on this host");
         }
+        from.grant_own_access()?;
         Parcel::new(&(), region.buffer.export()?.fd)
     }
 }

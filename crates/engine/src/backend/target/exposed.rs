@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, Weak};
 use super::Threads;
 use crate::backend::Borrower;
 use crate::device::Buffer;
-use crate::memory::lock;
+use crate::memory::{Result, lock};
 
 /// A library's registration of a buffer, to be attached to its region.
 ///
@@ -26,12 +26,14 @@ impl<T> Exposed<T> {
     }
 
     /// Call this before `peer` gets the key.
-    pub(crate) fn expose_to(&self, peer: &Arc<dyn Borrower>) {
+    pub(crate) fn expose_to(&self, peer: &Arc<dyn Borrower>) -> Result<()> {
+        peer.grant_own_access()?;
         let (mut peers, peer) = (lock(&self.peers), Arc::downgrade(peer));
         if !peers.iter().any(|known| known.ptr_eq(&peer)) {
             peers.retain(|known| known.strong_count() > 0 || self.threads.serves(known));
             peers.push(peer);
         }
+        Ok(())
     }
 }
 

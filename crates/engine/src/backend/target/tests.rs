@@ -31,6 +31,10 @@ impl Borrower for Peer {
         }
     }
 
+    fn grant_own_access(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn pid(&self) -> Option<Pid> {
         None
     }
@@ -138,7 +142,7 @@ fn memory_outlasts_the_threads_of_a_lost_peer_even_one_that_is_stuck() {
         }
         let buffer = Buffer::allocate(Location::Host, 1).unwrap();
         let (exposed, memory) = (Exposed::new((), &buffer, &threads), buffer.downgrade());
-        [&peer, &bystander].into_iter().for_each(|peer| exposed.expose_to(peer));
+        [&peer, &bystander].into_iter().for_each(|peer| exposed.expose_to(peer).unwrap());
         lost.is_gone.store(true, Ordering::Release);
         drop((buffer, exposed));
         assert_eq!(memory.upgrade().is_some(), is_stuck);

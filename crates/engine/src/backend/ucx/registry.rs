@@ -18,7 +18,7 @@ impl Registry {
     /// What `peer` needs to reach `memory`.
     pub(super) fn lend(&self, memory: &LocalMemory, peer: &Arc<dyn Borrower>) -> Result<PackedKey> {
         let mapping = self.register(memory)?;
-        mapping.expose_to(peer);
+        mapping.expose_to(peer)?;
         mapping.pack_key()
     }
 
