@@ -13,10 +13,9 @@ use crate::memory::{Context, Result};
 /// How long it stays awake without a lane, which spares a post that follows soon a system call.
 const LINGER: Duration = Duration::from_micros(200);
 /// After this long without news, it sleeps this long between rounds.
-const NAPS: [(Duration, Duration); 2] = [
-    (Duration::from_secs(1), Duration::from_millis(1)),
-    (Duration::from_millis(2), Duration::from_micros(50)),
-];
+const NAP: (Duration, Duration) = (Duration::from_millis(2), Duration::from_micros(50));
+/// Only while all lanes are blocked: a round moves only so much, so this would slow a long post.
+const LONG_NAP: (Duration, Duration) = (Duration::from_secs(1), Duration::from_millis(1));
 
 pub(super) trait Driven: Send + Sync {
     /// Takes one step.
@@ -28,6 +27,8 @@ pub(super) enum Step {
     /// A post began or completed.
     Moved,
     Waiting,
+    /// No bytes can move until the peer acts.
+    Blocked,
     /// The lane will enlist again when it has work.
     Idle,
 }
@@ -50,13 +51,13 @@ impl Progress {
 }
 
 fn run(recruits: &mpsc::Receiver<Arc<dyn Driven>>) -> Option<()> {
-    let (mut lanes, mut last_news) = (Vec::new(), Instant::now());
+    let (mut lanes, mut last_news, mut all_blocked) = (Vec::new(), Instant::now(), false);
     loop {
-        let quiet = last_news.elapsed();
-        let nap = match NAPS.iter().find(|(after, _)| quiet > *after) {
-            _ if lanes.is_empty() && quiet > LINGER => Duration::MAX,
-            Some(&(_, nap)) => nap,
-            None => Duration::ZERO,
+        let nap = match last_news.elapsed() {
+            quiet if lanes.is_empty() && quiet > LINGER => Duration::MAX,
+            quiet if all_blocked && quiet > LONG_NAP.0 => LONG_NAP.1,
+            quiet if quiet > NAP.0 => NAP.1,
+            _ => Duration::ZERO,
         };
         let before = lanes.len();
         if nap.is_zero() {
@@ -69,10 +70,12 @@ fn run(recruits: &mpsc::Receiver<Arc<dyn Driven>>) -> Option<()> {
         }
         lanes.extend(recruits.try_iter());
         let mut has_news = lanes.len() > before;
+        all_blocked = true;
         exit::unless_exiting(|| {
             lanes.retain(|lane| {
                 let step = lane.drive();
-                has_news |= step != Step::Waiting;
+                has_news |= matches!(step, Step::Moved | Step::Idle);
+                all_blocked &= step == Step::Blocked;
                 step != Step::Idle
             });
         })?;

@@ -158,7 +158,37 @@ impl Driven for Berth {
         match (state.tell_news(), state.is_enlisted) {
             (_, false) => Step::Idle,
             (true, _) => Step::Moved,
-            (false, _) => Step::Waiting,
+            _ if state.busy().is_some_and(Flight::is_blocked) => Step::Blocked,
+            _ => Step::Waiting,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Agent, BackendKind, Buffer, Descriptor, LaneOptions, Location, Op};
+
+    #[test]
+    fn a_long_post_is_not_blocked_unless_its_peer_is_silent() {
+        const LEN: usize = 40 << 20;
+        let [(ours, local), (theirs, remote)] = ["ours", "theirs"].map(|name| {
+            let agent = Agent::new(name).unwrap();
+            let region = agent.register(&Buffer::allocate(Location::Host, LEN).unwrap());
+            (agent, region.unwrap())
+        });
+        let peer = ours.connect(&theirs.metadata()).unwrap();
+        let options = LaneOptions { backend: Some(BackendKind::Tcp), ..LaneOptions::default() };
+        let (mut lane, remote) = (peer.lane_with(&options).unwrap(), peer.region(remote.id()));
+        let whole = [Descriptor { local: 0, remote: 0, len: LEN }];
+        let read = lane.prepare(Op::Read, &local, &remote.unwrap(), &whole).unwrap();
+        let _unpolled = lane.post(&read).unwrap();
+        assert_eq!(lane.custody.look(Flight::is_blocked), Some(false));
+        // A heartbeat may clear it again.
+        let mut backoff = crate::memory::Backoff::new(std::time::Duration::from_secs(30));
+        while lane.custody.look(Flight::is_blocked) == Some(false) {
+            assert!(backoff.pause());
+            lane.session.channel.set_silent(true);
         }
     }
 }

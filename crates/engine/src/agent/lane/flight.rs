@@ -150,6 +150,11 @@ impl Flight {
         self.failure.is_some()
     }
 
+    /// Whether all that is in flight waits for the peer to wake, or to receive notifications.
+    pub(super) fn is_blocked(&self) -> bool {
+        self.session.channel.is_silent() || self.window.all_moving().next().is_none()
+    }
+
     /// Fails all later calls.
     pub(super) fn stop(&mut self, why: Error) {
         (self.failure, self.is_explained) = (Some(why), true);
