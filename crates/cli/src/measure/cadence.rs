@@ -129,9 +129,12 @@ impl Cadence {
 }
 
 impl Queue {
-    /// Whether some request of the last quarter was served promptly, once any has been served.
+    /// Whether some request of the last quarter was served promptly, once any has been served. One
+    /// that was over before the next fell due left no queue, however much slower than others it was.
     fn has_emptied(&self) -> Option<bool> {
-        self.fastest_in_last_quarter.map(|latency| latency - self.fastest <= self.tolerance)
+        let prompt = self.fastest.saturating_add(self.tolerance);
+        let prompt = prompt.max(self.schedule.mean_gap() as u64);
+        self.fastest_in_last_quarter.map(|latency| latency <= prompt)
     }
 
     /// Whether to drop the request that is `due`, and all after it.
@@ -156,15 +159,22 @@ mod tests {
 
     const MS: u64 = 1_000_000;
 
-    /// Serves 100 requests a second one by one, on a clock of its own. `service` takes the time at
-    /// which one begins. Returns their latencies, and how the phase ended.
-    fn serve(
+    /// The latencies, and when and how the phase ended.
+    type Served = (Vec<u64>, u64, Backlog);
+
+    fn serve(arrivals: Arrivals, seconds: u64, service: impl Fn(u64) -> u64) -> Served {
+        serve_at(100.0, arrivals, seconds, service)
+    }
+
+    /// Serves requests one by one, on a clock of its own. `service` takes the time at which one begins.
+    fn serve_at(
+        per_second: f64,
         arrivals: Arrivals,
         seconds: u64,
         service: impl Fn(u64) -> u64,
-    ) -> (Vec<u64>, u64, Backlog) {
+    ) -> Served {
         let stream = Plan::new(Settings::from_flags("").workload(), None).streams[0];
-        let schedule = Pace { per_second: 100.0, arrivals, seed: 1 }.schedule(&stream, 1);
+        let schedule = Pace { per_second, arrivals, seed: 1 }.schedule(&stream, 1);
         let length = Length { time: Duration::from_secs(seconds), ..Length::default() };
         let (mut cadence, mut time) = (Cadence::new(0, length, 1, Some(schedule)), 0);
         let mut latencies = Vec::new();
@@ -214,6 +224,15 @@ mod tests {
             assert!(latencies.iter().filter(|&&latency| latency > 200 * MS).count() >= 10);
             assert_eq!((latencies.len(), backlog), (200, Backlog::default()));
         }
+    }
+
+    #[test]
+    fn rare_requests_that_get_slower_are_no_overload_until_they_overlap() {
+        let is_overloaded = |late_ms: u64| {
+            let service = |time| if time < 2000 * MS { 100 * MS } else { late_ms * MS };
+            serve_at(0.5, Arrivals::Fixed, 10, service).2.is_overloaded
+        };
+        assert_eq!([1900, 2100].map(is_overloaded), [false, true]);
     }
 
     #[test]
