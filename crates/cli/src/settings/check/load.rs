@@ -39,7 +39,7 @@ fn check_rate(workload: &Workload, rate: f64) -> Result<()> {
         "--num_iter {count} at --rate {rate} would take more than {}; change one",
         humantime::format_duration(MAX_TIME)
     );
-    let bytes = workload.request_room() as u64;
+    let bytes = workload.shapes().map(|shape| workload.bytes_of(shape)).min().unwrap_or(0) as u64;
     let (offered, least) = (rate * bytes as f64 / 1e9, workload.load.budget.min_bandwidth);
     ensure!(
         least.is_none_or(|least| least <= offered),
@@ -88,6 +88,7 @@ mod tests {
             ("--min_bandwidth 0", "above zero"),
             ("--min_bandwidth 5ms", "such as 12.5"),
             ("--rate 5 --block_size 1MB --min_bandwidth 1", "is 0.005 GB/s"),
+            ("--rate 1000 --min_bandwidth 1", "of 4 KiB each is 0.004096 GB/s"),
             ("--interval 1ms", "from 10ms"),
             ("--interval 1s", "a longer --duration"),
             ("--interval 10ms --duration 1day", "8640000 parts"),
