@@ -101,7 +101,7 @@ impl Member {
             self.buffers.push(self.stores.open(&self.settings, &mut *self.worker, index, size)?);
         }
         let is_target = self.streams.iter().any(|stream| stream.target.rank == self.rank.index);
-        self.is_polled = is_target && self.rank.stores.is_empty() && self.worker.needs_polling();
+        self.is_polled = is_target && !self.is_on_storage() && self.worker.needs_polling();
 
         let device_cache = self.devices.iter().filter_map(|device| device.cache_bytes).max();
         let link = |device| Topology::system().placement(device).max_link.map(|link| link.gb_s());
@@ -264,6 +264,10 @@ impl Member {
             driver.tour.as_mut()?.verify(loaded.ring(&driver.stream), watch).transpose()
         };
         self.drivers.iter_mut().find_map(verdict).transpose()
+    }
+
+    pub(super) fn is_on_storage(&self) -> bool {
+        !self.rank.stores.is_empty()
     }
 
     pub(super) fn disconnect(&mut self) {

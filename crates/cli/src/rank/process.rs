@@ -47,13 +47,7 @@ pub(crate) fn serve(timeout: Duration) -> Result<()> {
     let (supervisor, watchdog) = (Arc::new(Supervisor(socket.into())), Arc::<Watchdog>::default());
     keep_beating(supervisor.clone(), watchdog.clone(), timeout / BEATS_PER_TIMEOUT)?;
 
-    let mut rank = Rank {
-        settings: None,
-        member: None,
-        neighbours: Neighbours::default(),
-        watchdog,
-        patience: timeout * TIMEOUTS_PER_STEP,
-    };
+    let mut rank = Rank::new(watchdog, timeout * TIMEOUTS_PER_STEP);
     loop {
         let outcome = match rank.next_command(&commands) {
             Ok(Command::Exit) => return Ok(()),
@@ -110,6 +104,10 @@ struct Rank {
 }
 
 impl Rank {
+    fn new(watchdog: Arc<Watchdog>, patience: Duration) -> Self {
+        Self { settings: None, member: None, neighbours: Neighbours::default(), watchdog, patience }
+    }
+
     fn watch(&self) -> Watch {
         self.watchdog.watch("a call into a driver or library", self.patience)
     }
@@ -165,9 +163,40 @@ impl Rank {
             (Command::Rest(from, to), Some(_)) => self.neighbours.stop(from, to).map(Reply::Steps),
             (Command::Disconnect, Some(member)) => {
                 member.disconnect();
+                // Freeing large files may take longer than an exit is given.
+                self.member.take_if(|member| member.is_on_storage());
                 Ok(Reply::Done)
             }
             _ => bail!("the supervisor sent a command out of turn"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::plan::Plan;
+
+    #[test]
+    fn the_files_of_a_tier_are_gone_before_the_rank_is_told_to_exit() {
+        let disk = tempfile::tempdir().unwrap();
+        let settings = Settings::from_flags(&format!(
+            "--backend POSIX --block_size 4K --storage_size 16K --num_files 4 --filepath {}",
+            disk.path().display()
+        ));
+        let mut plan = Plan::new(settings.workload(), None);
+        let mut rank = Rank::new(Arc::default(), Duration::MAX);
+        rank.settings = Some(settings);
+        let supervisor = Supervisor(UnixStream::pair().unwrap().0.into());
+        let entries = [
+            Command::Start { rank: plan.ranks.remove(0), streams: plan.streams },
+            Command::Allocate { greeting: Vec::new(), ranks: 1, nodes: vec![None] },
+            Command::Disconnect,
+        ]
+        .map(|command| {
+            rank.obey(command, &supervisor).unwrap();
+            disk.path().read_dir().unwrap().count()
+        });
+        assert_eq!(entries, [0, 1, 0]);
     }
 }
