@@ -125,6 +125,7 @@ fn mistakes_about_a_model_are_bad_usage() {
     ] {
         beside("m.json", config, &format!("--model m.json {flags}")).failed(2, &[words]);
     }
+    on_host("run --model maker/name --tokens 1").failed(2, &["downloads nothing"]);
     on_host("run --tp 2").failed(2, &["--model"]);
 }
 

@@ -114,7 +114,11 @@ fn kv_heads(keys: Keys, role: Role) -> Result<usize> {
     if let Some(group) = keys.optional("heads_in_group")? {
         return Ok(keys.required("heads")?.div_ceil(group));
     }
-    keys.optional("kv_heads")?.map_or_else(|| keys.required("heads"), Ok)
+    if let Some(count) = keys.optional("kv_heads")? {
+        return Ok(count);
+    }
+    keys.config.assume("a KV head for each attention head, as the file gives no other count");
+    keys.required("heads")
 }
 
 /// The elements of one head.

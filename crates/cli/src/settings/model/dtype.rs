@@ -34,7 +34,7 @@ impl Dtype {
     }
 
     /// `beside` is the file in which older ModelOpt checkpoints describe their quantization.
-    pub(super) fn chosen(config: &Config, beside: Option<&Object>) -> Self {
+    pub(super) fn chosen<'a>(config: &'a Config<'a>, beside: Option<&Object>) -> Self {
         let quantization = config.at_any_level("quantization_config").and_then(Value::as_object);
         if let Some(declared) = quantization.or(beside).and_then(declaration) {
             match Self::declared(declared) {
@@ -47,6 +47,10 @@ impl Dtype {
                     declared.to_string()
                 )),
             }
+        }
+        if let Some(cause) = config.keys().stated("fp8_cache").filter(|it| *it.value != false) {
+            config.assume(format!("fp8, which vLLM chooses for a model with {}", cause.key));
+            return Self::Fp8;
         }
         if config.fact("often_fp8").is_some() {
             config.assume("16 bits, though on some GPUs vLLM chooses as --kv_dtype fp8 does");

@@ -150,6 +150,11 @@ impl ModelFlags {
         if let Some(flag) = size_flag {
             bail!("--{flag} conflicts with --model, which decides the sizes; drop one");
         }
+        ensure!(
+            path.try_exists().unwrap_or(true),
+            "--model {path:?} does not exist, and lanebench downloads nothing; save the model's \
+             config.json, and give its path"
+        );
         let path = if path.is_dir() { path.join("config.json") } else { path.clone() };
         let cache = self.model(&path).and_then(|model| self.cache(model, path.clone(), workload));
         cache.map(Some).with_context(|| format!("cannot use --model {path:?}"))

@@ -249,6 +249,9 @@ fn an_omitted_key_has_its_familys_default_which_is_told() {
     assert_eq!(pages(&mistral, 8192, 1)[0].1, 256);
     assert_eq!(pages(&with(mistral, json!({"sliding_window": null})), 8192, 1)[0].1, 512);
 
+    let ungrouped = plainly(&with(gqa(1, 32), json!({"num_key_value_heads": null})));
+    assert!(all(ungrouped.remarks.assumed).contains("a KV head for each attention head"));
+
     let doubled = json!({"architectures": ["LongcatFlashForCausalLM"], "num_layers": 3});
     assert_eq!(bytes_per_token(&doubled, 1), 6 * 576);
 }
@@ -277,6 +280,9 @@ fn the_type_is_the_one_that_a_server_would_choose() {
         (quantized(scheme(4)), 128 + 16, "that the model declares"),
         (quantized(json!({"quantization": {"kv_cache_quant_algo": "FP8"}})), 256, "declares"),
         (json!({"model_type": "glm_moe_dsa", "kv_lora_rank": 960}), 256, "--kv_dtype fp8"),
+        (json!({"model_type": "kimi_linear", "dsa_config": {}}), 256, "a model with dsa_config"),
+        (json!({"fp8_kv_cache": true}), 256, "a model with fp8_kv_cache"),
+        (json!({"fp8_kv_cache": false}), 512, ""),
         (quantized(scheme(3)), 512, "an unknown type"),
     ] {
         let cache = plainly(&with(gqa(1, 8), more.clone()));
