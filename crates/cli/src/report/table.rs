@@ -75,7 +75,7 @@ pub(super) fn heading(workload: &Workload, environment: &Environment) -> String 
     let (from, to) = workload.op_type.source_and_destination(
         format!("initiator {}", name_of(workload.initiator_seg_type)),
         match workload.medium() {
-            Some(medium) => format!("{medium:?}").to_lowercase(),
+            Some(medium) => medium.name().into(),
             None => format!("target {}", name_of(workload.target_seg_type)),
         },
     );

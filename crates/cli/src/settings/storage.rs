@@ -20,6 +20,26 @@ pub(crate) enum Medium {
     Objects,
 }
 
+impl Medium {
+    /// `None` if its target is memory.
+    pub(crate) fn of_backend(name: &str) -> Option<Self> {
+        match name {
+            "POSIX" | "GDS" | "GDS_MT" | "HF3FS" => Some(Self::Files),
+            "GUSLI" => Some(Self::Volumes),
+            "OBJ" | "AZURE_BLOB" | "INFINIA" => Some(Self::Objects),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Files => "files",
+            Self::Volumes => "volumes",
+            Self::Objects => "objects",
+        }
+    }
+}
+
 /// How storage is used.
 #[derive(Args, Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Storage {

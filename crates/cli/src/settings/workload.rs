@@ -168,12 +168,7 @@ impl Workload {
     /// `None` if the target is memory.
     pub(crate) fn medium(&self) -> Option<Medium> {
         let native = || self.transport.native_backend().map(|kind| kind.name());
-        match self.transport.plugin().or_else(native)? {
-            "POSIX" | "GDS" | "GDS_MT" | "HF3FS" => Some(Medium::Files),
-            "GUSLI" => Some(Medium::Volumes),
-            "OBJ" | "AZURE_BLOB" | "INFINIA" => Some(Medium::Objects),
-            _ => None,
-        }
+        Medium::of_backend(self.transport.plugin().or_else(native)?)
     }
 
     /// The requests of the rows, in order.

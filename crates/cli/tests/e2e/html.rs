@@ -42,6 +42,20 @@ fn a_run_draws_what_report_draws_from_its_file() {
 }
 
 #[test]
+fn a_run_on_storage_names_it_and_a_peak_that_no_device_or_link_carried_says_so() {
+    let results = Results::new();
+    let flags = "--backend POSIX --op_type READ --block_size 4K --num_iter 1 --json files.json";
+    results.run(&format!("run {flags}")).succeeded();
+    results.derive("files.json", |new| new["rows"][0]["storage"]["holes"] = json!(true));
+    let expected = ["<h1>READ from files to DRAM on", "4 KiB, but no device was read"];
+    assert_has(&page(&results, "new.json"), &expected);
+    results.derive("run.json", |new| {
+        (new["rows"][2]["limit_is_link"], new["rows"][2]["limit_gb_s"]) = (json!(true), json!(1));
+    });
+    assert_has(&page(&results, "new.json"), &["64 MiB, but not over the link"]);
+}
+
+#[test]
 fn p2p_draws_its_matrices() {
     let drivers = Emulation::new().cuda(GpuConfig::default()).install();
     let page = on(&drivers, "p2p --block_size 16K --duration 1ms --html -").succeeded().stdout;
@@ -139,6 +153,9 @@ fn each_load_on_a_model_has_its_own_line_and_few_requests_give_no_p99() {
     let lines = [">rate 1<", ">highest rate<", "KV cache of llama: WRITE", "tokens, slowest of 12"];
     assert_has(&derive([(1, false), (5, true)]), &lines);
     assert_has(&derive([(1, false), (5, false)]), &["p99 latency against", ">too few requests<"]);
+    // A result without a rate has no line there, and so no place in the legend.
+    let chart = results.run("report run.json new.json --svg -").succeeded().stdout;
+    assert!(chart.contains(">new, ") && !chart.contains(">run"), "{chart}");
 }
 
 #[test]
@@ -214,8 +231,20 @@ fn a_browser_shows_it_legibly_in_light_and_dark() {
         let Some(found) = inspect(&results, &page, width, dark) else { return };
         let expected = json!({
             "charts": 5, "dark": dark, "fetched": [], "active": [], "overflows": false,
-            "clipped": [], "faint": [],
+            "scrolls": dark, "clipped": [], "faint": [],
         });
         assert_eq!(found, expected);
     }
+}
+
+#[test]
+fn a_laptop_shows_the_lead_among_many_and_the_remarks_without_scrolling() {
+    let results = Results::new();
+    results.derive("run.json", |new| {
+        new["rows"][0]["over_budget"] = json!("a p99 of 1.15 s is above --max_latency 100ms");
+    });
+    let names = Vec::from_iter((1..=5).map(|number| format!("libfabric{number}.json")));
+    names.iter().for_each(|name| results.write(name, results.read("new.json")));
+    let found = inspect(&results, &page(&results, &names.join(" ")), 1080, false);
+    assert!(found.as_ref().is_none_or(|found| found["scrolls"] == false), "{found:?}");
 }

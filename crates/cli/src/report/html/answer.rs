@@ -32,7 +32,7 @@ pub(super) fn section(contest: &Contest, chart: Option<Markup>) -> Markup {
     html! {
         section {
             p.verdict { @for sentence in contest.verdicts() { (Text(&sentence)) " " } }
-            .figures {
+            .answer {
                 .scroll tabindex="0" { (table(contest)) }
                 @if let Some(chart) = chart { figure { (chart) } }
             }

@@ -70,7 +70,8 @@ fn of_path(samples: &[Sample], names: &[String]) -> Vec<Chart> {
         }
         if words.is_empty() { row.backend.clone() } else { words.join(", ") }
     };
-    let lines = grouped(samples.iter().copied(), |sample| (sample.source, label(sample)));
+    let drawn = samples.iter().copied().filter(|sample| swept.of(sample.row).is_some());
+    let lines = grouped(drawn, |sample| (sample.source, label(sample)));
     let series: Vec<_> = (lines.iter())
         .map(|line| Series::new(label(&line[0]), line.iter().map(|it| it.row), swept))
         .collect();

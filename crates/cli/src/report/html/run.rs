@@ -9,7 +9,7 @@ use crate::report::grouping::grouped;
 use crate::report::saved::{Distinctions, SavedRun, flatten};
 use crate::report::{figure, p99_or_count, pairs, service, share_of_limit, storage, traffic};
 use crate::result::{Environment, Finding, Pair, Row};
-use crate::settings::{REQUESTS_FOR_P99, format_size_roughly, name_of};
+use crate::settings::{Medium, REQUESTS_FOR_P99, format_size_roughly, name_of};
 
 /// Such as `WRITE from DRAM to VRAM`.
 pub(super) fn subject(run: &SavedRun) -> String {
@@ -18,6 +18,7 @@ pub(super) fn subject(run: &SavedRun) -> String {
     match (&run.findings, run.rows.first(), sides) {
         (Some(_), ..) => "Survey".into(),
         (None, Some(row), Some((initiator, target))) => {
+            let target = Medium::of_backend(&row.backend).map_or(target, |it| it.name());
             let (from, to) = row.op.source_and_destination(initiator, target);
             format!("{} from {from} to {to}", name_of(row.op))
         }

@@ -14,7 +14,12 @@ const MAX_PROMPTS: usize = 3;
 pub(super) fn of(run: &SavedRun) -> Markup {
     let distinctions = Distinctions::within(&[run.rows.iter().collect()]);
     let place = |row: &Row| {
-        distinctions.label(row) + if row.fits_in_cache { ", within a cache" } else { "" }
+        let doubts = [
+            (row.storage.is_some_and(|io| io.holes), ", but no device was read"),
+            (row.is_above_link(), ", but not over the link"),
+            (row.fits_in_cache, ", within a cache"),
+        ];
+        distinctions.label(row) + doubts.iter().find(|it| it.0).map_or("", |it| it.1)
     };
     let measured = || run.rows.iter().filter(|row| row.bandwidth().is_some());
     let best = |merit: &dyn Fn(&Row) -> Option<f64>| {
