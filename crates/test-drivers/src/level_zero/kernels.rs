@@ -176,8 +176,10 @@ impl spirv::Bus for Bus<'_> {
     ) -> Result<(*mut u8, u128), Fault> {
         let ours = self.engine.card;
         let found = self.state.allocations.find(address, len).filter(|(_, _, allocation)| {
-            let opened_here = || self.state.unit(allocation.device).is_ok_and(|it| it.card == ours);
-            allocation.mapped_by.contains(&ours) || self.indirect && opened_here()
+            // Intel's driver overlooks memory that was opened during another thread's launch.
+            let is_own = allocation.imported_fds.is_empty()
+                && self.state.unit(allocation.device).is_ok_and(|it| it.card == ours);
+            allocation.mapped_by.contains(&ours) || self.indirect && is_own
         });
         let Some((base, _, allocation)) = found else {
             return Err(format!("a kernel accesses {address:#x}, which is not resident").into());

@@ -24,7 +24,7 @@ pub(super) struct Allocation {
     pub(super) exported: Vec<Option<Exported>>,
     /// For the memory of another process: the descriptors that it was opened from.
     pub(super) imported_fds: Vec<RawFd>,
-    /// The other cards on which it was made resident.
+    /// The cards on which it was made resident.
     pub(super) mapped_by: BTreeSet<usize>,
     _addresses: Reservation,
 }

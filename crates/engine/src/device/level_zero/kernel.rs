@@ -52,8 +52,8 @@ impl Kernel {
         // SAFETY: the module is alive, and `output` passes room for the kernel.
         let handle = output(|to| unsafe { call!(api, zeKernelCreate(module, &desc, to)) })?;
         let kernel = Self { api, handle };
-        // The driver cannot see which memory a list names. This has it map all of the device's own
-        // and all that it has opened. That of other cards is mapped when it is first reached.
+        // The driver cannot see which memory a list names. This has it map all of the device's own.
+        // Other memory is mapped when it is opened, or first reached.
         let all = sys::KERNEL_INDIRECT_ACCESS_FLAG_DEVICE;
         // SAFETY: the kernel is alive.
         unsafe { call!(api, zeKernelSetIndirectAccess(handle, all)) }.map(|()| kernel)

@@ -62,7 +62,7 @@ impl GpuMemory {
         }
         let (base, offset) = (allocation.start, address - allocation.start);
         if holder != gpu.handle {
-            sharing::map_for_peer(gpu, base)?;
+            sharing::make_resident(gpu, base)?;
         }
         let tiled = gpu.driver.tiles_of(holder).len() > 1;
         Ok(Self { gpu, context, base, offset, tiled, origin: Origin::Adopted })
@@ -81,7 +81,9 @@ impl GpuMemory {
                 "the peer's {size} bytes of device memory do not hold {len} at {offset}"
             );
         }
-        Ok(memory)
+        // If another thread launched a kernel during the opening, the driver would never map this
+        // memory for kernels by itself.
+        sharing::make_resident(gpu, base).map(|()| memory)
     }
 
     /// Lets `peer`, another device of the same driver, use the first `len` bytes.
@@ -91,7 +93,7 @@ impl GpuMemory {
             let mapped = Self::import(peer, self.export()?, len)?;
             return Ok(Reach { address: mapped.address(), _guard: Some(Box::new(mapped)) });
         }
-        sharing::map_for_peer(peer, self.base)?;
+        sharing::make_resident(peer, self.base)?;
         Ok(Reach { address: self.address(), _guard: None })
     }
 

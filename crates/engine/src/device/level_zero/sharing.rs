@@ -137,12 +137,14 @@ pub(super) fn open(gpu: &Gpu, handles: &[u8], fd: Option<OwnedFd>) -> Result<(Ad
     })
 }
 
-/// Maps the allocation of another device in this process for `gpu`'s copies and kernels, until it
-/// is freed. Left to itself, the driver would do that within a copy, and never for a kernel.
-pub(super) fn map_for_peer(gpu: &Gpu, base: Address) -> Result<()> {
+/// Maps an allocation that was opened, or is another device's, for `gpu`'s copies and kernels until
+/// it is freed. Left to itself, the driver would do that within a copy, but not surely for a kernel.
+pub(super) fn make_resident(gpu: &Gpu, base: Address) -> Result<()> {
     let context = gpu.driver.context()?;
-    let (len, _descriptors) = (context.allocation_of(base)?.len(), lock(&DESCRIPTORS));
-    // SAFETY: the handles are alive, and the range was just seen to be an allocation.
+    // Pooled memory that was opened lies within an allocation of the whole pool.
+    let len = context.allocation_of(base)?.end.saturating_sub(base);
+    let _descriptors = lock(&DESCRIPTORS);
+    // SAFETY: the handles are alive, and the range was just seen to be in an allocation.
     unsafe {
         call!(context.api, zeContextMakeMemoryResident(context.handle, gpu.handle, base, len))
     }
