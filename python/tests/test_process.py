@@ -36,6 +36,12 @@ def test_the_launcher_says_what_is_wrong() -> None:
     assert script.returncode == 127 and "put `python` before a script" in script.stderr
 
 
+def test_the_example_in_the_manual_runs() -> None:
+    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    done = python("-c", page.split("```python\n")[1].split("```")[0])
+    assert done.returncode == 0, done.stderr
+
+
 def test_each_peers_route_is_logged_once() -> None:
     code = (
         "import sides; it = sides.Side('a'); [it.request('READ', 'a', it, [0], [1]) for _ in 'ab']"

@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
@@ -187,6 +188,27 @@ def test_transfers_complete_while_their_notifications_lie_unread(
             near.agent.transfer(handle)
         until(lambda: near.agent.check_xfer_state(handle) == "DONE")
         assert far.call("get_new_notifs") == {"near": messages}
+
+
+def test_past_256_mebibytes_unread_the_sender_waits_and_nothing_is_lost(near: Side) -> None:
+    other, longest = Side("other"), bytes(1 << 20)
+    near.agent.add_remote_agent(other.metadata())
+    handles = [near.request("WRITE", "other", other, [0], [1]) for _ in range(300)]
+    for handle in handles[:256]:
+        finish(near.agent, handle, notif_msg=longest)
+    for handle in handles[256:]:
+        near.agent.transfer(handle, longest)
+    time.sleep(0.5)  # Long enough to see that something does not happen.
+    assert near.agent.check_xfer_state(handles[-1]) == "PROC"
+
+    counts = []
+
+    def have_all_arrived() -> bool:
+        counts.append(other.agent.get_new_notifs().get("near", []).count(longest))
+        return sum(counts) == len(handles)
+
+    until(have_all_arrived)
+    until(lambda: near.agent.check_xfer_state(handles[-1]) == "DONE")
 
 
 def sockets() -> set[str]:
