@@ -34,7 +34,8 @@ fn load(source: &str) -> usize {
 
 /// Launches a copy of one block, on one thread block.
 fn launch(kernel: usize, stream: usize, [from, to, len]: [usize; 3], flag: usize) {
-    let values = [0, from, to, len, 0, 0, 0, flag, 1, len.div_ceil(TILE), len.div_ceil(TILE), 1];
+    let tiles = len.div_ceil(TILE);
+    let values = [0, from, to, len, 0, 0, 0, flag, 1, tiles, tiles, THREADS / 32, 1];
     let mut pointers = values.each_ref().map(std::ptr::from_ref).to_vec();
     pointers.extend([&raw const NO_LIST[0]; 2]);
     cu!(cuLaunchKernel(kernel, 1, 1, 1, THREADS, 1, 1, 0, stream, pointers.as_ptr(), 0));

@@ -7,10 +7,11 @@ use super::driver::{Driver, call};
 use super::gpu::Current;
 use super::lists::{List, SHORT_WORDS};
 use super::sys::Handle;
-use crate::device::scatter::{Grid, Scatter};
+use crate::device::scatter::{Grid, Scatter, TEAM};
 use crate::memory::{Context, Result};
 
 const PTX: &str = concat!(include_str!("copy.ptx"), "\0");
+const THREADS_TO_FILL_A_UNIT: u32 = 1024;
 
 #[derive(Clone, Copy)]
 pub(super) struct CopyKernel {
@@ -54,10 +55,11 @@ impl CopyKernel {
         batch: &KernelBatch,
         signal: Signal,
     ) -> Result<()> {
-        let KernelBatch { scatter, grid: Grid { groups, threads, paced } } = batch;
+        let KernelBatch { scatter, grid: Grid { groups, threads, paced, is_solitary } } = batch;
         let (list, keep) = scatter.list.as_ref().map_or((0, 0), List::source_and_keep);
         let short = scatter.list.as_ref().and_then(List::as_short);
         let [paced, is_short] = [*paced, short.is_some()].map(u32::from);
+        let working = threads / TEAM as u32;
         fn parameter<T>(value: &T) -> *mut c_void {
             ptr::from_ref(value).cast_mut().cast()
         }
@@ -73,11 +75,12 @@ impl CopyKernel {
             parameter(&signal.sequence),
             parameter(&scatter.tiles_per_entry),
             parameter(&scatter.tiles),
+            parameter(&working),
             parameter(&paced),
             parameter(&is_short),
             parameter(short.unwrap_or(&[0; SHORT_WORDS])),
         ];
-        let (grid, block) = (*groups, *threads);
+        let (grid, block) = (*groups, if *is_solitary { THREADS_TO_FILL_A_UNIT } else { *threads });
         let (parameters, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the parameters match those of copy.ptx in order and size, and the call only reads
         // them. The caller keeps alive what they point to.

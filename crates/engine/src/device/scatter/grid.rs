@@ -31,6 +31,9 @@ pub(crate) struct Grid {
     /// Whether a team waits for its tile to arrive before it stores the next, which holds the stores
     /// to the speed of the link, whatever that is.
     pub(crate) paced: bool,
+    /// Whether a group keeps other kernels off its unit. That costs a prefill less, but towards the
+    /// host it costs a decode more.
+    pub(crate) is_solitary: bool,
 }
 
 impl Grid {
@@ -57,7 +60,9 @@ impl Grid {
         };
         let groups = groups.min(teams);
         let threads = TEAM * teams.div_ceil(groups).min(TEAMS_PER_UNIT);
-        Self { groups: groups as u32, threads: threads as u32, paced: link == Link::ToHost }
+        let is_solitary = link == Link::FromHost && tiles > teams;
+        let paced = link == Link::ToHost;
+        Self { groups: groups as u32, threads: threads as u32, paced, is_solitary }
     }
 }
 
@@ -67,13 +72,25 @@ mod tests {
     use crate::device::{Copies, Span};
     use crate::memory::{Blocks, Descriptor, Op};
 
-    fn grid(len: usize, count: usize, link: Link, cap: u32) -> (u32, u32, bool) {
+    fn grid_of(len: usize, count: usize, link: Link, cap: u32) -> Grid {
         let blocks = vec![Descriptor { local: 0, remote: 0, len }; count];
         let spans = [Span { local: 0..len, remote: 0..len, blocks: Blocks::Listed(&blocks) }];
         let copies = Copies { op: Op::Write, link, spans: &spans };
         let scatter = Scatter::new(copies, |words| Ok(vec![0; words])).unwrap();
-        let Grid { groups, threads, paced } = Grid::of(&scatter, link, NonZeroU32::new(cap));
+        Grid::of(&scatter, link, NonZeroU32::new(cap))
+    }
+
+    fn grid(len: usize, count: usize, link: Link, cap: u32) -> (u32, u32, bool) {
+        let Grid { groups, threads, paced, .. } = grid_of(len, count, link, cap);
         (groups, threads, paced)
+    }
+
+    #[test]
+    fn only_a_long_copy_from_the_host_has_its_units_to_itself() {
+        for link in [Link::Within, Link::Peer, Link::FromHost, Link::ToHost] {
+            assert_eq!(grid_of(16 << 10, 4096, link, 0).is_solitary, link == Link::FromHost);
+            assert!(!grid_of(16 << 10, 4, link, 0).is_solitary);
+        }
     }
 
     #[test]

@@ -17,6 +17,6 @@ pub(super) use portable::{KERNEL_NAME, Launch};
 pub(super) use trial::Trials;
 
 /// The threads that copy a tile together: a warp.
-const TEAM: usize = 32;
+pub(super) const TEAM: usize = 32;
 /// Eight 16-byte words for each thread, all of which are loaded before any is stored.
 const TILE_BYTES: usize = TEAM * 8 * 16;
