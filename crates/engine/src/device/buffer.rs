@@ -16,7 +16,8 @@ use crate::memory::{
 ///
 /// A peer may write to registered memory at any time, so no call returns a reference into it:
 /// bytes are copied in and out. A range that is accessed while something else writes to it holds
-/// an unspecified mix of old and new bytes. A forked child cannot access what it inherits.
+/// an unspecified mix of old and new bytes. A forked child can only read what it inherits, and
+/// not from a device.
 #[derive(Clone)]
 pub struct Buffer(Arc<Homebound<Inner>>);
 
@@ -132,6 +133,7 @@ impl Buffer {
 
     /// Copies `bytes` to `offset`, and returns once they are there.
     pub fn write(&self, offset: usize, bytes: &[u8]) -> Result<()> {
+        self.0.birthplace.check()?;
         // SAFETY: `access` checks the range first.
         self.access(offset, bytes.len(), |memory| unsafe { memory.write(offset, bytes) })
     }
@@ -144,6 +146,7 @@ impl Buffer {
 
     /// Sets `len` bytes at `offset` to `byte`, and returns once they are set.
     pub fn fill(&self, offset: usize, len: usize, byte: u8) -> Result<()> {
+        self.0.birthplace.check()?;
         // SAFETY: `access` checks the range first.
         self.access(offset, len, |memory| unsafe { memory.fill(offset, len, byte) })
     }
@@ -154,7 +157,9 @@ impl Buffer {
         len: usize,
         access: impl FnOnce(&dyn Memory) -> Result<()>,
     ) -> Result<()> {
-        self.0.birthplace.check()?;
+        if let Location::Device(_) = self.location() {
+            self.0.birthplace.check()?;
+        }
         check_range(offset, len, self.size())?;
         if len == 0 { Ok(()) } else { access(&*self.0.memory) }
     }

@@ -28,6 +28,7 @@ fn a_child_cannot_use_what_it_inherits_and_may_drop_it() {
                 lane.post(&write).is_err()
                     && lane.close(MOMENT).is_err()
                     && ours.region.buffer().fill(0, 64, 2).is_err()
+                    && ours.region.buffer().read(0, &mut [0]).is_ok() == (at == HOST)
                     && ours.agent.connect(&metadata).is_err()
                     && ours.agent.notification_fd().is_err()
                     && !ours.agent.metadata().is_empty()
