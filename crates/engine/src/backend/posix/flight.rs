@@ -9,9 +9,10 @@ use super::kernel::{Completion, KernelQueue, Operation};
 use crate::device::Token;
 use crate::memory::{Backoff, Context, Op, Result, bail};
 
-/// A device takes far longer over this many bytes than a thread does to wake. Polling then gains
-/// nothing, and takes a core from the device wherever a processor does its work.
+/// A device takes far longer over this many bytes or operations than a thread does to wake. Polling
+/// then gains nothing, and takes a core from the device wherever a processor does its work.
 const BYTES_WORTH_A_SLEEP: u64 = 256 << 10;
+const OPERATIONS_WORTH_A_SLEEP: usize = 16;
 
 pub(super) struct Flight {
     kernel: Box<dyn KernelQueue>,
@@ -84,10 +85,9 @@ impl Flight {
 
     /// Does not sleep right after a post has finished, of which the caller may not know yet.
     pub(super) fn rest(&mut self, at_most: Duration) -> Result<bool> {
-        if std::mem::take(&mut self.has_news)
-            || self.bytes < BYTES_WORTH_A_SLEEP
-            || at_most.is_zero()
-        {
+        let is_busy = self.bytes >= BYTES_WORTH_A_SLEEP
+            || self.size - self.free.len() >= OPERATIONS_WORTH_A_SLEEP;
+        if std::mem::take(&mut self.has_news) || !is_busy || at_most.is_zero() {
             return Ok(false);
         }
         self.kernel.wait(at_most)
@@ -229,6 +229,20 @@ mod tests {
         flight.progress(&mut finished).unwrap();
         assert_eq!(finished, [2]);
         assert_eq!([(); 2].map(|()| flight.rest(at_most).unwrap()), [false, true]);
+    }
+
+    #[test]
+    fn it_sleeps_for_a_deep_queue_of_small_operations() {
+        let (moved, _log) = mpsc::channel();
+        let kernel = Stingy { limit: 1, calls: 0, running: Vec::new(), moved };
+        let mut flight = Flight::new(Box::new(kernel), 32);
+        let operation = Operation { op: Op::Read, file: 0, address: 0, offset: 0, len: 4096 };
+        let first_to_rest = (1..=32).find(|&token| {
+            // SAFETY: this kernel touches no memory.
+            unsafe { flight.post([operation].into(), token) }.unwrap();
+            flight.rest(Duration::from_secs(1)).unwrap()
+        });
+        assert_eq!(first_to_rest, Some(16));
     }
 
     proptest! {
