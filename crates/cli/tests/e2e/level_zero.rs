@@ -91,7 +91,7 @@ fn relocatable_build() -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     cargo
         .args(["build", "--frozen", "--bin", "lanebench"])
-        .args(["--config", "profile.dev.package.lanebench-loader.debug=false"])
+        .args(["--config", "profile.dev.package.lanebench-loader.codegen-units=3"])
         .env("CARGO_BUILD_BUILD_DIR", scratch.parent().unwrap())
         .env("CARGO_TARGET_DIR", &target)
         .env("L0_LOADER_EXTRA_DRIVER_DIR", "$ORIGIN/../lib");
