@@ -230,3 +230,6 @@ fn a_program_of_the_release_still_moves_its_bytes() -> Result<(), Box<dyn std::e
     assert_eq!(&arrived, b"hello");
     Ok(())
 }
+
+/// The one enum that a program may match without a wildcard.
+const _: fn(Op) = |(Op::Read | Op::Write)| {};

@@ -103,7 +103,7 @@ mod tests {
             for line in text.lines().filter_map(|line| line.strip_prefix("  ")) {
                 if line.starts_with("--") {
                     let mut flags = line.split("  ").next().unwrap().split(", ");
-                    assert!(flags.all(|flag| full.contains(&format!(" {flag} "))), "{line}");
+                    assert!(flags.all(|flag| full.contains(&format!("\n      {flag} "))), "{line}");
                 } else {
                     let example = words(&line[line.find("lanebench").unwrap()..]);
                     parse::<CommandLine>(example).map(drop).expect(line);

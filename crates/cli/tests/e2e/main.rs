@@ -41,5 +41,6 @@ mod nvshmem;
 
 mod completions;
 mod layout;
+mod manual;
 mod released;
 mod version;

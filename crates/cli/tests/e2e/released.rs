@@ -23,7 +23,14 @@ fn assert_has_the_fields(old: &Value, new: &Value, at: &str) {
             }
         }
         (Value::Array(old), Value::Array(new)) => {
-            old.iter().zip(new).for_each(|(old, new)| assert_has_the_fields(old, new, at));
+            for (index, old) in old.iter().enumerate() {
+                // A survey has the backends that are installed.
+                let alike = new.iter().filter(|new| new["backend"] == old["backend"]);
+                match alike.take(index + 1).last() {
+                    Some(new) => assert_has_the_fields(old, new, at),
+                    None => assert!(at.starts_with("survey") && old["backend"] != "IPC", "{at}"),
+                }
+            }
         }
         (Value::Null, _) | (_, Value::Null) => {}
         _ => assert_eq!(std::mem::discriminant(old), std::mem::discriminant(new), "{at}: {new}"),

@@ -46,7 +46,7 @@ impl Process {
     }
 
     /// Returns once it listens, with the address.
-    pub(super) fn server(command: &mut Command) -> (Self, String) {
+    pub(crate) fn server(command: &mut Command) -> (Self, String) {
         let server = Self::of(command);
         eventually(|| server.read("stdout").ends_with('\n'));
         let address = server.read("stdout").trim().strip_prefix("Listening on ").unwrap().into();
