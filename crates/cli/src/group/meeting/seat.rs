@@ -50,7 +50,7 @@ impl Seat {
                 group.spawn(rank.index, launch)
             }
             Reach::Other(Entrance { at, token }) => {
-                let door = Endpoint { host: at.ip().to_string(), port: at.port() };
+                let door = Endpoint::from(at);
                 let wish = Wish::Seat { token, rank: rank.index, gpu };
                 let (link, _) = hello::dial(&door, workload.timeout)
                     .and_then(|socket| hello::call(socket, &Terms::of(workload), wish))
